@@ -1,0 +1,229 @@
+# make            the daemons, the CLI, libdref and the Python package, under build/
+# make demo       a tensor-parallel transformer block on two workers
+# make llm        download a language model and generate text (MODEL=, WORKERS=, PROMPT=)
+# make test       a seeded sample of every suite, plain and under ASan and UBSan
+# make test-full  the same without sampling
+# make test-models, make bench, make lint, make format, make clean
+#
+# Targets that need packages install them first; DREF_NO_INSTALL=1 only says what is missing.
+
+BUILD ?= build
+SANITIZE ?=
+CFLAGS ?= -O2 -g
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+VERSION := $(shell sed -n 's/.*define DREF_VERSION "\(.*\)"/\1/p' common/include/dref/base.h)
+SONAME := libdref.so.0
+
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
+INCLUDES := -I. -Icommon/include -Iclient -I$(BUILD)/embed
+DIALECT := -std=c11 -D_GNU_SOURCE
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+COMPILE = $(CC) $(DIALECT) $(WARNINGS) $(INCLUDES) -fPIC -fvisibility=hidden -pthread \
+	$(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) -pthread -Wl,--as-needed $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
+
+CLIENT_LIBS := -lnng -lmsgpackc -ljansson -lm -ldl
+DAEMON_LIBS := $(CLIENT_LIBS) -luv -lmbedcrypto
+PYTHON_INCLUDE := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))" 2>/dev/null)
+
+.PHONY: all native python demo llm test test-full test-models check check-unit check-cluster \
+	bench lint format clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+MAKEFLAGS += --no-print-directory
+
+all: native python
+
+# ---- Layers: one archive each, listed with all that it may use ----
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %/main.c,$(wildcard $(1:=/*.c))))
+archive = $(1:%=$(BUILD)/obj/%.a)
+
+common := $(call archive,common)
+protocol := $(call archive,protocol common)
+task := $(call archive,task common)
+backends := $(call archive,backends task common)
+worker := $(call archive,worker backends task protocol common)
+controller := $(call archive,controller protocol common)
+client := $(call archive,client task protocol common)
+
+.SECONDEXPANSION:
+$(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu)
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+# Kernel text and built-in tasks become lists of bytes, to be included in an array's initialiser.
+EMBEDDED := $(patsubst %,$(BUILD)/embed/%.inc,$(wildcard task/builtins/*.task backends/cpu/kernels/*.h))
+
+$(BUILD)/embed/%.inc: %
+	@mkdir -p $(@D)
+	@od -An -v -tx1 $< | sed "s/ \(..\)/'\\\\x\1',/g" > $@
+
+$(BUILD)/obj/%.o: %.c | $(EMBEDDED)
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(COMPILE) -MMD -MP -c $< -o $@
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+
+# ---- Products ----
+
+LIBDREF := $(BUILD)/lib/libdref.so
+LIBDREF_OBJECTS := $(call objects,client task protocol common)
+USE_LIBDREF = -L$(BUILD)/lib -ldref -Wl,-rpath,'$$ORIGIN/$(1)'
+
+native: $(addprefix $(BUILD)/,bin/dref bin/dref-controller bin/dref-worker lib/libdref.so \
+	lib/libdref.a lib/pkgconfig/dref.pc include/dref.h include/dref/base.h)
+
+$(BUILD)/bin/dref-%: $(BUILD)/obj/%/main.o $$($$*)
+	@mkdir -p $(@D)
+	$(LINK) $^ $(DAEMON_LIBS) -o $@
+
+$(BUILD)/bin/dref: $(BUILD)/obj/client/cli/main.o $(call objects,client/cli) $(client)
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) $^ $(CLIENT_LIBS) -o $@
+
+# nodelete: nng's threads run our callbacks, so the library must outlive a dlclose.
+$(LIBDREF): $(LIBDREF_OBJECTS)
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete $^ $(CLIENT_LIBS) -o $(@D)/$(SONAME)
+	@ln -sf $(SONAME) $@
+
+$(BUILD)/lib/libdref.a: $(LIBDREF_OBJECTS)
+	@mkdir -p $(@D)
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/lib/pkgconfig/dref.pc: client/dref.pc.in common/include/dref/base.h
+	@mkdir -p $(@D)
+	@sed 's|@VERSION@|$(VERSION)|; s|@LIBS@|$(CLIENT_LIBS)|' $< > $@
+
+$(BUILD)/include/dref.h: client/dref.h
+	@install -D -m 644 $< $@
+
+$(BUILD)/include/dref/base.h: common/include/dref/base.h
+	@install -D -m 644 $< $@
+
+PACKAGE := $(patsubst client/%,$(BUILD)/%,$(wildcard $(addprefix client/python/dref/,*.py *.pyi py.typed)))
+
+ifneq ($(wildcard $(PYTHON_INCLUDE)/Python.h),)
+python: $(PACKAGE) $(BUILD)/python/dref/_dref.abi3.so
+else
+python:
+	@echo "The Python package was not built: $(PYTHON) has no Python.h (install python3-dev)."
+endif
+
+$(BUILD)/obj/client/python/%.o: INCLUDES += -isystem $(PYTHON_INCLUDE)
+
+$(BUILD)/python/dref/_dref.abi3.so: $(call objects,client/python) $(LIBDREF)
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) -shared $(filter %.o,$^) $(call USE_LIBDREF,../../lib) -o $@
+
+$(BUILD)/python/dref/%: client/python/dref/%
+	@install -D -m 644 $< $@
+
+# Examples, C benchmarks and C cluster tests are whole programs, written against dref.h alone.
+programs = $(patsubst %.c,$(BUILD)/programs/%,$(wildcard $(1:=/*.c)))
+
+$(BUILD)/programs/%: $(BUILD)/obj/%.o $(LIBDREF)
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) $< $(call USE_LIBDREF,../../../lib) -lm -o $@
+
+# ---- Running things ----
+
+# Python environments live outside the tree; deploy/install-deps makes them.
+ENVS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dref-dev
+IN_TREE = PATH="$(abspath $(BUILD))/bin:$$PATH" PYTHONPATH="$(abspath $(BUILD))/python" \
+	DREF_BUILD="$(abspath $(BUILD))"
+INSTALL_DEPS = @ENVS="$(ENVS)" PYTHON="$(PYTHON)" deploy/install-deps
+SUBMAKE = @+$(MAKE) $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS))
+
+demo:
+	$(INSTALL_DEPS) build
+	$(SUBMAKE) native $(call programs,examples/transformer)
+	@$(IN_TREE) dref run -n 2 --device cpu -- $(BUILD)/programs/examples/transformer/block
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+WORKERS ?= 2
+PROMPT ?= Why is the sky blue?
+
+llm: export LLM_PROMPT = $(value PROMPT)
+llm:
+	$(INSTALL_DEPS) build llm
+	$(SUBMAKE) all
+	@$(IN_TREE) "$(ENVS)/llm/bin/python" examples/llm/generate.py --model "$(MODEL)" \
+		--workers $(WORKERS) -- "$$LLM_PROMPT"
+
+# ---- Tests ----
+
+# tests/unit/LAYER/test_X.c is one Check program; other C files beside it are its helpers.
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
+unit_helpers = $(filter-out $(BUILD)/obj/tests/unit/$(1)/test_%,$(call objects,tests/unit/$(1)))
+
+$(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o \
+		$$(call unit_helpers,$$(*D)) $$($$(*D))
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) $^ $(DAEMON_LIBS) $(shell pkg-config --libs check) -o $@
+
+check-unit: $(UNIT_TESTS)
+	@for suite in $^; do $$suite || exit 1; done
+
+check-cluster: all $(call programs,examples/* tests/cluster)
+	@$(IN_TREE) DREF_SANITIZE=$(SANITIZE) tests/cluster/run "$(ENVS)/test/bin/python" $(PYTEST)
+
+check: check-unit check-cluster
+
+test-full: export DREF_TEST_FULL = 1
+test test-full:
+	$(INSTALL_DEPS) build test
+	$(SUBMAKE) check
+	$(SUBMAKE) check BUILD=$(BUILD)/sanitized SANITIZE=address,undefined CFLAGS="-O1 -g"
+
+test-models:
+	$(INSTALL_DEPS) build peers
+	$(SUBMAKE) all
+	@$(IN_TREE) "$(ENVS)/peers/bin/python" -m pytest tests/models $(PYTEST)
+
+bench:
+	$(INSTALL_DEPS) build peers
+	$(SUBMAKE) all $(call programs,tests/bench)
+	@$(IN_TREE) "$(ENVS)/peers/bin/python" tests/bench/run.py $(BENCH)
+
+# ---- Lint ----
+
+C_FILES = $(shell find $(wildcard backends client common controller examples protocol task tests worker) \
+	-name '*.[ch]')
+TIDIED = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
+	@mkdir -p $(@D)
+	@echo "TIDY $<"
+	@clang-tidy --quiet $< -- $(DIALECT) $(WARNINGS) -fno-caret-diagnostics $(INCLUDES) -isystem $(PYTHON_INCLUDE)
+	@touch $@
+
+.PHONY: tidy
+tidy: $(TIDIED)
+
+lint:
+	$(INSTALL_DEPS) build test lint
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(SUBMAKE) tidy
+	shellcheck .ci/run deploy/install-deps tests/cluster/run
+	"$(ENVS)/lint/bin/ruff" check .
+	"$(ENVS)/lint/bin/ruff" format --check .
+	"$(ENVS)/lint/bin/mypy"
+
+format:
+	$(INSTALL_DEPS) lint
+	@clang-format -i $(C_FILES)
+	"$(ENVS)/lint/bin/ruff" format .
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,23 @@
+/* Reading settings from flags and the environment. `what` names the setting in messages. */
+#ifndef DREF_COMMON_CONFIG_H
+#define DREF_COMMON_CONFIG_H
+
+#include "common/status.h"
+
+/* True if the variable is set to anything but "" or "0". */
+bool dref_config_flag(const char *variable);
+
+/* The variable's value, or NULL if it is unset or empty. */
+const char *dref_config_text(const char *variable);
+
+dref_status dref_config_integer(const char *what, const char *text, int64_t lowest, int64_t highest,
+                                int64_t *out_value, dref_error *err);
+
+/* A positive size such as "4096", "512M", "1.5G" or "2GiB". Suffixes are powers of 1024. */
+dref_status dref_config_size(const char *what, const char *text, uint64_t *out_bytes,
+                             dref_error *err);
+
+/* The cores that this process may use, by its affinity and its cgroup's quota. At least 1. */
+int dref_config_cores(void);
+
+#endif

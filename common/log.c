@@ -1,0 +1,58 @@
+#include "common/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_MESSAGE = 1536,
+    ESCAPE_LENGTH = 4
+};
+
+static const char *const level_names[] = {"error", "warning", "info", "debug"};
+static const char *log_program;
+static dref_log_level log_level = DREF_LOG_INFO;
+
+dref_status dref_log_init(const char *program, dref_error *err)
+{
+    log_program = program;
+
+    const char *wanted = getenv("DREF_LOG");
+    if (!wanted || !*wanted)
+        return DREF_OK;
+
+    for (size_t i = 0; i < DREF_COUNT(level_names); i++) {
+        if (strcmp(wanted, level_names[i]) == 0) {
+            log_level = (dref_log_level)i;
+            return DREF_OK;
+        }
+    }
+    return dref_fail(err, DREF_INVALID_ARGUMENT,
+                     "DREF_LOG is '%s'; it must be error, warning, info or debug", wanted);
+}
+
+void dref_log(dref_log_level level, const char *format, ...)
+{
+    if (!log_program || level > log_level)
+        return;
+
+    char message[MAX_MESSAGE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    char escaped[MAX_MESSAGE * ESCAPE_LENGTH];
+    char *end = escaped;
+    for (const char *at = message; *at; at++) {
+        unsigned char byte = (unsigned char)*at;
+        if (byte < ' ' || byte == 0x7f)
+            end += snprintf(end, ESCAPE_LENGTH + 1, "\\x%02x", byte);
+        else
+            *end++ = *at;
+    }
+    *end = '\0';
+
+    fprintf(stderr, "%s: %s: %s\n", log_program, level_names[level], escaped);
+}

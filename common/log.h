@@ -1,0 +1,22 @@
+/* The daemons' log: one line an event, on standard error. Silent until dref_log_init, which
+ * libdref never calls. */
+#ifndef DREF_COMMON_LOG_H
+#define DREF_COMMON_LOG_H
+
+#include "common/status.h"
+
+typedef enum dref_log_level {
+    DREF_LOG_ERROR,
+    DREF_LOG_WARNING,
+    DREF_LOG_INFO,
+    DREF_LOG_DEBUG,
+} dref_log_level;
+
+/* Starts logging under `program`, which must outlive all threads, at the level that DREF_LOG
+ * names (default: info). Call it before threads start. */
+dref_status dref_log_init(const char *program, dref_error *err);
+
+/* Control characters in the message are escaped, so that users' text cannot forge a line. */
+void dref_log(dref_log_level level, const char *format, ...) DREF_PRINTF(2);
+
+#endif

@@ -1,0 +1,85 @@
+#include "common/status.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/text.h"
+
+static void set(dref_error *err, dref_status code, const char *format, va_list arguments)
+{
+    /* The arguments may point into `err`, so it is overwritten last. */
+    dref_error fresh = {.code = code, .worker = -1};
+    vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
+    dref_text_repair(fresh.message);
+    *err = fresh;
+}
+
+void dref_error_set(dref_error *err, dref_status code, const char *format, ...)
+{
+    if (!err)
+        return;
+
+    va_list arguments;
+    va_start(arguments, format);
+    set(err, code, format, arguments);
+    va_end(arguments);
+}
+
+static dref_status code_of_errno(int error_number)
+{
+    switch (error_number) {
+    case ENOENT:
+    case ENOTDIR:
+        return DREF_NOT_FOUND;
+    case EACCES:
+    case EPERM:
+        return DREF_PERMISSION_DENIED;
+    case ENOMEM:
+        return DREF_OUT_OF_MEMORY;
+    case EMFILE:
+    case ENFILE:
+        return DREF_LIMIT_EXCEEDED;
+    default:
+        return DREF_IO;
+    }
+}
+
+dref_status dref_fail_errno(dref_error *err, int error_number, const char *format, ...)
+{
+    dref_status code = code_of_errno(error_number);
+    if (!err)
+        return code;
+
+    va_list arguments;
+    va_start(arguments, format);
+    set(err, code, format, arguments);
+    va_end(arguments);
+
+    char words[128];
+    return dref_fail(err, code, "%s: %s", err->message,
+                     strerror_r(error_number, words, sizeof words));
+}
+
+void dref_error_prefix(dref_error *err, const char *format, ...)
+{
+    if (!err)
+        return;
+
+    dref_error context;
+    va_list arguments;
+    va_start(arguments, format);
+    set(&context, err->code, format, arguments);
+    va_end(arguments);
+
+    dref_error_set(&context, err->code, "%s: %s", context.message, err->message);
+    memcpy(err->message, context.message, sizeof err->message);
+}
+
+dref_status dref_error_copy(dref_error *err, const dref_error *cause)
+{
+    if (err && err != cause)
+        *err = *cause;
+    return cause->code;
+}
