@@ -1,0 +1,104 @@
+/* A device, behind a function table.
+ *
+ * A backend has one stream. Entries marked "queued" put work on it and may return before the work
+ * is done; it is done in order. Device memory is opaque. Only the worker's executor thread calls a
+ * backend, except where an entry says otherwise. */
+#ifndef DREF_BACKENDS_BACKEND_H
+#define DREF_BACKENDS_BACKEND_H
+
+#include <stdatomic.h>
+
+#include "common/split.h"
+
+typedef struct dref_backend dref_backend;
+typedef struct dref_memory dref_memory; /* device memory, aligned to 64 bytes */
+typedef struct dref_kernel dref_kernel; /* a task, compiled for the device */
+
+/* The task layer's: a task with all dtypes known, and the sizes and scalars of one launch. */
+struct dref_typed_task;
+struct dref_binding;
+
+/* The memory that one launch works on. */
+typedef struct dref_launch_memory {
+    dref_memory *const *inputs;  /* one for each input; NULL for a scalar */
+    dref_memory *const *outputs; /* a shared output and its input are the same memory */
+    dref_memory *scratch;        /* NULL if none was asked for */
+} dref_launch_memory;
+
+/* How far the stream has come, in the sequence numbers given to `mark`. */
+typedef struct dref_stream_progress {
+    uint64_t finished;       /* all work up to here is done, without a fault */
+    uint64_t fault_sequence; /* or 0: the command whose fault was found after it was queued */
+    bool poisoned;           /* the device's context is dead */
+} dref_stream_progress;
+
+typedef struct dref_backend_ops {
+    void (*destroy)(dref_backend *backend);
+
+    /* `size` is not zero. Released memory may still be in use by queued work. Any thread may
+     * release. */
+    dref_status (*alloc)(dref_backend *backend, size_t size, dref_memory **out_memory,
+                         dref_error *err);
+    void (*release)(dref_backend *backend, dref_memory *memory, size_t size);
+
+    /* Optional: the host's address of `memory`, where the two are one. */
+    void *(*host_address)(dref_backend *backend, dref_memory *memory);
+
+    /* Queued. `copy` packs a stripe of `source` at the start of `target`. `write` is done with
+     * `data` when it returns. */
+    dref_status (*zero)(dref_backend *backend, dref_memory *target, size_t size, dref_error *err);
+    dref_status (*copy)(dref_backend *backend, dref_memory *target, dref_memory *source,
+                        const dref_stripe *stripe, dref_error *err);
+    dref_status (*write)(dref_backend *backend, dref_memory *target, size_t offset,
+                         const void *data, size_t size, dref_error *err);
+
+    /* Copies to the host, beside the stream, from memory whose writes have finished. Blocks.
+     * Any thread. */
+    dref_status (*read)(dref_backend *backend, dref_memory *source, size_t offset, void *data,
+                        size_t size, dref_error *err);
+
+    /* Builds `task`, which outlives the kernel, or finds it in the cache. Blocks. */
+    dref_status (*compile)(dref_backend *backend, const struct dref_typed_task *task,
+                           dref_kernel **out_kernel, dref_error *err);
+    void (*destroy_kernel)(dref_backend *backend, dref_kernel *kernel);
+    dref_status (*scratch_size)(dref_backend *backend, const dref_kernel *kernel,
+                                const struct dref_binding *binding, size_t *out_size,
+                                dref_error *err);
+
+    /* Queued. A failure returned here may have written any part of the outputs. */
+    dref_status (*launch)(dref_backend *backend, dref_kernel *kernel,
+                          const struct dref_binding *binding, const dref_launch_memory *memory,
+                          dref_error *err);
+
+    /* Optional, for a device that runs behind the host. `mark` says that the work queued from now
+     * on belongs to command `sequence`. `progress` reports, after waiting for all queued work if
+     * `wait` is set; it returns the cause of a late fault. */
+    void (*mark)(dref_backend *backend, uint64_t sequence);
+    dref_status (*progress)(dref_backend *backend, bool wait, dref_stream_progress *out_progress,
+                            dref_error *err);
+} dref_backend_ops;
+
+/* The head of every backend's own structure. */
+struct dref_backend {
+    const dref_backend_ops *ops;
+    char device[64];      /* as --device spells it */
+    char description[96]; /* such as "avx2, gcc 12.2.0", or "interpreter" */
+    int threads;
+    uint64_t memory_size;      /* the device's whole memory */
+    _Atomic uint64_t compiles; /* times that a compiler was run; any thread may read it */
+};
+
+typedef struct dref_backend_config {
+    const char *device;
+    int threads; /* 0: every usable core */
+} dref_backend_config;
+
+/* Opens a device. One that this build cannot drive is an error that says so. */
+dref_status dref_backend_create(const dref_backend_config *config, dref_backend **out_backend,
+                                dref_error *err);
+void dref_backend_destroy(dref_backend *backend);
+
+/* Waits until all queued work is done. */
+dref_status dref_backend_finish(dref_backend *backend, dref_error *err);
+
+#endif

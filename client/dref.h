@@ -1,0 +1,327 @@
+/* libdref: drive a cluster of workers from one program.
+ *
+ * A command returns once it is queued, and waits only if too much is queued already. A failure on
+ * a worker becomes a claim on the registers that it spoiled, and is reported by a read or a sync.
+ *
+ * Any number of threads may share a session, until one closes it. The library never aborts, exits
+ * or prints. It borrows arguments only until a call returns. `options` and `err` may be NULL. After
+ * fork(), a child gets `unavailable` from everything that needs the cluster. */
+#ifndef DREF_H
+#define DREF_H
+
+#include <dref/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The version of the library that is loaded. */
+DREF_API const char *dref_version(void);
+
+/* Timeouts are in seconds. A negative one never ends. */
+#define DREF_FOREVER (-1.0)
+
+/* Asked a few times a second while a call waits, on the waiting thread and with no lock held.
+ * Returning true ends the wait with `cancelled`; the session stays usable. */
+typedef struct dref_interrupt {
+    bool (*check)(void *context);
+    void *context;
+} dref_interrupt;
+
+/* ---- Local clusters ---- */
+
+typedef struct dref_cluster dref_cluster;
+
+typedef struct dref_cluster_options {
+    int workers;           /* 0: one for each GPU, or one if there is none */
+    const char *device;    /* NULL: the GPUs if there are any, else "cpu" */
+    int threads;           /* for each worker; 0 shares the usable cores out */
+    uint64_t memory_limit; /* bytes for each worker; 0: the device's memory */
+    dref_interrupt interrupt;
+    uint64_t reserved[8];
+} dref_cluster_options;
+
+/* Starts a private cluster and returns when it is ready. It ends with dref_cluster_stop, or when
+ * this process does, however it ends. */
+DREF_API dref_status dref_cluster_start(const dref_cluster_options *options,
+                                        dref_cluster **out_cluster, dref_error *err);
+DREF_API const char *dref_cluster_url(const dref_cluster *cluster);
+DREF_API void dref_cluster_stop(dref_cluster *cluster);
+
+/* ---- Sessions ---- */
+
+typedef struct dref_session dref_session;
+
+typedef struct dref_session_options {
+    const char *url;            /* NULL: DREF_CONTROLLER, the user's `dref up`, the system's */
+    const char *const *workers; /* names in rank order; none: all live ones in natural order */
+    size_t worker_count;
+    const char *like;  /* instead: the workers of this named register, alive or not */
+    bool check_finite; /* claim the first output that holds a NaN or an infinity */
+    dref_interrupt interrupt;
+    uint64_t reserved[8];
+} dref_session_options;
+
+/* A cluster with no live worker gives a session of none, which can only ask for reports. */
+DREF_API dref_status dref_connect(const dref_session_options *options, dref_session **out_session,
+                                  dref_error *err);
+
+/* Ends the session and frees its unnamed registers. Queued commands still run, but nobody hears of
+ * their failures: sync first. Waits in other threads end with `unavailable`, as do later calls. */
+DREF_API void dref_disconnect(dref_session *session);
+
+/* Disconnects, and frees the session itself. No other thread may be using it. Accepts NULL. */
+DREF_API void dref_close(dref_session *session);
+
+DREF_API int dref_num_workers(const dref_session *session);
+DREF_API const char *dref_worker_name(const dref_session *session, int rank); /* or NULL */
+DREF_API const char *dref_url(const dref_session *session);
+
+/* Waits for all commands so far. Reports the first failure that nobody has seen yet, if any. */
+DREF_API dref_status dref_sync(dref_session *session, double timeout, dref_error *err);
+
+typedef enum dref_report_kind {
+    DREF_REPORT_STATUS = 0, /* {"workers": [{"name", "state", ...}], ...} */
+    DREF_REPORT_NAMES,      /* [{"name", "id", "workers": [name, ...]}], sorted by name */
+    DREF_REPORT_FAILURES,   /* recent root failures, oldest first, with dref_error's fields */
+} dref_report_kind;
+
+/* Asks the controller for a JSON report, without waiting for queued commands. */
+DREF_API dref_status dref_report(dref_session *session, dref_report_kind kind, char **out_json,
+                                 dref_error *err);
+
+/* Frees a report, or a list of names or keys. Accepts NULL. */
+DREF_API void dref_release(void *memory);
+
+/* ---- Registers ---- */
+
+/* A register's id; 0 is none. Whatever makes or opens a register gives its caller one reference. */
+typedef uint64_t dref_reg;
+
+/* An input of a command: a register, or a scalar if `reg` is 0. */
+typedef struct dref_arg {
+    dref_reg reg;
+    bool last; /* give the reference up, whether or not the command runs */
+    dref_scalar scalar;
+} dref_arg;
+
+#define DREF_REG(id) ((dref_arg){.reg = (id)})
+#define DREF_LAST(id) ((dref_arg){.reg = (id), .last = true})
+#define DREF_INT(x) ((dref_arg){.scalar = {.kind = DREF_KIND_INT, .integer = (x)}})
+#define DREF_FLOAT(x) ((dref_arg){.scalar = {.kind = DREF_KIND_FLOAT, .real = (x)}})
+
+/* For every command that makes a register. A command that returns an error was not sent: it made
+ * no register and gave up no reference. */
+typedef struct dref_options {
+    dref_reg out;         /* write this register and not a fresh one; no new reference is made */
+    const dref_reg *outs; /* the same for each output of a call; 0 leaves one to the default */
+    const int *on;        /* the ranks that take part, taken in ascending order; NULL: all */
+    size_t on_count;
+    const char *file; /* the caller's source line, for claims */
+    int line;
+    uint64_t reserved[4];
+} dref_options;
+
+/* As in `&(dref_options){DREF_HERE, .out = x}`. */
+#define DREF_HERE .file = __FILE__, .line = __LINE__
+
+/* A value on the host. */
+typedef struct dref_value {
+    dref_kind kind;
+    dref_type type;     /* of a tensor */
+    void *data;         /* its elements */
+    dref_scalar scalar; /* an int, float, bool or string */
+    uint64_t reserved[4];
+} dref_value;
+
+/* Frees what the library filled `value` with, and zeroes it. */
+DREF_API void dref_value_fini(dref_value *value);
+
+/* How a tensor is laid over the workers. */
+typedef struct dref_placement {
+    const dref_split *shard; /* NULL: a whole copy on each */
+    dref_dtype dtype;        /* convert to this; DREF_NO_DTYPE keeps it */
+    uint64_t reserved[4];
+} dref_placement;
+
+/* Writes a tensor, scalar or string, which is copied before the return. `placement` may be NULL. */
+DREF_API dref_status dref_put(dref_session *session, const dref_value *value,
+                              const dref_placement *placement, const dref_options *options,
+                              dref_reg *out_reg, dref_error *err);
+
+/* Writes one value, which may be absent, on each rank that takes part. */
+DREF_API dref_status dref_put_each(dref_session *session, const dref_value *values, size_t count,
+                                   const dref_options *options, dref_reg *out_reg, dref_error *err);
+
+/* Makes a tensor of `type`, or shards of it. The contents of an empty one are unspecified. */
+DREF_API dref_status dref_empty(dref_session *session, const dref_type *type,
+                                const dref_split *shard, const dref_options *options,
+                                dref_reg *out_reg, dref_error *err);
+DREF_API dref_status dref_zeros(dref_session *session, const dref_type *type,
+                                const dref_split *shard, const dref_options *options,
+                                dref_reg *out_reg, dref_error *err);
+
+/* Has each worker read its own part from its own disk. `path` is a .npy, a .safetensors or an
+ * index.json; a relative one starts at this process's folder. `key` may be NULL if there is only
+ * one tensor. */
+DREF_API dref_status dref_load(dref_session *session, const char *path, const char *key,
+                               const dref_placement *placement, const dref_options *options,
+                               dref_reg *out_reg, dref_error *err);
+
+/* The keys in a file on worker 0: a NULL-terminated list for dref_release. Waits. */
+DREF_API dref_status dref_keys(dref_session *session, const char *path, char ***out_keys,
+                               dref_error *err);
+
+/* These two share the buffer. One size of `shape` may be -1. */
+DREF_API dref_status dref_copy(dref_session *session, dref_arg input, const dref_options *options,
+                               dref_reg *out_reg, dref_error *err);
+DREF_API dref_status dref_reshape(dref_session *session, dref_arg input, const int64_t *shape,
+                                  size_t rank, const dref_options *options, dref_reg *out_reg,
+                                  dref_error *err);
+
+DREF_API dref_status dref_astype(dref_session *session, dref_arg input, dref_dtype dtype,
+                                 const dref_options *options, dref_reg *out_reg, dref_error *err);
+
+/* As Python's [start:stop] on one axis: negative counts from the end, and both are clamped. */
+DREF_API dref_status dref_slice(dref_session *session, dref_arg input, int axis, int64_t start,
+                                int64_t stop, const dref_options *options, dref_reg *out_reg,
+                                dref_error *err);
+
+/* Gives up one reference; the last, with no name left, frees the register. Never waits. An id that
+ * the session does not hold is ignored. */
+DREF_API dref_status dref_free(dref_session *session, dref_reg reg, dref_error *err);
+
+/* Brings back the value under a claim, or reports `mismatch` and changes nothing. Waits. */
+DREF_API dref_status dref_rollback(dref_session *session, dref_reg reg, dref_error *err);
+
+/* ---- Names ---- */
+
+/* Gives `name` to `reg`, which then outlives the session. These four wait for the controller. */
+DREF_API dref_status dref_keep(dref_session *session, dref_reg reg, const char *name,
+                               dref_error *err);
+DREF_API dref_status dref_open(dref_session *session, const char *name, dref_reg *out_reg,
+                               dref_error *err);
+DREF_API dref_status dref_forget(dref_session *session, const char *name, dref_error *err);
+
+/* The sorted names that start with `prefix`: a NULL-terminated list for dref_release. */
+DREF_API dref_status dref_names(dref_session *session, const char *prefix, char ***out_names,
+                                dref_error *err);
+
+/* ---- Reads ---- */
+
+typedef struct dref_read_options {
+    int worker;
+    bool concat; /* instead: join the parts of all workers that have one along `axis` */
+    int axis;
+    bool last;      /* give the reference up, unless the wait times out or is interrupted */
+    bool type_only; /* fetch no elements; an absent value is then no error */
+    bool widen;     /* bf16 and quantised tensors come as f32 */
+    uint64_t reserved[4];
+} dref_read_options;
+
+/* Waits for a register's value, or reports its claim. End the value with dref_value_fini. */
+DREF_API dref_status dref_get(dref_session *session, dref_reg reg, const dref_read_options *options,
+                              double timeout, dref_value *out_value, dref_error *err);
+
+typedef struct dref_future dref_future;
+
+/* Starts a read of the value as it is after all commands so far. `last` takes effect at once. */
+DREF_API dref_status dref_get_async(dref_session *session, dref_reg reg,
+                                    const dref_read_options *options, dref_future **out_future,
+                                    dref_error *err);
+DREF_API bool dref_future_done(dref_future *future);
+
+/* Waits for the read. A value is handed over once; after any failure the wait may be repeated. */
+DREF_API dref_status dref_future_wait(dref_future *future, double timeout, dref_value *out_value,
+                                      dref_error *err);
+
+/* Accepts NULL and unfinished reads. Destroy a session's futures before dref_close. */
+DREF_API void dref_future_destroy(dref_future *future);
+
+#define DREF_ANY_WORKER (-1)
+
+/* Waits, and gives the register's claim on `worker`, or the earliest on any. Its code is DREF_OK if
+ * there is none. */
+DREF_API dref_status dref_get_claim(dref_session *session, dref_reg reg, int worker, double timeout,
+                                    dref_error *out_claim, dref_error *err);
+
+/* ---- Functions ---- */
+
+/* Checks task `name` of `text` here, and makes a register that holds it as a function. `name` may
+ * be NULL if the text has one task. Bad text fails at once, with line and column. */
+DREF_API dref_status dref_define(dref_session *session, const char *text, const char *name,
+                                 const dref_attr *attrs, size_t attr_count,
+                                 const dref_options *options, dref_reg *out_function,
+                                 dref_error *err);
+
+typedef struct dref_function_info {
+    const char *name;
+    size_t input_count;
+    size_t output_count;
+    const char *input_names[DREF_MAX_ARGUMENTS];
+    bool input_is_scalar[DREF_MAX_ARGUMENTS];
+    int shares[DREF_MAX_ARGUMENTS]; /* for each output, the input that it overwrites, or -1 */
+    uint64_t reserved[8];
+} dref_function_info;
+
+/* Describes a function that this session defined. The strings last until it is freed. */
+DREF_API dref_status dref_describe(dref_session *session, dref_reg function,
+                                   dref_function_info *out_info, dref_error *err);
+
+/* Calls a function that this session defined; `out_count` must be its number of outputs. By default
+ * an output that shares an input is that input's own register, with no new reference; if the input
+ * is given up, it is a fresh register that takes over the buffer. */
+DREF_API dref_status dref_apply(dref_session *session, dref_reg function, const dref_arg *args,
+                                size_t arg_count, const dref_options *options, dref_reg *out_regs,
+                                size_t out_count, dref_error *err);
+
+/* Calls a built-in, likewise. Each has one output. */
+DREF_API dref_status dref_call(dref_session *session, const char *name, const dref_arg *args,
+                               size_t arg_count, const dref_attr *attrs, size_t attr_count,
+                               const dref_options *options, dref_reg *out_reg, dref_error *err);
+
+/* ---- Collectives ---- */
+
+typedef struct dref_group {
+    const int *ranks;
+    size_t count;
+} dref_group;
+
+/* A collective reads the members that its kind has a use for. */
+typedef struct dref_collective {
+    dref_collective_kind kind;
+    dref_reduction op;
+    int root; /* counts within the group */
+    int axis;
+    const dref_group *groups; /* none: one group of the ranks that take part. For DREF_SEND, each */
+    size_t group_count;       /* is a pair: from, to. */
+    uint64_t reserved[4];
+} dref_collective;
+
+/* Runs any collective. DREF_BARRIER ignores `input` and `out_reg`. */
+DREF_API dref_status dref_collect(dref_session *session, const dref_collective *collective,
+                                  dref_arg input, const dref_options *options, dref_reg *out_reg,
+                                  dref_error *err);
+
+/* Short for dref_collect with DREF_ALLREDUCE and one group. */
+DREF_API dref_status dref_allreduce(dref_session *session, dref_arg input, dref_reduction op,
+                                    const dref_options *options, dref_reg *out_reg,
+                                    dref_error *err);
+
+/* ---- Files on this host ---- */
+
+/* Reads a whole tensor from a .npy, a .safetensors or an index.json. */
+DREF_API dref_status dref_file_read(const char *path, const char *key, dref_value *out_value,
+                                    dref_error *err);
+
+/* Writes tensors under `keys`, in the format that `path` ends with: .npy (one tensor, and `keys`
+ * may be NULL), .safetensors, or .index.json (with .safetensors files beside it). A failure leaves
+ * no partial file. */
+DREF_API dref_status dref_file_write(const char *path, const char *const *keys,
+                                     const dref_value *values, size_t count, dref_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
