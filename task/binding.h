@@ -1,0 +1,43 @@
+/* A typed task with the sizes and scalars of one launch: symbols solved, assertions decided and
+ * subscripts proved in range where they can be. Immutable. */
+#ifndef DREF_TASK_BINDING_H
+#define DREF_TASK_BINDING_H
+
+#include "task/ir.h"
+
+enum {
+    DREF_SCRATCH_ALIGNMENT = 64
+};
+
+typedef struct dref_binding {
+    const dref_typed_task *typed;
+    dref_number *parameters; /* one for each of the task's */
+    dref_type *types;        /* one for each tensor, all accepted by dref_type_size */
+
+    /* One for each site: true if it was not proved, and must be checked wherever it is used. */
+    bool *checked;
+    /* True if only sites that are `from_data` are checked. Which those are never depends on a
+     * launch, so a fast kernel can check just them and serve every such binding. */
+    bool proved;
+
+    /* A layout of all lets in one block of memory. */
+    size_t *scratch_offsets; /* one for each tensor; only those of lets are set */
+    size_t scratch_size;
+} dref_binding;
+
+/* Binds `args` to `typed`, which must outlive the result. Allocates once. Fails with
+ * `invalid_argument` if the arguments do not fit the signature, `assertion`, `out_of_range` if an
+ * unguarded subscript is certain to leave its axis, or `out_of_memory`. */
+dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_arg *args,
+                                size_t arg_count, int32_t worker_rank, int32_t num_workers,
+                                dref_binding **out_binding, dref_error *err);
+void dref_binding_destroy(dref_binding *binding);
+
+/* The value of an expression that is uniform. */
+dref_number dref_binding_evaluate(const dref_binding *binding, const dref_expr *expr);
+
+/* Fails with `out_of_range`, saying that the subscript at `site` came to `value`. */
+dref_status dref_binding_fault(const dref_binding *binding, int site, int64_t value,
+                               dref_error *err);
+
+#endif
