@@ -83,3 +83,10 @@ dref_status dref_error_copy(dref_error *err, const dref_error *cause)
         *err = *cause;
     return cause->code;
 }
+
+bool dref_error_precedes(const dref_error *a, const dref_error *b)
+{
+    if (a->root != b->root)
+        return a->root < b->root;
+    return a->worker != b->worker ? a->worker < b->worker : a->depth < b->depth;
+}

@@ -30,6 +30,9 @@ dref_status dref_fail_errno(dref_error *err, int error_number, const char *forma
 /* Puts "context: " before the message. */
 void dref_error_prefix(dref_error *err, const char *format, ...) DREF_PRINTF(2);
 
+/* Orders two failures of the cluster: by root, then by rank, then by depth. */
+bool dref_error_precedes(const dref_error *a, const dref_error *b);
+
 /* Copies `cause` to `err` and returns its code. */
 dref_status dref_error_copy(dref_error *err, const dref_error *cause);
 

@@ -1,0 +1,188 @@
+#include "protocol/command.h"
+
+enum {
+    ANY = -1
+};
+
+static const struct shape {
+    const char *name;
+    int inputs;
+    int outputs;
+    bool answers;
+} shapes[DREF_OP_COUNT] = {
+    [DREF_OP_FREE] = {"free", ANY, 0, false},
+    [DREF_OP_UPLOAD] = {"upload", 0, 0, false},
+    [DREF_OP_COMMIT] = {"put", 0, ANY, false},
+    [DREF_OP_ALLOC] = {"alloc", 0, 1, false},
+    [DREF_OP_LOAD] = {"load", 0, 1, false},
+    [DREF_OP_KEYS] = {"keys", 0, 0, true},
+    [DREF_OP_COPY] = {"copy", 1, 1, false},
+    [DREF_OP_RESHAPE] = {"reshape", 1, 1, false},
+    [DREF_OP_SLICE] = {"slice", 1, 1, false},
+    [DREF_OP_DEFINE] = {"task", 0, 1, false},
+    [DREF_OP_CALL] = {"call", ANY, ANY, false},
+    [DREF_OP_COLLECTIVE] = {"collective", ANY, ANY, false},
+    [DREF_OP_ROLLBACK] = {"rollback", 1, 0, true},
+    [DREF_OP_READ] = {"get", 1, 0, true},
+    [DREF_OP_RELEASE] = {"release", 0, 0, false},
+    [DREF_OP_SYNC] = {"sync", 0, 0, true},
+};
+
+const char *dref_command_name(const dref_command *command)
+{
+    if (command->op == DREF_OP_COLLECTIVE)
+        return dref_collective_name(command->collective.kind);
+    return shapes[command->op].name;
+}
+
+static bool has_its_operands(const dref_command *command)
+{
+    const struct shape *shape = &shapes[command->op];
+    if ((shape->inputs != ANY && command->input_count != (size_t)shape->inputs) ||
+        (shape->outputs != ANY && command->output_count != (size_t)shape->outputs) ||
+        shape->answers != (command->request != 0))
+        return false;
+
+    switch (command->op) {
+    case DREF_OP_UPLOAD:
+    case DREF_OP_COMMIT:
+        return command->upload.id != 0 && command->output_count <= 1;
+    case DREF_OP_LOAD:
+    case DREF_OP_KEYS:
+        return command->load.path != NULL;
+    case DREF_OP_DEFINE:
+        return command->function.text != NULL;
+    case DREF_OP_CALL:
+        if (command->function.name)
+            return command->input_count <= DREF_MAX_ARGUMENTS;
+        return command->input_count > 0 && command->inputs[0].reg != 0;
+    case DREF_OP_COLLECTIVE:
+        return command->input_count == (command->collective.kind != DREF_BARRIER) &&
+               command->output_count == command->input_count;
+    default:
+        return true;
+    }
+}
+
+static dref_status check_inputs(const dref_command *command, dref_error *err)
+{
+    bool takes_scalars = command->op == DREF_OP_CALL || command->op == DREF_OP_COPY;
+
+    for (size_t i = 0; i < command->input_count; i++) {
+        const dref_operand *input = &command->inputs[i];
+        if (input->use > DREF_USE_LAST || (input->use == DREF_USE_LAST && command->request))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "input %zu of %s has a wrong use", i,
+                             dref_command_name(command));
+
+        if (!input->reg && (!takes_scalars || input->scalar.kind == DREF_KIND_ABSENT))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "input %zu of %s is not a register%s", i,
+                             dref_command_name(command), takes_scalars ? " or a scalar" : "");
+    }
+    return DREF_OK;
+}
+
+static dref_status check_outputs(const dref_command *command, dref_error *err)
+{
+    for (size_t i = 0; i < command->output_count; i++) {
+        const dref_operand *output = &command->outputs[i];
+        if (!output->reg || (output->use != DREF_USE_BORROW && output->use != DREF_USE_FRESH))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "output %zu of %s is not a register", i,
+                             dref_command_name(command));
+
+        for (size_t j = 0; j < i; j++) {
+            if (command->outputs[j].reg == output->reg)
+                return dref_fail(err, DREF_INVALID_ARGUMENT,
+                                 "outputs %zu and %zu are the same register", j, i);
+        }
+    }
+    return DREF_OK;
+}
+
+static dref_status check_member(const dref_command *command, int rank, int size, dref_error *err)
+{
+    if (rank < 0 || rank >= size)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "there is no rank %d among %d workers", rank,
+                         size);
+    if (!dref_command_is_on(command, rank))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "rank %d is not among those that take part",
+                         rank);
+    return DREF_OK;
+}
+
+static dref_status check_pairs(const dref_command *command, int size, dref_error *err)
+{
+    dref_rankset receivers = {0};
+
+    for (size_t i = 0; i < command->collective.group_count; i++) {
+        const dref_rank_list *pair = &command->collective.groups[i];
+        if (pair->count != 2)
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "pair %zu has %zu ranks", i, pair->count);
+
+        DREF_TRY(check_member(command, pair->ranks[0], size, err));
+        DREF_TRY(check_member(command, pair->ranks[1], size, err));
+        if (dref_rankset_has(&receivers, pair->ranks[1]))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "rank %d would receive twice",
+                             pair->ranks[1]);
+        dref_rankset_add(&receivers, pair->ranks[1]);
+    }
+    return DREF_OK;
+}
+
+static dref_status check_root(const dref_op_collective *collective, size_t members, dref_error *err)
+{
+    bool rooted = collective->kind == DREF_REDUCE || collective->kind == DREF_GATHER ||
+                  collective->kind == DREF_SCATTER || collective->kind == DREF_BROADCAST;
+    if (rooted && (collective->root < 0 || (size_t)collective->root >= members))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "there is no root %d in a group of %zu",
+                         collective->root, members);
+    return DREF_OK;
+}
+
+/* Groups must share the ranks that take part out between them. */
+static dref_status check_groups(const dref_command *command, int size, dref_error *err)
+{
+    const dref_op_collective *collective = &command->collective;
+    dref_rankset ranks = dref_command_ranks(command, size);
+    if (collective->group_count == 0)
+        return check_root(collective, (size_t)dref_rankset_count(&ranks), err);
+
+    for (size_t i = 0; i < collective->group_count; i++) {
+        const dref_rank_list *group = &collective->groups[i];
+        if (group->count == 0)
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "group %zu is empty", i);
+        DREF_TRY(check_root(collective, group->count, err));
+
+        for (size_t j = 0; j < group->count; j++) {
+            int rank = group->ranks[j];
+            DREF_TRY(check_member(command, rank, size, err));
+            if (!dref_rankset_has(&ranks, rank))
+                return dref_fail(err, DREF_INVALID_ARGUMENT, "rank %d is in the groups twice",
+                                 rank);
+            dref_rankset_remove(&ranks, rank);
+        }
+    }
+
+    if (!dref_rankset_is_empty(&ranks))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "rank %d takes part, but is in no group",
+                         dref_rankset_next(&ranks, 0));
+    return DREF_OK;
+}
+
+dref_status dref_command_check(const dref_command *command, int size, dref_error *err)
+{
+    if (!has_its_operands(command))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a %s command is malformed",
+                         dref_command_name(command));
+
+    int beyond = dref_rankset_next(&command->on, size);
+    if (beyond >= 0)
+        return check_member(command, beyond, size, err);
+
+    DREF_TRY(check_inputs(command, err));
+    DREF_TRY(check_outputs(command, err));
+    if (command->op != DREF_OP_COLLECTIVE)
+        return DREF_OK;
+    if (command->collective.kind == DREF_SEND)
+        return check_pairs(command, size, err);
+    return check_groups(command, size, err);
+}

@@ -1,0 +1,170 @@
+/* Commands: the messages that take a place in the global order and run on workers.
+ *
+ * All commands name their registers in the same way, so that the controller can follow lifetimes,
+ * and a worker can apply the claim rules, without knowing what a command does. */
+#ifndef DREF_PROTOCOL_COMMAND_H
+#define DREF_PROTOCOL_COMMAND_H
+
+#include "common/bytes.h"
+#include "protocol/rankset.h"
+
+enum {
+    DREF_MAX_INPUTS = DREF_MAX_ARGUMENTS + 1, /* a function and its arguments */
+    DREF_MAX_COMMAND = 1 << 20,               /* bytes in a command's frame */
+    DREF_MAX_SOURCE = 240,                    /* bytes in a source file's name */
+    DREF_MAX_PATH = 4095,
+    DREF_CHUNK = 256 << 10,   /* bytes of a tensor in one upload or fetch */
+    DREF_READ_HEAD = 64 << 10 /* bytes of a tensor that come with the answer to a read */
+};
+
+typedef enum dref_op {
+    DREF_OP_FREE,       /* gives up its inputs */
+    DREF_OP_UPLOAD,     /* adds to a staged value */
+    DREF_OP_COMMIT,     /* installs a staged value, or discards it if there is no output */
+    DREF_OP_ALLOC,      /* makes zeros */
+    DREF_OP_LOAD,       /* reads a tensor from the worker's disk */
+    DREF_OP_KEYS,       /* answers with a file's keys: bytes, each key ended by a NUL */
+    DREF_OP_COPY,       /* shares a value */
+    DREF_OP_RESHAPE,    /* shares a buffer */
+    DREF_OP_SLICE,      /* copies a range of one axis */
+    DREF_OP_DEFINE,     /* makes a function from task text */
+    DREF_OP_CALL,       /* calls a built-in, or else input 0 */
+    DREF_OP_COLLECTIVE, /* a barrier has no input and no output */
+    DREF_OP_ROLLBACK,   /* answers after a vote on its input */
+    DREF_OP_READ,       /* answers with its input, and pins what does not fit */
+    DREF_OP_RELEASE,    /* unpins a read */
+    DREF_OP_SYNC,       /* answers */
+    DREF_OP_COUNT,
+} dref_op;
+
+/* A client says what it does with its own reference. The controller, which knows of names and
+ * other sessions, corrects that to what workers must do. */
+typedef enum dref_use {
+    DREF_USE_BORROW, /* an input that lives on, or an output that exists */
+    DREF_USE_LAST,   /* an input that is freed afterwards */
+    DREF_USE_FRESH,  /* an output that this command makes */
+    DREF_USE_STALE,  /* a register that the session does not hold */
+} dref_use;
+
+/* A register; or, for an input whose `reg` is 0, a scalar. */
+typedef struct dref_operand {
+    uint64_t reg;
+    dref_use use;
+    dref_scalar scalar;
+} dref_operand;
+
+/* A value without its elements. */
+typedef struct dref_header {
+    dref_kind kind;
+    dref_type type;
+    dref_scalar scalar;
+} dref_header;
+
+typedef struct dref_op_upload {
+    uint64_t id; /* the session's own number for the staged value */
+    dref_header header;
+    uint64_t offset;
+    dref_view data;
+} dref_op_upload;
+
+typedef struct dref_op_alloc {
+    dref_type type;
+    const dref_split *shard;
+} dref_op_alloc;
+
+typedef struct dref_op_load {
+    const char *path;
+    const char *key;
+    const dref_split *shard;
+    dref_dtype dtype;
+} dref_op_load;
+
+typedef struct dref_op_reshape {
+    const int64_t *shape;
+    size_t rank;
+} dref_op_reshape;
+
+typedef struct dref_op_slice {
+    int32_t axis;
+    int64_t start;
+    int64_t stop;
+} dref_op_slice;
+
+/* For both DEFINE and CALL. */
+typedef struct dref_op_function {
+    const char *name;
+    const dref_attr *attrs;
+    size_t attr_count;
+    const char *text;
+} dref_op_function;
+
+typedef struct dref_rank_list {
+    const int32_t *ranks;
+    size_t count;
+} dref_rank_list;
+
+typedef struct dref_op_collective {
+    dref_collective_kind kind;
+    dref_reduction op;
+    int32_t root;
+    int32_t axis;
+    const dref_rank_list *groups; /* as in dref_collective */
+    size_t group_count;
+} dref_op_collective;
+
+typedef struct dref_command {
+    dref_op op;
+    dref_rankset on; /* empty: every rank */
+    dref_operand *inputs;
+    size_t input_count;
+    dref_operand *outputs;
+    size_t output_count;
+    uint64_t request; /* if nonzero, each rank of `on` answers under this number */
+    const char *file;
+    int32_t line;
+    union {
+        dref_op_upload upload; /* COMMIT has only its id */
+        dref_op_alloc alloc;
+        dref_op_load load; /* KEYS has only its path */
+        dref_op_reshape reshape;
+        dref_op_slice slice;
+        dref_op_function function;
+        dref_op_collective collective;
+        bool header_only; /* READ */
+        uint64_t pin;     /* RELEASE: the read's request */
+    };
+} dref_command;
+
+/* The op's spelling, such as "reshape" or "allreduce". It lasts for ever. */
+const char *dref_command_name(const dref_command *command);
+
+/* Checks that the command has the operands of its op, and ranks that make sense among `size`
+ * workers. Whoever accepts a command from outside calls this; workers rely on it. */
+dref_status dref_command_check(const dref_command *command, int size, dref_error *err);
+
+static inline bool dref_command_is_on(const dref_command *command, int rank)
+{
+    return dref_rankset_is_empty(&command->on) || dref_rankset_has(&command->on, rank);
+}
+
+/* The ranks that take part, among `size`. */
+static inline dref_rankset dref_command_ranks(const dref_command *command, int size)
+{
+    return dref_rankset_is_empty(&command->on) ? dref_rankset_all(size) : command->on;
+}
+
+/* ---- Credits ---- */
+
+enum {
+    DREF_CLIENT_CREDIT = 8 << 20, /* what a client may have waiting at the controller */
+    DREF_WORKER_CREDIT = 4 << 20, /* what the controller may have waiting at a worker */
+};
+
+/* What a command of `size` bytes costs. The flat part bounds the number in flight, and a read pays
+ * for its answer. */
+static inline int64_t dref_command_cost(const dref_command *command, size_t size)
+{
+    return (int64_t)size + (command->op == DREF_OP_READ ? DREF_READ_HEAD : 512);
+}
+
+#endif

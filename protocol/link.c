@@ -1,0 +1,427 @@
+/* Sending: frames gather in `waiting`. A flush swaps that with `leaving` and hands it to nng; when
+ * nng is done, whatever was flushed meanwhile follows in one write.
+ *
+ * Receiving: `inbox` belongs to nng while a read is in flight, and otherwise to the receiver, who
+ * starts the next read on finding no whole frame.
+ *
+ * A failure on either side closes the stream, which ends the other side's operation too. */
+#include "protocol/link.h"
+
+#include <nng/nng.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "common/memory.h"
+#include "protocol/codec.h"
+#include "protocol/stream.h"
+
+enum {
+    FIRST_INBOX = 64 << 10,
+    KEPT_BUFFER = 4 << 20,    /* a send buffer that grew past this is given back */
+    WORTH_SENDING = 32 << 10, /* this much gains nothing by waiting for more */
+    LINGER_MS = 1,
+};
+
+struct dref_link {
+    dref_waker waker;
+    nng_stream_dialer *dialer;
+    nng_aio *dial_aio;
+    nng_aio *send_aio;
+    nng_aio *receive_aio;
+    nng_aio *linger_aio;
+
+    pthread_mutex_t lock; /* for all below */
+    nng_stream *stream;   /* NULL until connected */
+    dref_error failure;
+
+    dref_bytes waiting;
+    dref_bytes leaving;
+    size_t sent; /* of `leaving` */
+    bool flushed;
+    bool lingering;
+    bool backlog_awaited;
+
+    char *inbox;
+    size_t capacity;
+    size_t filled;
+    bool reading;
+
+    /* The receiver's own: the part of the inbox that it has been handed and has not read. */
+    dref_view unread;
+    dref_decoder decoder;
+};
+
+static void fail(dref_link *link, const dref_error *cause)
+{
+    if (link->failure.code != DREF_OK)
+        return;
+
+    link->failure = *cause;
+    if (link->dialer)
+        nng_stream_dialer_close(link->dialer);
+    if (link->stream)
+        nng_stream_close(link->stream);
+}
+
+static void fail_with_result(dref_link *link, int result)
+{
+    dref_error cause;
+    dref_stream_fail(&cause, result);
+    fail(link, &cause);
+}
+
+static bool is_open(const dref_link *link)
+{
+    return link->stream && link->failure.code == DREF_OK;
+}
+
+/* Ends a callback of nng's. */
+static void unlock_and_wake(dref_link *link, bool wake)
+{
+    pthread_mutex_unlock(&link->lock);
+    if (wake)
+        link->waker.wake(link->waker.context);
+}
+
+/* ---- Sending ---- */
+
+static void write_rest(dref_link *link)
+{
+    nng_iov rest = {link->leaving.data + link->sent, link->leaving.size - link->sent};
+    nng_aio_set_iov(link->send_aio, 1, &rest);
+    nng_stream_send(link->stream, link->send_aio);
+}
+
+static void write_flushed(dref_link *link)
+{
+    if (!link->flushed || link->leaving.size > 0 || !is_open(link))
+        return;
+
+    dref_bytes empty = link->leaving;
+    link->leaving = link->waiting;
+    link->waiting = empty;
+    link->flushed = false;
+    write_rest(link);
+}
+
+static void flush(dref_link *link)
+{
+    link->flushed = link->waiting.size > 0;
+    write_flushed(link);
+}
+
+static void on_written(void *context)
+{
+    dref_link *link = context;
+    pthread_mutex_lock(&link->lock);
+
+    int result = nng_aio_result(link->send_aio);
+    if (result != 0)
+        fail_with_result(link, result);
+    else
+        link->sent += nng_aio_count(link->send_aio);
+
+    if (link->sent == link->leaving.size) {
+        if (link->leaving.capacity > KEPT_BUFFER)
+            dref_bytes_fini(&link->leaving);
+        dref_bytes_truncate(&link->leaving, 0);
+        link->sent = 0;
+        write_flushed(link);
+    } else if (is_open(link)) {
+        write_rest(link);
+    }
+
+    bool wake = result != 0 || link->backlog_awaited;
+    link->backlog_awaited = false;
+    unlock_and_wake(link, wake);
+}
+
+static void on_lingered(void *context)
+{
+    dref_link *link = context;
+    pthread_mutex_lock(&link->lock);
+    link->lingering = false;
+    flush(link);
+    pthread_mutex_unlock(&link->lock);
+}
+
+dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t *out_size,
+                            dref_error *err)
+{
+    pthread_mutex_lock(&link->lock);
+    size_t start = link->waiting.size;
+    dref_status status = dref_encode(&link->waiting, message, err);
+    if (out_size)
+        *out_size = link->waiting.size - start;
+    if (link->failure.code != DREF_OK)
+        dref_bytes_truncate(&link->waiting, 0);
+    pthread_mutex_unlock(&link->lock);
+    return status;
+}
+
+void dref_link_flush(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    flush(link);
+    pthread_mutex_unlock(&link->lock);
+}
+
+void dref_link_flush_soon(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    if (link->waiting.size >= WORTH_SENDING) {
+        flush(link);
+    } else if (!link->lingering && link->failure.code == DREF_OK) {
+        link->lingering = true;
+        nng_sleep_aio(LINGER_MS, link->linger_aio);
+    }
+    pthread_mutex_unlock(&link->lock);
+}
+
+void dref_link_post(dref_link *link, const dref_message *message)
+{
+    dref_error cause;
+    if (dref_link_queue(link, message, NULL, &cause) == DREF_OK)
+        return;
+
+    pthread_mutex_lock(&link->lock);
+    fail(link, &cause);
+    pthread_mutex_unlock(&link->lock);
+}
+
+void dref_link_send(dref_link *link, const dref_message *message)
+{
+    dref_link_post(link, message);
+    dref_link_flush(link);
+}
+
+static size_t backlog(const dref_link *link)
+{
+    if (link->failure.code != DREF_OK)
+        return 0;
+    return link->waiting.size + link->leaving.size - link->sent;
+}
+
+size_t dref_link_backlog(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    size_t size = backlog(link);
+    pthread_mutex_unlock(&link->lock);
+    return size;
+}
+
+bool dref_link_await_backlog(dref_link *link, size_t size)
+{
+    pthread_mutex_lock(&link->lock);
+    bool awaited = backlog(link) > size;
+    if (awaited) {
+        link->backlog_awaited = true;
+        flush(link);
+    }
+    pthread_mutex_unlock(&link->lock);
+    return awaited;
+}
+
+/* ---- Receiving ---- */
+
+/* The bytes that the inbox must hold before its first frame is whole. */
+static size_t wanted(const dref_link *link)
+{
+    return link->filled < DREF_FRAME_PREFIX ? DREF_FRAME_PREFIX : dref_frame_size(link->inbox);
+}
+
+static dref_status make_room(dref_link *link, dref_error *err)
+{
+    size_t size = wanted(link);
+    if (size > DREF_MAX_FRAME)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "a frame of %zu bytes was announced, but the limit is %d", size,
+                         DREF_MAX_FRAME);
+    if (size <= link->capacity)
+        return DREF_OK;
+
+    size_t capacity = size + FIRST_INBOX;
+    char *inbox = dref_realloc(link->inbox, capacity);
+    if (!inbox)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a frame of %zu bytes", size);
+
+    link->inbox = inbox;
+    link->capacity = capacity;
+    return DREF_OK;
+}
+
+static void read_more(dref_link *link)
+{
+    dref_error cause;
+    if (make_room(link, &cause) != DREF_OK)
+        fail(link, &cause);
+
+    link->reading = is_open(link);
+    if (link->reading) {
+        nng_iov room = {link->inbox + link->filled, link->capacity - link->filled};
+        nng_aio_set_iov(link->receive_aio, 1, &room);
+        nng_stream_recv(link->stream, link->receive_aio);
+    }
+}
+
+static void on_read(void *context)
+{
+    dref_link *link = context;
+    pthread_mutex_lock(&link->lock);
+    link->reading = false;
+
+    int result = nng_aio_result(link->receive_aio);
+    if (result != 0)
+        fail_with_result(link, result);
+    else
+        link->filled += nng_aio_count(link->receive_aio);
+
+    if (link->filled < wanted(link))
+        read_more(link);
+    unlock_and_wake(link, !link->reading);
+}
+
+/* Hands the receiver the inbox if it starts with a whole frame, and otherwise hands it to nng. */
+static dref_status refill(dref_link *link, dref_error *err)
+{
+    if (link->unread.data) {
+        memmove(link->inbox, link->unread.data, link->unread.size);
+        link->filled = link->unread.size;
+        link->unread = (dref_view){0};
+    }
+
+    if (link->reading)
+        return DREF_OK;
+    if (link->filled >= wanted(link)) {
+        link->unread = (dref_view){link->inbox, link->filled};
+        return DREF_OK;
+    }
+
+    read_more(link);
+    return link->failure.code == DREF_OK ? DREF_OK : dref_error_copy(err, &link->failure);
+}
+
+dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err)
+{
+    out_received->frame = (dref_view){0};
+    if (!dref_frame_take(&link->unread, &out_received->frame)) {
+        pthread_mutex_lock(&link->lock);
+        dref_status status = refill(link, err);
+        pthread_mutex_unlock(&link->lock);
+        if (!dref_frame_take(&link->unread, &out_received->frame))
+            return status;
+    }
+
+    dref_error cause;
+    if (dref_decode(&link->decoder, out_received->frame, &out_received->message, &cause) == DREF_OK)
+        return DREF_OK;
+
+    link->unread.size = 0;
+    out_received->frame = (dref_view){0};
+    pthread_mutex_lock(&link->lock);
+    fail(link, &cause);
+    pthread_mutex_unlock(&link->lock);
+    return dref_error_copy(err, &cause);
+}
+
+/* ---- Lifetime ---- */
+
+static void on_dialled(void *context)
+{
+    dref_link *link = context;
+    pthread_mutex_lock(&link->lock);
+
+    int result = nng_aio_result(link->dial_aio);
+    if (result != 0) {
+        fail_with_result(link, result);
+    } else {
+        link->stream = nng_aio_get_output(link->dial_aio, 0);
+        write_flushed(link);
+        read_more(link);
+    }
+    unlock_and_wake(link, !link->reading);
+}
+
+static dref_link *create(dref_waker waker)
+{
+    dref_link *link = dref_calloc(1, sizeof *link);
+    if (!link)
+        return NULL;
+
+    link->waker = waker;
+    pthread_mutex_init(&link->lock, NULL);
+    if (nng_aio_alloc(&link->dial_aio, on_dialled, link) != 0 ||
+        nng_aio_alloc(&link->send_aio, on_written, link) != 0 ||
+        nng_aio_alloc(&link->receive_aio, on_read, link) != 0 ||
+        nng_aio_alloc(&link->linger_aio, on_lingered, link) != 0) {
+        dref_link_destroy(link);
+        return NULL;
+    }
+    return link;
+}
+
+dref_link *dref_link_adopt(nng_stream *stream, dref_waker waker)
+{
+    dref_link *link = create(waker);
+    if (link)
+        link->stream = stream;
+    else
+        nng_stream_free(stream);
+    return link;
+}
+
+dref_status dref_link_dial(const char *url, dref_waker waker, dref_link **out_link, dref_error *err)
+{
+    *out_link = NULL;
+    const char *path;
+    DREF_TRY(dref_url_path(url, &path, err));
+    DREF_TRY(dref_stream_enter(err));
+
+    /* This is also what starts nng, so it comes before the link's own operations are made. */
+    nng_stream_dialer *dialer;
+    int result = nng_stream_dialer_alloc(&dialer, url);
+    if (result != 0)
+        return dref_stream_fail(err, result);
+
+    dref_link *link = create(waker);
+    if (!link) {
+        nng_stream_dialer_free(dialer);
+        return dref_stream_fail(err, NNG_ENOMEM);
+    }
+
+    link->dialer = dialer;
+    *out_link = link;
+    nng_stream_dialer_dial(dialer, link->dial_aio);
+    return DREF_OK;
+}
+
+void dref_link_close(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    fail_with_result(link, NNG_ECLOSED);
+    pthread_mutex_unlock(&link->lock);
+}
+
+void dref_link_destroy(dref_link *link)
+{
+    if (!link)
+        return;
+
+    dref_link_close(link);
+    nng_aio *operations[] = {link->dial_aio, link->linger_aio, link->send_aio, link->receive_aio};
+    for (size_t i = 0; i < DREF_COUNT(operations); i++)
+        nng_aio_stop(operations[i]);
+    for (size_t i = 0; i < DREF_COUNT(operations); i++)
+        nng_aio_free(operations[i]);
+
+    if (link->stream)
+        nng_stream_free(link->stream);
+    if (link->dialer)
+        nng_stream_dialer_free(link->dialer);
+    pthread_mutex_destroy(&link->lock);
+    dref_bytes_fini(&link->waiting);
+    dref_bytes_fini(&link->leaving);
+    dref_decoder_fini(&link->decoder);
+    dref_dealloc(link->inbox);
+    dref_dealloc(link);
+}

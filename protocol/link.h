@@ -1,0 +1,75 @@
+/* A link carries messages both ways, in order, over an nng stream. Nothing here blocks but the
+ * destructors.
+ *
+ * Any thread may send. One thread at a time receives, by asking until nothing is left; the waker
+ * then says when to ask again. A link that nobody asks reads nothing, which holds its sender back.
+ *
+ * The first failure sticks, and is reported by dref_link_receive. nng may drop what is unread when
+ * the other end closes, so a last word needs an acknowledgement. */
+#ifndef DREF_PROTOCOL_LINK_H
+#define DREF_PROTOCOL_LINK_H
+
+#include "protocol/message.h"
+
+typedef struct dref_link dref_link;
+typedef struct dref_listener dref_listener;
+
+/* Called on one of nng's threads, with no lock held, from the creation of its owner until the
+ * destructor returns. It may send and receive, but not destroy. */
+typedef struct dref_waker {
+    void (*wake)(void *context);
+    void *context;
+} dref_waker;
+
+/* Starts to connect. Messages may be sent at once. Fails only for a bad URL or a lack of memory. */
+dref_status dref_link_dial(const char *url, dref_waker waker, dref_link **out_link,
+                           dref_error *err);
+
+/* Breaks the link, and waits for its waker to return. Accepts NULL. */
+void dref_link_destroy(dref_link *link);
+
+/* Breaks the link, so that the other end knows at once. */
+void dref_link_close(dref_link *link);
+
+/* Adds a message to those waiting, and gives the size of its frame if `out_size` is set. It leaves
+ * with the next flush. A message that cannot be encoded is refused, and harms nothing. */
+dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t *out_size,
+                            dref_error *err);
+
+/* Sends what is waiting: now, or within a millisecond or so, in the hope that more will join it. */
+void dref_link_flush(dref_link *link);
+void dref_link_flush_soon(dref_link *link);
+
+/* For a message that the conversation cannot do without: one that is refused breaks the link.
+ * `post` queues it, and `send` also flushes. */
+void dref_link_post(dref_link *link, const dref_message *message);
+void dref_link_send(dref_link *link, const dref_message *message);
+
+/* The bytes that the system has not yet taken. */
+size_t dref_link_backlog(dref_link *link);
+
+/* Has the waker called once the backlog has next shrunk. False, with no call, if it is at most
+ * `size` already. */
+bool dref_link_await_backlog(dref_link *link, size_t size);
+
+typedef struct dref_received {
+    dref_message message;
+    dref_view frame; /* empty if no message has come */
+} dref_received;
+
+/* Gives the next message, if one has come. It lasts until the next call. */
+dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err);
+
+/* Listens on a socket that only its owner and group may open. A live socket or another kind of
+ * file at the address is an error; a dead socket is replaced. */
+dref_status dref_listener_create(const char *url, dref_waker waker, dref_listener **out_listener,
+                                 dref_error *err);
+
+/* Removes the socket. Accepts NULL. */
+void dref_listener_destroy(dref_listener *listener);
+
+/* The next connection, with `waker` as its own, or NULL until the listener's waker is called. The
+ * caller starts receiving on it without being woken. */
+dref_link *dref_listener_accept(dref_listener *listener, dref_waker waker);
+
+#endif

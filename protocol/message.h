@@ -1,0 +1,186 @@
+/* Everything that is said on a link, as typed structures. docs/protocol.md tells the conversations,
+ * and schema.c the order of fields on the wire.
+ *
+ * A message borrows all that it points to. */
+#ifndef DREF_PROTOCOL_MESSAGE_H
+#define DREF_PROTOCOL_MESSAGE_H
+
+#include "protocol/command.h"
+
+enum {
+    DREF_PROTOCOL_VERSION = 1,
+    DREF_MAX_FRAME = 2 << 20,
+    DREF_MAX_URL = 255,
+    DREF_MAX_FETCHES = 16, /* that a session may have unanswered */
+};
+
+/* Kinds keep their numbers. A command goes on the wire as DREF_MESSAGE_COMMAND plus its op. */
+typedef enum dref_message_kind {
+    DREF_MESSAGE_HELLO,
+    DREF_MESSAGE_REFUSED,
+    DREF_MESSAGE_JOIN,
+    DREF_MESSAGE_WELCOME,
+    DREF_MESSAGE_CONNECT,
+    DREF_MESSAGE_SESSION,
+    DREF_MESSAGE_END,
+    DREF_MESSAGE_LEASE,
+    DREF_MESSAGE_CREDIT,
+    DREF_MESSAGE_BATCH,
+    DREF_MESSAGE_PING,
+    DREF_MESSAGE_STATE,
+    DREF_MESSAGE_FAILURE,
+    DREF_MESSAGE_LOST,
+    DREF_MESSAGE_ABANDON,
+    DREF_MESSAGE_ANSWER,
+    DREF_MESSAGE_FETCH,
+    DREF_MESSAGE_DATA,
+    DREF_MESSAGE_REPORT,
+    DREF_MESSAGE_KEEP,
+    DREF_MESSAGE_OPEN,
+    DREF_MESSAGE_FORGET,
+    DREF_MESSAGE_CLOSE,
+    DREF_MESSAGE_COMMAND = 64,
+} dref_message_kind;
+
+/* The first message in each direction, and the same in every version. */
+typedef struct dref_hello {
+    uint64_t version;
+    const char *release;
+} dref_hello;
+
+/* A worker offers itself. */
+typedef struct dref_join {
+    char name[DREF_MAX_WORKER_NAME + 1];
+    char peer_url[DREF_MAX_URL + 1];
+    char host[256];
+    char device[64];
+    char backend[96];
+    int32_t pid;
+    int32_t threads;
+    uint64_t memory_limit;
+} dref_join;
+
+typedef struct dref_welcome {
+    uint64_t incarnation;
+} dref_welcome;
+
+/* A client asks for a session. */
+typedef struct dref_connect_request {
+    const char *const *workers;
+    size_t worker_count;
+    const char *like;
+    bool check_finite;
+} dref_connect_request;
+
+typedef struct dref_member_info {
+    const char *name;
+    uint64_t incarnation; /* 0 while the worker is lost */
+    const char *peer_url;
+    const dref_error *loss; /* of its latest lost incarnation, if it has had one */
+} dref_member_info;
+
+/* Opens a session, at its client and its workers. Workers get it again when a member comes back. */
+typedef struct dref_session_info {
+    uint64_t id;
+    const dref_member_info *members;
+    size_t member_count;
+    bool check_finite;
+    int64_t heartbeat_limit_ns;
+} dref_session_info;
+
+/* Register ids [first, first + count) are the client's to use, in rising order. */
+typedef struct dref_lease {
+    uint64_t first;
+    uint64_t count;
+} dref_lease;
+
+/* Frames of commands, which take the sequence numbers from `sequence` up. */
+typedef struct dref_batch {
+    uint64_t session; /* or 0, for frees of registers that only a name held */
+    uint64_t sequence;
+    dref_view commands;
+} dref_batch;
+
+/* A worker's answer to a ping. */
+typedef struct dref_worker_state {
+    uint64_t ping;
+    uint64_t finished; /* all its commands up to this sequence number are done */
+    uint64_t registers;
+    uint64_t claims;
+    uint64_t bytes;
+    uint64_t pooled_bytes;
+    uint64_t compiles;
+    char doing[32]; /* empty when idle */
+} dref_worker_state;
+
+/* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at
+ * `error->sequence` cannot finish. REFUSED has only the error. */
+typedef struct dref_notice {
+    const dref_error *error;
+    uint64_t session;
+    uint64_t incarnation;
+} dref_notice;
+
+/* One rank's answer to a command, or the controller's, as rank 0, to a request. */
+typedef struct dref_answer {
+    uint64_t session;
+    uint64_t request;
+    int32_t rank;
+    const dref_error *error; /* a claim, if it has a root */
+    dref_header header;
+    dref_view head; /* a tensor's first bytes; the rest is fetched */
+} dref_answer;
+
+/* FETCH asks for `size` bytes of a pinned read. DATA brings them, or nothing if they are gone. */
+typedef struct dref_transfer {
+    uint64_t session;
+    uint64_t request;
+    int32_t rank;
+    uint64_t offset;
+    uint64_t size;
+    dref_view data;
+} dref_transfer;
+
+typedef enum dref_topic {
+    DREF_TOPIC_STATUS,
+    DREF_TOPIC_NAMES,
+    DREF_TOPIC_FAILURES,
+} dref_topic;
+
+/* What a client asks of the controller itself. Each kind uses the fields that it needs. */
+typedef struct dref_request {
+    uint64_t id;
+    const char *name;
+    uint64_t reg;
+    dref_topic topic;
+} dref_request;
+
+typedef struct dref_message {
+    dref_message_kind kind;
+    union {
+        dref_hello hello;
+        const dref_join *join;
+        dref_welcome welcome;
+        dref_connect_request connect;
+        dref_session_info session; /* END has only its id */
+        dref_lease lease;
+        int64_t credit;
+        dref_batch batch;
+        uint64_t ping;
+        dref_worker_state state;
+        dref_notice notice;
+        dref_answer answer;
+        dref_transfer transfer;
+        dref_request request;
+        dref_command command;
+    };
+} dref_message;
+
+/* This build's hello. */
+dref_message dref_hello_message(void);
+
+/* Checks the first message from `whom`. A mismatch names both versions. */
+dref_status dref_hello_check(const dref_message *message, const char *whom, const char *self,
+                             dref_error *err);
+
+#endif

@@ -1,0 +1,187 @@
+/* Fields go on the wire in the order given here. Add new ones at the end of a record: a decoder
+ * ignores fields that it does not know, and takes missing ones as zero. */
+#include "protocol/schema.h"
+
+/* In each part of this file, OWNER is the structure that the members belong to. */
+#define FIELD(kind, member, ...)                                                                   \
+    {                                                                                              \
+        .name = #member, .type = DREF_FIELD_##kind, .offset = offsetof(OWNER, member), __VA_ARGS__ \
+    }
+#define PLAIN(kind, member) FIELD(kind, member, .limit = 0)
+#define UP_TO(kind, member, most) FIELD(kind, member, .limit = (most))
+#define CHARS(member) UP_TO(CHARS, member, sizeof((OWNER *)0)->member - 1)
+#define MAYBE_TEXT(member, most) FIELD(TEXT, member, .limit = (most), .optional = true)
+#define NESTED(member, inner) FIELD(RECORD, member, .record = &(inner))
+#define POINTER(member, inner) FIELD(POINTER, member, .record = &(inner))
+#define MAYBE(member, inner) FIELD(POINTER, member, .record = &(inner), .optional = true)
+#define LIST(member, count, item, most)                                                            \
+    FIELD(LIST, member, .count_offset = offsetof(OWNER, count), .record = &(item), .limit = (most))
+
+#define FIELDS(...) ((const dref_field[]){__VA_ARGS__})
+#define RECORD(...)                                                                                \
+    {                                                                                              \
+        sizeof(OWNER), FIELDS(__VA_ARGS__), DREF_COUNT(FIELDS(__VA_ARGS__))                        \
+    }
+#define ITEM(c_type, kind, ...)                                                                    \
+    {                                                                                              \
+        sizeof(c_type), FIELDS({.name = "an item", .type = DREF_FIELD_##kind, __VA_ARGS__}), 1     \
+    }
+
+enum {
+    MAX_RELEASE = 63
+};
+
+/* ---- Parts of messages ---- */
+
+static const dref_record i32_item = ITEM(int32_t, I32, .limit = 0);
+static const dref_record i64_item = ITEM(int64_t, I64, .limit = 0);
+static const dref_record worker_name_item = ITEM(char *, TEXT, .limit = DREF_MAX_WORKER_NAME);
+
+#define OWNER dref_error
+static const dref_record error = RECORD(
+    UP_TO(ENUM, code, DREF_IO), CHARS(message), PLAIN(I32, worker), UP_TO(ENUM, depth, UINT32_MAX),
+    PLAIN(U64, root), PLAIN(U64, sequence), CHARS(worker_name), CHARS(command), CHARS(source));
+#undef OWNER
+
+#define OWNER dref_header
+static const dref_record header =
+    RECORD(UP_TO(ENUM, kind, DREF_KIND_FUNCTION), PLAIN(TYPE, type), PLAIN(SCALAR, scalar));
+#undef OWNER
+
+#define OWNER dref_split
+static const dref_record split = RECORD(PLAIN(I32, axis), PLAIN(I64, unit), PLAIN(I64, sections),
+                                        LIST(sizes, size_count, i64_item, DREF_MAX_WORKERS));
+#undef OWNER
+
+#define OWNER dref_attr
+static const dref_record attr = RECORD(UP_TO(TEXT, name, DREF_MAX_NAME), PLAIN(SCALAR, value));
+static const dref_record attr_item = ITEM(dref_attr, RECORD, .record = &attr);
+#undef OWNER
+
+#define OWNER dref_operand
+static const dref_record operand =
+    RECORD(PLAIN(U64, reg), UP_TO(ENUM, use, DREF_USE_STALE), PLAIN(SCALAR, scalar));
+static const dref_record operand_item = ITEM(dref_operand, RECORD, .record = &operand);
+#undef OWNER
+
+#define OWNER dref_rank_list
+static const dref_record group = RECORD(LIST(ranks, count, i32_item, DREF_MAX_WORKERS));
+static const dref_record group_item = ITEM(dref_rank_list, RECORD, .record = &group);
+#undef OWNER
+
+#define OWNER dref_member_info
+static const dref_record member_info =
+    RECORD(UP_TO(TEXT, name, DREF_MAX_WORKER_NAME), PLAIN(U64, incarnation),
+           UP_TO(TEXT, peer_url, DREF_MAX_URL), MAYBE(loss, error));
+static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = &member_info);
+#undef OWNER
+
+#define OWNER dref_join
+static const dref_record join_info =
+    RECORD(CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend),
+           PLAIN(I32, pid), PLAIN(I32, threads), PLAIN(U64, memory_limit));
+#undef OWNER
+
+/* ---- Messages ---- */
+
+#define OWNER dref_message
+
+#define NOTICE                                                                                     \
+    POINTER(notice.error, error), PLAIN(U64, notice.session), PLAIN(U64, notice.incarnation)
+#define TRANSFER                                                                                   \
+    PLAIN(U64, transfer.session), PLAIN(U64, transfer.request), PLAIN(I32, transfer.rank),         \
+        PLAIN(U64, transfer.offset)
+#define NAMED_REQUEST PLAIN(U64, request.id), UP_TO(TEXT, request.name, DREF_MAX_NAME)
+
+static const dref_record messages[] = {
+    [DREF_MESSAGE_HELLO] =
+        RECORD(PLAIN(U64, hello.version), UP_TO(TEXT, hello.release, MAX_RELEASE)),
+    [DREF_MESSAGE_REFUSED] = RECORD(POINTER(notice.error, error)),
+    [DREF_MESSAGE_JOIN] = RECORD(POINTER(join, join_info)),
+    [DREF_MESSAGE_WELCOME] = RECORD(PLAIN(U64, welcome.incarnation)),
+    [DREF_MESSAGE_CONNECT] =
+        RECORD(LIST(connect.workers, connect.worker_count, worker_name_item, DREF_MAX_WORKERS),
+               MAYBE_TEXT(connect.like, DREF_MAX_NAME), PLAIN(BOOL, connect.check_finite)),
+    [DREF_MESSAGE_SESSION] =
+        RECORD(PLAIN(U64, session.id),
+               LIST(session.members, session.member_count, member_item, DREF_MAX_WORKERS),
+               PLAIN(BOOL, session.check_finite), PLAIN(I64, session.heartbeat_limit_ns)),
+    [DREF_MESSAGE_END] = RECORD(PLAIN(U64, session.id)),
+    [DREF_MESSAGE_LEASE] = RECORD(PLAIN(U64, lease.first), PLAIN(U64, lease.count)),
+    [DREF_MESSAGE_CREDIT] = RECORD(PLAIN(I64, credit)),
+    [DREF_MESSAGE_BATCH] = RECORD(PLAIN(U64, batch.session), PLAIN(U64, batch.sequence),
+                                  UP_TO(BYTES, batch.commands, DREF_MAX_FRAME)),
+    [DREF_MESSAGE_PING] = RECORD(PLAIN(U64, ping)),
+    [DREF_MESSAGE_STATE] =
+        RECORD(PLAIN(U64, state.ping), PLAIN(U64, state.finished), PLAIN(U64, state.registers),
+               PLAIN(U64, state.claims), PLAIN(U64, state.bytes), PLAIN(U64, state.pooled_bytes),
+               PLAIN(U64, state.compiles), CHARS(state.doing)),
+    [DREF_MESSAGE_FAILURE] = RECORD(NOTICE),
+    [DREF_MESSAGE_LOST] = RECORD(NOTICE),
+    [DREF_MESSAGE_ABANDON] = RECORD(NOTICE),
+    [DREF_MESSAGE_ANSWER] =
+        RECORD(PLAIN(U64, answer.session), PLAIN(U64, answer.request), PLAIN(I32, answer.rank),
+               MAYBE(answer.error, error), NESTED(answer.header, header),
+               UP_TO(BYTES, answer.head, DREF_READ_HEAD)),
+    [DREF_MESSAGE_FETCH] = RECORD(TRANSFER, PLAIN(U64, transfer.size)),
+    [DREF_MESSAGE_DATA] = RECORD(TRANSFER, UP_TO(BYTES, transfer.data, DREF_CHUNK)),
+    [DREF_MESSAGE_REPORT] =
+        RECORD(PLAIN(U64, request.id), UP_TO(ENUM, request.topic, DREF_TOPIC_FAILURES)),
+    [DREF_MESSAGE_KEEP] = RECORD(NAMED_REQUEST, PLAIN(U64, request.reg)),
+    [DREF_MESSAGE_OPEN] = RECORD(NAMED_REQUEST),
+    [DREF_MESSAGE_FORGET] = RECORD(NAMED_REQUEST),
+    [DREF_MESSAGE_CLOSE] = RECORD(PLAIN(U64, request.id)),
+};
+
+/* ---- Commands ---- */
+
+#define COMMAND                                                                                    \
+    PLAIN(RANKS, command.on),                                                                      \
+        LIST(command.inputs, command.input_count, operand_item, DREF_MAX_INPUTS),                  \
+        LIST(command.outputs, command.output_count, operand_item, DREF_MAX_ARGUMENTS),             \
+        PLAIN(U64, command.request), MAYBE_TEXT(command.file, DREF_MAX_SOURCE),                    \
+        PLAIN(I32, command.line)
+#define FUNCTION                                                                                   \
+    MAYBE_TEXT(command.function.name, DREF_MAX_NAME),                                              \
+        LIST(command.function.attrs, command.function.attr_count, attr_item, DREF_MAX_ARGUMENTS)
+
+static const dref_record commands[DREF_OP_COUNT] = {
+    [DREF_OP_FREE] = RECORD(COMMAND),
+    [DREF_OP_UPLOAD] =
+        RECORD(COMMAND, PLAIN(U64, command.upload.id), NESTED(command.upload.header, header),
+               PLAIN(U64, command.upload.offset), UP_TO(BYTES, command.upload.data, DREF_CHUNK)),
+    [DREF_OP_COMMIT] = RECORD(COMMAND, PLAIN(U64, command.upload.id)),
+    [DREF_OP_ALLOC] =
+        RECORD(COMMAND, PLAIN(TYPE, command.alloc.type), MAYBE(command.alloc.shard, split)),
+    [DREF_OP_LOAD] =
+        RECORD(COMMAND, UP_TO(TEXT, command.load.path, DREF_MAX_PATH),
+               MAYBE_TEXT(command.load.key, DREF_MAX_TEXT), MAYBE(command.load.shard, split),
+               UP_TO(ENUM, command.load.dtype, DREF_Q4)),
+    [DREF_OP_KEYS] = RECORD(COMMAND, UP_TO(TEXT, command.load.path, DREF_MAX_PATH)),
+    [DREF_OP_COPY] = RECORD(COMMAND),
+    [DREF_OP_RESHAPE] =
+        RECORD(COMMAND, LIST(command.reshape.shape, command.reshape.rank, i64_item, DREF_MAX_RANK)),
+    [DREF_OP_SLICE] = RECORD(COMMAND, PLAIN(I32, command.slice.axis),
+                             PLAIN(I64, command.slice.start), PLAIN(I64, command.slice.stop)),
+    [DREF_OP_DEFINE] = RECORD(COMMAND, FUNCTION, UP_TO(TEXT, command.function.text, DREF_MAX_TEXT)),
+    [DREF_OP_CALL] = RECORD(COMMAND, FUNCTION),
+    [DREF_OP_COLLECTIVE] =
+        RECORD(COMMAND, UP_TO(ENUM, command.collective.kind, DREF_BARRIER),
+               UP_TO(ENUM, command.collective.op, DREF_AVG), PLAIN(I32, command.collective.root),
+               PLAIN(I32, command.collective.axis),
+               LIST(command.collective.groups, command.collective.group_count, group_item,
+                    DREF_MAX_WORKERS)),
+    [DREF_OP_ROLLBACK] = RECORD(COMMAND),
+    [DREF_OP_READ] = RECORD(COMMAND, PLAIN(BOOL, command.header_only)),
+    [DREF_OP_RELEASE] = RECORD(COMMAND, PLAIN(U64, command.pin)),
+    [DREF_OP_SYNC] = RECORD(COMMAND),
+};
+
+const dref_record *dref_schema_find(uint64_t number)
+{
+    if (number < DREF_COUNT(messages))
+        return &messages[number];
+    if (number >= DREF_MESSAGE_COMMAND && number - DREF_MESSAGE_COMMAND < DREF_COUNT(commands))
+        return &commands[number - DREF_MESSAGE_COMMAND];
+    return NULL;
+}
