@@ -1,0 +1,49 @@
+/* What a register holds on one worker. Items are small, and share what they point to by counting
+ * references. A zeroed item is absent. Executor thread only. */
+#ifndef DREF_WORKER_ITEM_H
+#define DREF_WORKER_ITEM_H
+
+#include "backends/function.h"
+#include "common/type.h"
+#include "protocol/command.h"
+#include "worker/pool.h"
+
+typedef struct dref_item {
+    dref_kind kind;
+    union {
+        struct { /* a tensor */
+            dref_buffer *buffer;
+            dref_type type;
+        };
+        dref_scalar scalar; /* its string, if any, is the item's own */
+        dref_function *function;
+    };
+} dref_item;
+
+/* A tensor with unspecified contents. `type` has passed dref_type_size. */
+dref_status dref_item_init_tensor(dref_item *item, dref_pool *pool, const dref_type *type,
+                                  dref_error *err);
+dref_status dref_item_init_scalar(dref_item *item, const dref_scalar *scalar, dref_error *err);
+
+/* Another reference to the same value. */
+dref_item dref_item_share(const dref_item *item);
+
+/* Leaves the item absent. */
+void dref_item_fini(dref_item *item);
+
+/* The item without its elements. A string is borrowed. */
+dref_header dref_item_header(const dref_item *item);
+
+/* What typed access may ask for: tensors, by the bits of dref_class, and these. */
+enum {
+    DREF_WANT_TENSOR = DREF_CLASS_ANY,
+    DREF_WANT_SCALAR = 1 << 8,
+    DREF_WANT_FUNCTION = 1 << 9,
+    DREF_WANT_VALUE = DREF_WANT_TENSOR | DREF_WANT_SCALAR | DREF_WANT_FUNCTION,
+};
+
+/* Fails with `absent` or `invalid_argument` unless the item is one of `wanted`. The message reads
+ * on from a subject: "is a function, not a tensor". */
+dref_status dref_item_expect(const dref_item *item, unsigned wanted, dref_error *err);
+
+#endif

@@ -1,0 +1,43 @@
+/* Counted buffers of device memory, recycled by size class, under a limit. Executor thread only. */
+#ifndef DREF_WORKER_POOL_H
+#define DREF_WORKER_POOL_H
+
+#include "backends/backend.h"
+
+typedef struct dref_pool dref_pool;
+
+typedef struct dref_buffer {
+    dref_memory *memory;
+    size_t size;
+    size_t references;
+    dref_pool *pool;
+    struct dref_buffer *next_idle;
+} dref_buffer;
+
+/* `limit` bounds the sizes of the buffers in use, added up. */
+dref_status dref_pool_create(dref_backend *backend, uint64_t limit, dref_pool **out_pool,
+                             dref_error *err);
+
+/* All buffers must have been released. Accepts NULL. */
+void dref_pool_destroy(dref_pool *pool);
+
+/* A buffer with one reference and unspecified contents. `size` may be zero. */
+dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffer,
+                            dref_error *err);
+
+/* Gives idle buffers back to the device. */
+void dref_pool_trim(dref_pool *pool);
+
+uint64_t dref_pool_used_bytes(const dref_pool *pool);
+uint64_t dref_pool_idle_bytes(const dref_pool *pool);
+
+static inline dref_buffer *dref_buffer_retain(dref_buffer *buffer)
+{
+    buffer->references++;
+    return buffer;
+}
+
+/* Accepts NULL. */
+void dref_buffer_release(dref_buffer *buffer);
+
+#endif

@@ -1,0 +1,38 @@
+/* A session as a worker knows it, at the executor's place in the global order. */
+#ifndef DREF_WORKER_ROSTER_H
+#define DREF_WORKER_ROSTER_H
+
+#include "common/map.h"
+#include "protocol/message.h"
+#include "worker/claim.h"
+
+typedef struct dref_member {
+    char name[DREF_MAX_WORKER_NAME + 1];
+    char peer_url[DREF_MAX_URL + 1];
+    uint64_t incarnation; /* 0 while it is lost */
+    dref_claim loss;      /* of its latest lost incarnation, if it has had one */
+} dref_member;
+
+typedef struct dref_roster {
+    uint64_t session;
+    int rank; /* this worker's */
+    int size;
+    bool check_finite;
+    dref_map uploads; /* staged values, by the client's number for them */
+    dref_member members[];
+} dref_roster;
+
+/* `incarnation` is this worker's, and must be among the members. */
+dref_status dref_roster_create(const dref_session_info *info, uint64_t incarnation,
+                               dref_roster **out_roster, dref_error *err);
+
+/* Its uploads must have been discarded. Accepts NULL. */
+void dref_roster_destroy(dref_roster *roster);
+
+/* Takes in a later description of the same session. */
+void dref_roster_update(dref_roster *roster, const dref_session_info *info);
+
+/* Marks the member with this incarnation, if there is one, as lost. */
+void dref_roster_lose(dref_roster *roster, uint64_t incarnation, const dref_error *cause);
+
+#endif

@@ -1,0 +1,64 @@
+/* One command on one worker.
+ *
+ * The step applies the claim rules, the same for every op: it looks the inputs up, runs the op
+ * unless one is claimed, installs or claims the outputs, and frees last uses. An op only turns
+ * input items into output items. */
+#ifndef DREF_WORKER_STEP_H
+#define DREF_WORKER_STEP_H
+
+#include "worker/roster.h"
+#include "worker/table.h"
+
+/* Where messages for the controller go. It does not block. */
+typedef struct dref_outlet {
+    void (*send)(void *context, const dref_message *message);
+    void *context;
+} dref_outlet;
+
+/* What commands work on. */
+typedef struct dref_workshop {
+    dref_backend *backend;
+    dref_library *library;
+    dref_pool *pool;
+    dref_table table;
+    struct dref_pins *pins;
+    struct dref_peers *peers;
+    const struct dref_folders *allowed;
+    dref_outlet outlet;
+} dref_workshop;
+
+typedef struct dref_step {
+    dref_workshop *shop;
+    dref_roster *roster;
+    const dref_command *command; /* has passed dref_command_check */
+    uint64_t sequence;
+
+    const dref_item *inputs[DREF_MAX_INPUTS]; /* NULL for a scalar operand, or under a claim */
+    dref_item outputs[DREF_MAX_ARGUMENTS];    /* absent until the op fills them; the step's own */
+    uint64_t touched; /* a bit for each output whose old value the op may have changed */
+    dref_claim claim; /* what the outputs get instead, at their depth */
+} dref_step;
+
+/* Runs a command. Whatever goes wrong becomes a claim or an answer. */
+void dref_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
+                   uint64_t sequence);
+
+/* ---- For ops ---- */
+
+/* Lends input `index`, a register, if it is one of `wanted`, as dref_item_expect has it. */
+dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted,
+                            const dref_item **out_item, dref_error *err);
+
+/* Makes the failure in `err` a root, with this command and worker as its place; tells the
+ * controller; and merges it into the step's claim. An op that returns a failure has this done for
+ * it. One that must still vote calls it itself, and returns DREF_OK. */
+void dref_step_fail(dref_step *step, dref_error *err);
+
+/* Answers the command's request, with `error` if it is not NULL. */
+void dref_step_answer(const dref_step *step, const dref_error *error);
+
+/* This worker's part of `whole`, among the ranks that take part. `shard` may be NULL. */
+dref_status dref_step_part(const dref_step *step, const dref_type *whole, const dref_split *shard,
+                           dref_part *out_part, dref_error *err);
+
+#endif
