@@ -1,0 +1,51 @@
+/* The disk cache of compiled kernels, shared by all of a user's workers.
+ *
+ * The cache only saves time. An entry that is damaged is a miss, and a folder that cannot be used,
+ * or that others could write to, is a warning in the log. */
+#ifndef DREF_BACKENDS_CACHE_H
+#define DREF_BACKENDS_CACHE_H
+
+#include <limits.h>
+
+#include "common/bytes.h"
+
+typedef struct dref_cache {
+    char path[PATH_MAX]; /* empty if the environment names no folder */
+    uint64_t size_limit; /* beyond it, the entries that were used longest ago go */
+    uint64_t stored;     /* bytes since the folder was last measured */
+    bool warned;
+} dref_cache;
+
+/* Chooses the folder, under DREF_CACHE_DIR, CACHE_DIRECTORY, XDG_CACHE_HOME or HOME. */
+void dref_cache_init(dref_cache *cache);
+
+typedef struct dref_cache_key {
+    dref_view recipe;  /* all that goes into the compiler: source and options */
+    uint64_t compiler; /* its identity */
+} dref_cache_key;
+
+/* The sole right to one entry, among all processes. */
+typedef struct dref_cache_slot {
+    dref_cache *cache;
+    dref_cache_key key;
+    int folder; /* or -1, if there is no cache */
+    int lock;
+    char name[48];
+} dref_cache_slot;
+
+/* Blocks while another process has the slot. The key's bytes must outlive it. */
+void dref_cache_slot_init(dref_cache_slot *slot, dref_cache *cache, const dref_cache_key *key);
+void dref_cache_slot_fini(dref_cache_slot *slot);
+
+/* Replaces the contents of `binary` with the entry's. False on a miss. */
+bool dref_cache_slot_read(const dref_cache_slot *slot, dref_bytes *binary);
+
+/* Replaces the entry in one step. */
+void dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary);
+
+/* Makes a private, empty folder to build in, which the caller removes. It lies in the cache if it
+ * can, where programs may run though /tmp may forbid it, and where what a crash leaves is swept. */
+dref_status dref_cache_slot_workshop(const dref_cache_slot *slot, char out_path[PATH_MAX],
+                                     dref_error *err);
+
+#endif

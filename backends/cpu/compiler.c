@@ -1,0 +1,173 @@
+#include "backends/cpu/compiler.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/config.h"
+#include "common/map.h"
+#include "common/text.h"
+
+enum {
+    PATIENCE_SECONDS = 300,
+    WORDS_CAPACITY = 768,
+};
+
+/* ---- Finding it ---- */
+
+static bool is_program(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISREG(about.st_mode) && access(path, X_OK) == 0;
+}
+
+static bool search_path(const char *program, char out_path[PATH_MAX])
+{
+    const char *folders = dref_config_text("PATH");
+    for (folders = folders ? folders : "/usr/local/bin:/usr/bin:/bin"; *folders;) {
+        int length = (int)strcspn(folders, ":");
+        if (length > 0 &&
+            snprintf(out_path, PATH_MAX, "%.*s/%s", length, folders, program) < PATH_MAX &&
+            is_program(out_path))
+            return true;
+        folders += length + (folders[length] == ':');
+    }
+    return false;
+}
+
+/* Asking the compiler for its version would slow every start, so its file stands for it. */
+static void identify(dref_compiler *compiler)
+{
+    char resolved[PATH_MAX];
+    const char *file = realpath(compiler->path, resolved) ? resolved : compiler->path;
+    dref_text_format(compiler->name, sizeof compiler->name, "%s", basename(file));
+
+    struct stat about = {0};
+    stat(file, &about);
+    int64_t facts[] = {about.st_size, about.st_mtim.tv_sec, about.st_mtim.tv_nsec};
+    compiler->identity = dref_hash(dref_hash(0, file, strlen(file)), facts, sizeof facts);
+}
+
+bool dref_compiler_find(dref_compiler *out_compiler)
+{
+    char *path = out_compiler->path;
+    const char *chosen = dref_config_text("DREF_CC");
+
+    if (!chosen) {
+        if (!search_path("cc", path) && !search_path("gcc", path) && !search_path("clang", path))
+            return false;
+    } else if (strchr(chosen, '/') || !search_path(chosen, path)) {
+        snprintf(path, PATH_MAX, "%s", chosen);
+    }
+    identify(out_compiler);
+    return true;
+}
+
+/* ---- Running it ---- */
+
+/* The compiler gets none of the daemon's signal settings, and prints to `output`. It leads a
+ * process group, so that its own children can be stopped with it. Returns an errno. */
+static int spawn(const char *const *arguments, int output, pid_t *out_child)
+{
+    sigset_t none;
+    sigset_t all;
+    sigemptyset(&none);
+    sigfillset(&all);
+
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                              POSIX_SPAWN_SETPGROUP);
+
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    int failure = posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+    if (failure == 0)
+        failure = posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
+    if (failure == 0)
+        failure = posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (failure == 0)
+        failure = posix_spawnp(out_child, arguments[0], &files, &attributes,
+                               (char *const *)arguments, environ);
+
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    return failure;
+}
+
+/* Reads `input` to its end, and keeps the start. False if patience ran out first. */
+static bool listen_to(int input, char out_words[WORDS_CAPACITY])
+{
+    int64_t deadline = dref_clock_ns() + PATIENCE_SECONDS * DREF_SECOND;
+    size_t length = 0;
+    ssize_t count = 1;
+
+    for (int64_t now = dref_clock_ns(); count != 0 && now < deadline; now = dref_clock_ns()) {
+        struct pollfd wanted = {.fd = input, .events = POLLIN};
+        if (poll(&wanted, 1, (int)((deadline - now) / DREF_MILLISECOND) + 1) <= 0)
+            continue;
+
+        char chunk[PIPE_BUF];
+        count = read(input, chunk, sizeof chunk);
+        size_t kept = count > 0 ? DREF_MIN_OF((size_t)count, WORDS_CAPACITY - 1 - length) : 0;
+        memcpy(out_words + length, chunk, kept);
+        length += kept;
+    }
+
+    while (length > 0 && isspace((unsigned char)out_words[length - 1]))
+        length--;
+    out_words[length] = '\0';
+    return count == 0;
+}
+
+static dref_status await(const char *program, pid_t child, int output, dref_error *err)
+{
+    char words[WORDS_CAPACITY];
+    bool ended = listen_to(output, words);
+    if (!ended)
+        kill(-child, SIGKILL);
+
+    /* Where SIGCHLD is ignored there is no status, and the compiler's product has to tell. */
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+
+    if (!ended)
+        return dref_fail(err, DREF_COMPILE_FAILED, "the compiler '%s' was stopped after %d seconds",
+                         program, PATIENCE_SECONDS);
+    if (status == 0)
+        return DREF_OK;
+    return dref_fail(err, DREF_COMPILE_FAILED, "the compiler '%s' %s %d%s%s", program,
+                     WIFEXITED(status) ? "exited with status" : "was killed by signal",
+                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status),
+                     words[0] ? ": " : "", words);
+}
+
+dref_status dref_compiler_run(const char *const *arguments, dref_error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return dref_fail_errno(err, errno, "making a pipe to the compiler");
+
+    pid_t child;
+    int failure = spawn(arguments, ends[1], &child);
+    close(ends[1]);
+
+    dref_status status =
+        failure == 0 ? await(arguments[0], child, ends[0], err)
+                     : dref_fail(err, DREF_COMPILE_FAILED, "the compiler '%s' cannot be run: %s",
+                                 arguments[0], strerror(failure));
+    close(ends[0]);
+    return status;
+}

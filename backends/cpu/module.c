@@ -1,0 +1,156 @@
+/* Code is always loaded from a private copy that is then unlinked, so nothing that later happens
+ * to the cache can reach a running worker. A binary enters the cache only once it has loaded, and
+ * a cached one that does not load is built again. */
+#include "backends/cpu/module.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "backends/files.h"
+
+enum {
+    LARGEST_BINARY = 128 << 20
+};
+
+/* Kernels include no header and link no library: the few functions of libm that they call are
+ * already in the worker. Integers wrap, as they do in the interpreter. */
+static const char *const common_options[] = {
+    "-std=gnu11",
+    "-O2",
+    "-w",
+    "-pipe",
+    "-shared",
+    "-fPIC",
+    "-s",
+    "-nostdlib",
+    "-ffreestanding",
+    "-fwrapv",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+    "-fno-tree-vectorize",
+    "-fno-asynchronous-unwind-tables",
+    "-ffp-contract=fast",
+};
+
+typedef struct build {
+    dref_toolchain *toolchain;
+    dref_view source;
+    const char *symbol;
+
+    const char *arguments[DREF_COUNT(common_options) + DREF_CPU_MAX_OPTIONS + 5];
+    size_t argument_count;
+    dref_bytes recipe;
+    dref_bytes binary;
+    char source_path[PATH_MAX + NAME_MAX];
+    char binary_path[PATH_MAX + NAME_MAX];
+} build;
+
+static void add_argument(build *b, const char *argument)
+{
+    b->arguments[b->argument_count++] = argument;
+}
+
+static void write_recipe(build *b)
+{
+    const dref_cpu_target *target = &b->toolchain->target;
+    add_argument(b, b->toolchain->compiler.path);
+    for (size_t i = 0; i < DREF_COUNT(common_options); i++)
+        add_argument(b, common_options[i]);
+    for (size_t i = 0; i < DREF_CPU_MAX_OPTIONS && target->options[i]; i++)
+        add_argument(b, target->options[i]);
+
+    dref_bytes_printf(&b->recipe, "// %s", target->name);
+    for (size_t i = 1; i < b->argument_count; i++)
+        dref_bytes_printf(&b->recipe, " %s", b->arguments[i]);
+    dref_bytes_printf(&b->recipe, "\n");
+    dref_bytes_append(&b->recipe, b->source.data, b->source.size);
+}
+
+static dref_status load(const build *b, dref_cpu_module *module, dref_error *err)
+{
+    module->library = dlopen(b->binary_path, RTLD_NOW | RTLD_LOCAL);
+    module->entry = module->library ? dlsym(module->library, b->symbol) : NULL;
+    if (module->entry)
+        return DREF_OK;
+
+    dref_error_set(err, DREF_COMPILE_FAILED, "what the compiler '%s' made cannot be loaded: %s",
+                   b->toolchain->compiler.path, dlerror());
+    dref_cpu_module_fini(module);
+    return DREF_COMPILE_FAILED;
+}
+
+static bool load_cached(build *b, const dref_cache_slot *slot, dref_cpu_module *module)
+{
+    return dref_cache_slot_read(slot, &b->binary) &&
+           dref_files_write(AT_FDCWD, b->binary_path, dref_bytes_view(&b->binary)) &&
+           load(b, module, NULL) == DREF_OK;
+}
+
+static dref_status compile(build *b, const dref_cache_slot *slot, dref_cpu_module *module,
+                           dref_error *err)
+{
+    if (!dref_files_write(AT_FDCWD, b->source_path, b->source))
+        return dref_fail_errno(err, errno, "writing '%s'", b->source_path);
+
+    add_argument(b, "-o");
+    add_argument(b, b->binary_path);
+    add_argument(b, b->source_path);
+    ++*b->toolchain->compiles;
+    DREF_TRY(dref_compiler_run(b->arguments, err));
+    DREF_TRY(load(b, module, err));
+
+    dref_bytes_truncate(&b->binary, 0);
+    if (dref_files_read(AT_FDCWD, b->binary_path, LARGEST_BINARY, &b->binary))
+        dref_cache_slot_write(slot, dref_bytes_view(&b->binary));
+    return DREF_OK;
+}
+
+static dref_status fetch(build *b, const dref_cache_slot *slot, dref_cpu_module *module,
+                         dref_error *err)
+{
+    char workshop[PATH_MAX];
+    DREF_TRY(dref_cache_slot_workshop(slot, workshop, err));
+
+    /* dlopen knows a library by its path, so the name must differ where the code does. */
+    const char *start = workshop[0] == '/' ? "" : "./";
+    snprintf(b->source_path, sizeof b->source_path, "%s%s/kernel.c", start, workshop);
+    snprintf(b->binary_path, sizeof b->binary_path, "%s%s/%s.so", start, workshop, slot->name);
+
+    dref_status status = load_cached(b, slot, module) ? DREF_OK : compile(b, slot, module, err);
+    dref_files_remove(AT_FDCWD, workshop);
+    return status;
+}
+
+dref_status dref_cpu_module_init(dref_cpu_module *module, dref_toolchain *toolchain,
+                                 dref_view source, const char *symbol, dref_error *err)
+{
+    *module = (dref_cpu_module){0};
+    build b = {.toolchain = toolchain, .source = source, .symbol = symbol};
+    write_recipe(&b);
+    if (b.recipe.failed) {
+        dref_bytes_fini(&b.recipe);
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "preparing to compile a kernel");
+    }
+
+    dref_cache_key key = {dref_bytes_view(&b.recipe), toolchain->compiler.identity};
+    dref_cache_slot slot;
+    dref_cache_slot_init(&slot, &toolchain->cache, &key);
+    dref_status status = fetch(&b, &slot, module, err);
+    dref_cache_slot_fini(&slot);
+
+    dref_bytes_fini(&b.binary);
+    dref_bytes_fini(&b.recipe);
+    return status;
+}
+
+void dref_cpu_module_fini(dref_cpu_module *module)
+{
+    if (module->library)
+        dlclose(module->library);
+    *module = (dref_cpu_module){0};
+}

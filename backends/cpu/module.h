@@ -1,0 +1,30 @@
+/* From C source to code in this process, by way of the disk cache. */
+#ifndef DREF_BACKENDS_CPU_MODULE_H
+#define DREF_BACKENDS_CPU_MODULE_H
+
+#include <stdatomic.h>
+
+#include "backends/cache.h"
+#include "backends/cpu/compiler.h"
+#include "backends/cpu/target.h"
+
+typedef struct dref_toolchain {
+    dref_cpu_target target;
+    dref_compiler compiler;
+    dref_cache cache;
+    _Atomic uint64_t *compiles; /* counts the compiler's runs */
+} dref_toolchain;
+
+typedef struct dref_cpu_module {
+    void *library;
+    const void *entry;
+} dref_cpu_module;
+
+/* Loads `source`, compiling it unless the cache has it, and finds `symbol` in it. Blocks. */
+dref_status dref_cpu_module_init(dref_cpu_module *module, dref_toolchain *toolchain,
+                                 dref_view source, const char *symbol, dref_error *err);
+
+/* Accepts a module that is zeroed, or that failed to load. */
+void dref_cpu_module_fini(dref_cpu_module *module);
+
+#endif
