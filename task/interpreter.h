@@ -5,7 +5,7 @@
 #include "task/binding.h"
 
 /* Runs one launch on host memory, on the calling thread, and allocates nothing. `inputs` and
- * `outputs` are in the call's order; the entries of scalars and of shared inputs are not read.
+ * `outputs` are in the call's order; the entries of scalars and of shared inputs are not used.
  * `scratch` has the binding's `scratch_size`. Fresh outputs and scratch may hold garbage.
  *
  * Every subscript is checked, proved or not. The only failure is `out_of_range`, which may leave

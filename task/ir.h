@@ -190,6 +190,7 @@ typedef struct dref_parameter {
     int position;
     dref_dtype storage; /* a scalar's declared dtype */
     const dref_expr *definition;
+    dref_span span; /* a symbol's first use */
 } dref_parameter;
 
 /* `target = value` or `target += value`, for each step of the loops in order. */
@@ -199,7 +200,7 @@ typedef struct dref_statement {
     dref_access target;
     const dref_expr *value; /* of the target's compute dtype */
     bool adds;              /* the target is not bool; each sum is narrowed as it is stored */
-    bool plain;             /* no `for`: subscript k is index k, and it does not add */
+    bool plain;             /* subscript k is index k, for all k, and it does not add */
 } dref_statement;
 
 typedef struct dref_site {

@@ -1,0 +1,16 @@
+/* Reading the attrs that a caller gives to a task or a built-in. `owner` is its name. */
+#ifndef DREF_TASK_ATTR_H
+#define DREF_TASK_ATTR_H
+
+#include "common/status.h"
+
+/* Checks that no attr is given twice. */
+dref_status dref_attrs_differ(const char *owner, const dref_attr *attrs, size_t count,
+                              dref_error *err);
+
+/* Gives the value of `attr` as one of `kind`. An integer serves as a float, and 0 or 1 as a bool.
+ */
+dref_status dref_attr_read(const char *owner, const dref_attr *attr, dref_kind kind,
+                           dref_scalar *out_value, dref_error *err);
+
+#endif

@@ -1,0 +1,216 @@
+#include "task/interpreter.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/type.h"
+#include "task/number.h"
+#include "task/syntax.h"
+
+typedef struct machine {
+    const dref_binding *binding;
+    void *memory[DREF_MAX_TENSORS];
+    int64_t indices[DREF_MAX_LOOP_DEPTH];
+    dref_status status; /* after a fault nothing is touched, and every loop ends */
+    dref_error *err;
+} machine;
+
+static dref_number evaluate(machine *m, const dref_expr *expr);
+
+/* The place of an element in its tensor. False after a fault. */
+static bool locate(machine *m, const dref_access *access, int64_t *out_place)
+{
+    const int64_t *shape = m->binding->types[access->tensor].shape;
+    int64_t place = 0;
+
+    for (int axis = 0; axis < access->rank; axis++) {
+        int64_t subscript = evaluate(m, access->subscripts[axis]).integer;
+        if (m->status != DREF_OK)
+            return false;
+        if (subscript < 0 || subscript >= shape[axis]) {
+            m->status =
+                dref_binding_fault(m->binding, access->first_site + axis, subscript, m->err);
+            return false;
+        }
+        place = place * shape[axis] + subscript;
+    }
+    *out_place = place;
+    return true;
+}
+
+static dref_number load(machine *m, const dref_access *access)
+{
+    int64_t place;
+    if (!locate(m, access, &place))
+        return (dref_number){0};
+    return dref_number_load(m->binding->types[access->tensor].dtype, m->memory[access->tensor],
+                            place);
+}
+
+/* Calls `step` for each step of a nest of loops. */
+static void iterate(machine *m, const dref_loop *loops, int count,
+                    void (*step)(machine *m, void *context), void *context)
+{
+    if (count == 0) {
+        step(m, context);
+        return;
+    }
+
+    int64_t bound = evaluate(m, loops->bound).integer;
+    for (int64_t index = 0; index < bound && m->status == DREF_OK; index++) {
+        m->indices[loops->index] = index;
+        iterate(m, loops + 1, count - 1, step, context);
+    }
+}
+
+/* ---- Reductions ---- */
+
+typedef struct reduction {
+    const dref_reduce *reduce;
+    dref_dtype dtype; /* f32 is gathered in f64, so that the order of the steps hardly matters */
+    dref_number total;
+    int64_t steps;
+    int64_t winner;
+} reduction;
+
+static dref_number identity(dref_reducer reducer, dref_dtype dtype)
+{
+    switch (reducer) {
+    case DREF_REDUCER_SUM:
+    case DREF_REDUCER_ANY:
+        return (dref_number){0};
+    case DREF_REDUCER_PROD:
+    case DREF_REDUCER_ALL:
+        return dtype == DREF_F64 ? (dref_number){.real = 1} : (dref_number){.integer = 1};
+    case DREF_REDUCER_MAX:
+    case DREF_REDUCER_ARGMAX:
+        return dtype == DREF_F64 ? (dref_number){.real = -INFINITY}
+                                 : (dref_number){.integer = dtype == DREF_U64 ? 0 : INT64_MIN};
+    default:
+        return dtype == DREF_F64
+                   ? (dref_number){.real = INFINITY}
+                   : (dref_number){.natural = dtype == DREF_U64 ? UINT64_MAX : INT64_MAX};
+    }
+}
+
+static bool beats(const reduction *r, dref_number value)
+{
+    if (r->dtype == DREF_F64 && (isnan(value.real) || isnan(r->total.real)))
+        return !isnan(r->total.real);
+    if (r->reduce->reducer == DREF_REDUCER_ARGMAX)
+        return dref_number_apply(DREF_OP_LESS, r->dtype, r->total, value).integer;
+    return dref_number_apply(DREF_OP_LESS, r->dtype, value, r->total).integer;
+}
+
+static bool gives_place(dref_reducer reducer)
+{
+    return reducer == DREF_REDUCER_ARGMAX || reducer == DREF_REDUCER_ARGMIN;
+}
+
+static void reduce_step(machine *m, void *context)
+{
+    static const dref_op ops[] = {
+        [DREF_REDUCER_SUM] = DREF_OP_ADD,     [DREF_REDUCER_PROD] = DREF_OP_MULTIPLY,
+        [DREF_REDUCER_MAX] = DREF_OP_MAXIMUM, [DREF_REDUCER_MIN] = DREF_OP_MINIMUM,
+        [DREF_REDUCER_ANY] = DREF_OP_OR,      [DREF_REDUCER_ALL] = DREF_OP_AND,
+    };
+    reduction *r = context;
+    dref_number value = evaluate(m, r->reduce->body);
+
+    if (!gives_place(r->reduce->reducer)) {
+        r->total = dref_number_apply(ops[r->reduce->reducer], r->dtype, r->total, value);
+    } else if (beats(r, value)) {
+        r->total = value;
+        r->winner = r->steps;
+    }
+    r->steps++;
+}
+
+static dref_number run_reduction(machine *m, const dref_reduce *reduce)
+{
+    dref_dtype dtype = reduce->body->dtype;
+    reduction r = {.reduce = reduce, .dtype = dtype == DREF_F32 ? DREF_F64 : dtype};
+    r.total = identity(reduce->reducer, r.dtype);
+
+    iterate(m, reduce->loops, reduce->loop_count, reduce_step, &r);
+    if (gives_place(reduce->reducer))
+        return (dref_number){.integer = r.winner};
+    return dtype == DREF_F32 ? dref_number_cast(r.total, DREF_F64, dtype) : r.total;
+}
+
+/* ---- Expressions and statements ---- */
+
+static dref_number evaluate(machine *m, const dref_expr *expr)
+{
+    switch (expr->op) {
+    case DREF_OP_CONSTANT:
+        return expr->constant;
+    case DREF_OP_PARAMETER:
+        return m->binding->parameters[expr->parameter];
+    case DREF_OP_INDEX:
+        return (dref_number){.integer = m->indices[expr->index]};
+    case DREF_OP_LOAD:
+        return load(m, expr->load);
+    case DREF_OP_REDUCE:
+        return run_reduction(m, expr->reduce);
+    case DREF_OP_SELECT:
+        return evaluate(m, expr->operands[evaluate(m, expr->operands[0]).integer ? 1 : 2]);
+    case DREF_OP_CAST:
+        return dref_number_cast(evaluate(m, expr->operands[0]), expr->operands[0]->dtype,
+                                expr->storage);
+    default: {
+        dref_number a = evaluate(m, expr->operands[0]);
+        dref_number b = expr->operand_count == 2 ? evaluate(m, expr->operands[1]) : a;
+        return dref_number_apply(expr->op, expr->operands[0]->dtype, a, b);
+    }
+    }
+}
+
+static void store_step(machine *m, void *context)
+{
+    const dref_statement *statement = context;
+    dref_dtype dtype = m->binding->types[statement->target.tensor].dtype;
+    void *memory = m->memory[statement->target.tensor];
+
+    int64_t place;
+    if (!locate(m, &statement->target, &place))
+        return;
+    dref_number value = evaluate(m, statement->value);
+    if (m->status != DREF_OK)
+        return;
+
+    if (statement->adds)
+        value = dref_number_apply(DREF_OP_ADD, statement->value->dtype,
+                                  dref_number_load(dtype, memory, place), value);
+    dref_number_store(dtype, memory, place, value);
+}
+
+dref_status dref_interpret(const dref_binding *binding, void *const *inputs, void *const *outputs,
+                           void *scratch, dref_error *err)
+{
+    const dref_typed_task *typed = binding->typed;
+    machine m = {.binding = binding, .err = err};
+
+    for (int i = 0; i < typed->tensor_count; i++) {
+        const dref_tensor *tensor = &typed->tensors[i];
+        size_t size = dref_type_bytes(&binding->types[i]);
+        if (size == 0)
+            continue;
+
+        if (tensor->role == DREF_ROLE_LET)
+            m.memory[i] = (char *)scratch + binding->scratch_offsets[i];
+        else
+            m.memory[i] = (tensor->role == DREF_ROLE_INPUT ? inputs : outputs)[tensor->position];
+        if (tensor->zeroed)
+            memset(m.memory[i], 0, size);
+    }
+
+    for (int i = 0; i < typed->statement_count && m.status == DREF_OK; i++) {
+        dref_statement *statement = &typed->statements[i];
+
+        /* The other axes of an empty tensor may be vast, and there is nothing to do in them. */
+        if (!statement->plain || dref_type_elements(&binding->types[statement->target.tensor]) > 0)
+            iterate(&m, statement->loops, statement->loop_count, store_step, statement);
+    }
+    return m.status;
+}
