@@ -1,0 +1,86 @@
+"""Fixtures for the tests on real daemons. Run them with `make test` or tests/cluster/run."""
+
+import contextlib
+import os
+import tempfile
+import zlib
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+import support  # noqa: E402
+
+SHARED_WORKERS = 4
+
+
+def pytest_report_header():
+    return f"build: {support.BUILD}; DREF_TEST_SEED={support.SEED}; sampling: {not support.FULL}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment():
+    """Points every way of finding a cluster at an empty folder, and shares one kernel cache."""
+    with (
+        tempfile.TemporaryDirectory(prefix="dref-") as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name in support.PYTHON_ONLY:
+            patch.delenv(name)
+        patch.setenv("PATH", str(support.BUILD / "bin"), prepend=os.pathsep)
+        patch.setenv("DREF_CACHE_DIR", str(support.BUILD / "test-cache"))
+        patch.setenv("DREF_CONTROLLER", f"ipc://{folder}/no-controller")
+        patch.setenv("XDG_RUNTIME_DIR", folder)
+        patch.setenv("XDG_STATE_HOME", folder)
+        yield
+
+
+@pytest.fixture
+def rng(request):
+    """A generator that depends on DREF_TEST_SEED and the test's name alone."""
+    return np.random.default_rng([support.SEED, zlib.crc32(request.node.name.encode())])
+
+
+@pytest.fixture
+def daemons(tmp_path_factory):
+    """An empty support.Daemons, for a test that starts and kills its own."""
+    with contextlib.closing(support.Daemons(tmp_path_factory.getbasetemp())) as own:
+        yield own
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    with contextlib.closing(support.Daemons(tmp_path_factory.getbasetemp())) as shared:
+        yield shared.start(SHARED_WORKERS)
+
+
+@pytest.fixture
+def connect(shared_cluster):
+    """connect(n, **options): a session on n workers of the shared cluster, closed without a sync.
+
+    The workers may read pytest's folders. Names outlive a test, so forget those that it gives.
+    """
+    with contextlib.ExitStack() as sessions:
+
+        def open_session(workers, **options):
+            names = [f"w{rank}" for rank in range(workers)]
+            opened = shared_cluster.connect(workers=names, **options)
+            sessions.callback(opened.close)
+            return opened
+
+        yield open_session
+
+    try:
+        shared_cluster.check_running()
+    except AssertionError:
+        # A crash fails the test that caused it, and not all that follow.
+        for name in list(shared_cluster.processes):
+            shared_cluster.kill(name)
+        shared_cluster.start(SHARED_WORKERS)
+        raise
+
+
+@pytest.fixture
+def session(connect):
+    return connect(2)
