@@ -1,0 +1,303 @@
+/* Calls: of built-ins by name or by operator, and of the functions that tasks become. */
+#include "client/python/command.h"
+
+typedef struct attr_list {
+    size_t count;
+    dref_attr items[DREF_MAX_ARGUMENTS];
+} attr_list;
+
+/* NumPy's scalars count as Python's. */
+static bool to_attr_value(PyObject *value, dref_scalar *out_scalar)
+{
+    if (dref_py_is_scalar(value))
+        return dref_py_to_scalar(value, out_scalar);
+
+    PyObject *number = PyObject_CallMethod(dref_py.host, "to_operand", "(O)", value);
+    if (!number)
+        return false;
+
+    bool ok = dref_py_is_scalar(number);
+    if (!ok)
+        dref_py_raise_type("an attr must be an int, a float, a bool or a str", value);
+    ok = ok && dref_py_to_scalar(number, out_scalar);
+    Py_DECREF(number);
+    return ok;
+}
+
+static bool add_attr(attr_list *attrs, PyObject *name, PyObject *value)
+{
+    if (attrs->count == DREF_MAX_ARGUMENTS) {
+        dref_py_raise(DREF_LIMIT_EXCEEDED, "a function has at most %d attrs", DREF_MAX_ARGUMENTS);
+        return false;
+    }
+
+    dref_attr *attr = &attrs->items[attrs->count++];
+    return dref_py_to_text(name, &attr->name) && to_attr_value(value, &attr->value);
+}
+
+/* Whether a keyword is out= or on=, in which case its value is stored. */
+static bool take_option(PyObject *name, PyObject *value, PyObject **out, PyObject **on)
+{
+    if (PyUnicode_CompareWithASCIIString(name, "out") == 0)
+        *out = value;
+    else if (PyUnicode_CompareWithASCIIString(name, "on") == 0)
+        *on = value;
+    else
+        return false;
+    return true;
+}
+
+static bool add_inputs(dref_py_command *command, PyObject *const *inputs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!dref_py_command_add(command, inputs[i]))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Built-ins ---- */
+
+static PyObject *call_builtin(dref_py_session *session, const char *name, PyObject *const *inputs,
+                              size_t count, const attr_list *attrs, PyObject *out, PyObject *on)
+{
+    dref_py_command command;
+    if (!dref_py_command_init(&command, session, out, on) || !add_inputs(&command, inputs, count))
+        return dref_py_command_abandon(&command);
+
+    dref_py_release_gil();
+    dref_status status = dref_call(session->handle, name, command.args, count, attrs->items,
+                                   attrs->count, &command.options, command.results, &command.err);
+    dref_py_acquire_gil();
+    return dref_py_command_finish(&command, status);
+}
+
+PyObject *dref_py_call(dref_py_session *self, PyObject *const *args, Py_ssize_t count,
+                       PyObject *keyword_names)
+{
+    if (count == 0)
+        return PyErr_Format(PyExc_TypeError, "call() needs the name of a built-in");
+    const char *name;
+    if (!dref_py_to_text(args[0], &name))
+        return NULL;
+
+    PyObject *out = NULL;
+    PyObject *on = NULL;
+    attr_list attrs;
+    attrs.count = 0;
+    for (Py_ssize_t i = 0; keyword_names && i < PyTuple_Size(keyword_names); i++) {
+        PyObject *keyword = PyTuple_GetItem(keyword_names, i);
+        PyObject *value = args[count + i];
+        if (!take_option(keyword, value, &out, &on) && !add_attr(&attrs, keyword, value))
+            return NULL;
+    }
+    return call_builtin(self, name, args + 1, (size_t)count - 1, &attrs, out, on);
+}
+
+/* 1 if arithmetic with a register makes sense for it, 0 if not, or -1. */
+static int is_operand(PyObject *object)
+{
+    if (dref_py_is_register(object) || PyLong_Check(object) || PyFloat_Check(object))
+        return 1;
+
+    PyObject *operand = PyObject_CallMethod(dref_py.host, "to_operand", "(O)", object);
+    int answer = operand ? operand != Py_None : -1;
+    Py_XDECREF(operand);
+    return answer;
+}
+
+PyObject *dref_py_operate(const char *builtin, PyObject *left, PyObject *right)
+{
+    static const attr_list no_attrs;
+    bool reflected = !dref_py_is_register(left);
+    int usable = is_operand(reflected ? left : right);
+    if (usable <= 0)
+        return usable < 0 ? NULL : Py_NewRef(Py_NotImplemented);
+
+    dref_py_session *session = ((dref_py_register *)(reflected ? right : left))->session;
+    return call_builtin(session, builtin, (PyObject *[]){left, right}, 2, &no_attrs, NULL, NULL);
+}
+
+/* ---- Functions ---- */
+
+typedef struct function {
+    dref_py_register reg;
+    PyObject *name;
+    PyObject *input_names; /* a tuple */
+    size_t output_count;
+} function;
+
+static bool describe(function *self)
+{
+    dref_function_info info;
+    dref_error err;
+    if (!dref_py_check(dref_describe(self->reg.session->handle, self->reg.id, &info, &err), &err))
+        return false;
+
+    PyObject *input_names = PyTuple_New((Py_ssize_t)info.input_count);
+    for (size_t i = 0; input_names && i < info.input_count; i++) {
+        PyObject *input = dref_py_from_text(info.input_names[i]);
+        if (!input || PyTuple_SetItem(input_names, (Py_ssize_t)i, input) < 0)
+            Py_CLEAR(input_names);
+    }
+    PyObject *name = input_names ? dref_py_from_text(info.name) : NULL;
+    if (!name) {
+        Py_XDECREF(input_names);
+        return false;
+    }
+
+    Py_XDECREF(self->name);
+    Py_XDECREF(self->input_names);
+    self->name = name;
+    self->input_names = input_names;
+    self->output_count = info.output_count;
+    return true;
+}
+
+PyObject *dref_py_define(dref_py_session *self, PyObject *args)
+{
+    PyObject *text_object, *attr_values, *out, *on;
+    const char *text, *name;
+    if (!PyArg_ParseTuple(args, "OzO!OO:task", &text_object, &name, &PyDict_Type, &attr_values,
+                          &out, &on) ||
+        !dref_py_to_text(text_object, &text))
+        return NULL;
+    if (out != Py_None && Py_TYPE(out) != dref_py.function_type) {
+        dref_py_raise_type("out= of a task must be a function", out);
+        return NULL;
+    }
+
+    attr_list attrs = {0};
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(attr_values, &position, &key, &value);) {
+        if (!add_attr(&attrs, key, value))
+            return NULL;
+    }
+
+    dref_py_command command;
+    if (!dref_py_command_init(&command, self, out, on))
+        return dref_py_command_abandon(&command);
+    command.result_type = dref_py.function_type;
+
+    dref_py_release_gil();
+    dref_status status = dref_define(self->handle, text, name, attrs.items, attrs.count,
+                                     &command.options, command.results, &command.err);
+    dref_py_acquire_gil();
+
+    PyObject *result = dref_py_command_finish(&command, status);
+    if (result && !describe((function *)result))
+        Py_CLEAR(result);
+    return result;
+}
+
+/* The arguments of one call, borrowed, with the inputs in the task's order. */
+typedef struct bound_call {
+    size_t count;
+    PyObject *inputs[DREF_MAX_ARGUMENTS];
+    PyObject *out;
+    PyObject *on;
+} bound_call;
+
+static bool bind_keyword(const function *self, bound_call *call, PyObject *name, PyObject *value)
+{
+    if (take_option(name, value, &call->out, &call->on))
+        return true;
+
+    for (size_t i = 0; i < call->count; i++) {
+        if (PyUnicode_Compare(PyTuple_GetItem(self->input_names, (Py_ssize_t)i), name) != 0)
+            continue;
+        if (call->inputs[i]) {
+            dref_py_raise(DREF_INVALID_ARGUMENT, "%U got the input %R twice", self->name, name);
+            return false;
+        }
+        call->inputs[i] = value;
+        return true;
+    }
+    dref_py_raise(DREF_INVALID_ARGUMENT, "%U has no input %R; its inputs are %R", self->name, name,
+                  self->input_names);
+    return false;
+}
+
+static bool bind_call(const function *self, PyObject *args, PyObject *keywords, bound_call *call)
+{
+    size_t given = (size_t)PyTuple_Size(args);
+    call->count = (size_t)PyTuple_Size(self->input_names);
+    call->out = call->on = NULL;
+    for (size_t i = 0; i < call->count; i++)
+        call->inputs[i] = i < given ? PyTuple_GetItem(args, (Py_ssize_t)i) : NULL;
+
+    PyObject *name, *value;
+    for (Py_ssize_t position = 0; keywords && PyDict_Next(keywords, &position, &name, &value);) {
+        if (!bind_keyword(self, call, name, value))
+            return false;
+    }
+
+    size_t bound = given;
+    for (size_t i = given; i < call->count; i++)
+        bound += call->inputs[i] != NULL;
+    if (bound != call->count)
+        dref_py_raise(DREF_INVALID_ARGUMENT, "%U takes %zu inputs, %R, but got %zu", self->name,
+                      call->count, self->input_names, bound);
+    return bound == call->count;
+}
+
+static PyObject *function_call(function *self, PyObject *args, PyObject *keywords)
+{
+    bound_call call;
+    if (!dref_py_register_holder(&self->reg) || !bind_call(self, args, keywords, &call))
+        return NULL;
+
+    dref_py_session *session = self->reg.session;
+    dref_py_command command;
+    if (!dref_py_command_init(&command, session, NULL, call.on) ||
+        !dref_py_command_set_outputs(&command, self->output_count, call.out) ||
+        !add_inputs(&command, call.inputs, call.count))
+        return dref_py_command_abandon(&command);
+
+    dref_py_release_gil();
+    dref_status status =
+        dref_apply(session->handle, self->reg.id, command.args, command.arg_count, &command.options,
+                   command.results, command.result_count, &command.err);
+    dref_py_acquire_gil();
+    return dref_py_command_finish(&command, status);
+}
+
+static PyObject *function_name(function *self, void *closure)
+{
+    (void)closure;
+    return Py_NewRef(self->name);
+}
+
+static PyObject *function_repr(function *self)
+{
+    return PyUnicode_FromFormat("<dref.Function %U%R>", self->name, self->input_names);
+}
+
+static void function_dealloc(function *self)
+{
+    Py_XDECREF(self->name);
+    Py_XDECREF(self->input_names);
+    dref_py_register_dealloc(&self->reg);
+}
+
+static PyGetSetDef function_properties[] = {
+    {.name = "name", .get = (getter)function_name, .doc = "The task's name."},
+    {0},
+};
+
+static PyType_Slot function_slots[] = {
+    {Py_tp_doc, "A register that holds a task. Call it with the task's inputs, in order or by\n"
+                "name, for a register or a tuple of them."},
+    {Py_tp_call, function_call},
+    {Py_tp_repr, function_repr},
+    {Py_tp_getset, function_properties},
+    {Py_tp_dealloc, function_dealloc},
+    {0},
+};
+
+PyType_Spec dref_py_function_spec = {
+    .name = "dref.Function",
+    .basicsize = sizeof(function),
+    .flags = DREF_PY_TYPE_FLAGS,
+    .slots = function_slots,
+};

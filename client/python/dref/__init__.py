@@ -1,0 +1,13 @@
+"""Drive a cluster of workers from one program.
+
+with dref.local(workers=2) as s:
+    x = s.put(array, shard=0)
+    print(s.allreduce(s.call("sum", x)).get())
+"""
+
+from ._dref import Function, Register, __version__
+from ._error import Error
+from ._future import Future
+from ._session import Session, connect, local
+
+__all__ = ["Error", "Function", "Future", "Register", "Session", "__version__", "connect", "local"]

@@ -1,0 +1,49 @@
+"""The one exception that dref raises for its own failures."""
+
+
+class Error(Exception):
+    """A failure and its cause. One that never reached the cluster has only a code and a message."""
+
+    __module__ = "dref"
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        worker: int | None = None,
+        worker_name: str | None = None,
+        root: int | None = None,
+        sequence: int | None = None,
+        depth: int = 0,
+        command: str | None = None,
+        source: str | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code = code
+        """What went wrong, such as "out_of_memory"."""
+        self.message = message
+        self.worker = worker
+        """The rank that failed."""
+        self.worker_name = worker_name
+        self.root = root
+        """The id of the first failure, which all that it spoiled share. Earlier is smaller."""
+        self.sequence = sequence
+        """The failed command's place in the global order."""
+        self.depth = depth
+        """The commands skipped between the first failure and this register."""
+        self.command = command
+        """The command that failed, such as "call matmul"."""
+        self.source = source
+        """The "file:line" that sent that command."""
+
+    def __str__(self) -> str:
+        story = []
+        if self.command:
+            story.append(f"in {self.command}")
+        if self.worker is not None:
+            story.append(f"on worker {self.worker}")
+        if self.source:
+            story.append(f"from {self.source}")
+        if self.depth:
+            story.append(f"{self.depth} command{'s' if self.depth > 1 else ''} upstream")
+        return f"{self.code}: {self.message}" + (f" ({', '.join(story)})" if story else "")

@@ -1,0 +1,58 @@
+"""Conversions between NumPy's arrays and dtypes and dref's. The extension calls these."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._error import Error
+
+_TO_NUMPY: dict[str, np.dtype[Any]] = {
+    f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}")
+    for kind, widths in (("f", (16, 32, 64)), ("i", (8, 16, 32, 64)), ("u", (8, 16, 32, 64)))
+    for bits in widths
+} | {"bool": np.dtype(bool)}
+_FROM_NUMPY = {dtype: name for name, dtype in _TO_NUMPY.items()}
+_NAMES = (*_TO_NUMPY, "bf16", "q8", "q4")
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    """dref's name for a dtype. Its own spelling wins: "i8" has 8 bits, not NumPy's 8 bytes."""
+    if isinstance(dtype, str) and dtype in _NAMES:
+        return dtype
+    try:
+        native = np.dtype(dtype).newbyteorder("=")
+    except (TypeError, ValueError, SyntaxError):
+        message = f"{dtype!r} is not a dtype; the dtypes are {', '.join(_NAMES)}"
+        raise Error("invalid_argument", message) from None
+    if native in _FROM_NUMPY:
+        return _FROM_NUMPY[native]
+    if native.name == "bfloat16":  # added to NumPy by the ml_dtypes package
+        return "bf16"
+    raise Error("unsupported", f"a tensor cannot hold {native}; the dtypes are {', '.join(_NAMES)}")
+
+
+def to_dense(value: object) -> tuple[NDArray[Any], str]:
+    """A row-major, aligned array in native byte order, copied only if need be, and its dtype."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise Error("invalid_argument", f"the value is not an array: {error}") from None
+    name = dtype_name(array.dtype)
+    if not (array.dtype.isnative and array.flags.c_contiguous and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return (array.view(np.uint16) if name == "bf16" else array), name
+
+
+def to_array(buffer: Any, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    """An array over `buffer`, which it keeps alive."""
+    return np.ndarray(shape, _TO_NUMPY[dtype], buffer)
+
+
+def to_operand(value: object) -> object:
+    """A Python number for a NumPy scalar, an array for a list or an array, otherwise None."""
+    if isinstance(value, np.bool_ | np.integer):
+        return value.item()
+    if isinstance(value, np.floating):
+        return float(value)
+    return value if isinstance(value, np.ndarray | list | tuple) else None

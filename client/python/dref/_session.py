@@ -1,0 +1,345 @@
+"""Sessions. `call`, registers and functions are in the extension, where a call costs least."""
+
+import atexit
+import contextlib
+import json
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, SupportsIndex, TypeAlias
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _dref
+from ._dref import Function, Register
+from ._error import Error
+
+Ranks: TypeAlias = Iterable[int] | None
+Groups: TypeAlias = Iterable[Iterable[int]] | None
+Out: TypeAlias = Register | None
+Path: TypeAlias = str | os.PathLike[str]
+Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+Sizes: TypeAlias = Iterable[int] | None
+
+
+class Session(_dref.Connection):
+    """A connection to a cluster, with its workers ranked from 0. Threads may share it.
+
+    Whatever makes a register takes `out=` (write this register) and `on=` (only on these ranks),
+    and returns without waiting. A failure on a worker is raised by a read, or by `sync`.
+    """
+
+    __module__ = "dref"
+    __slots__ = ("__weakref__",)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None and not self.closed:
+                self.sync()
+        finally:
+            self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"workers {list(self.workers)}"
+        return f"<dref.Session {self.url}, {state}>"
+
+    @contextlib.contextmanager
+    def on(self, ranks: Iterable[int]) -> Iterator[None]:
+        """Makes `ranks` the default for `on=`, in this thread, until the block ends."""
+        thread = threading.get_ident()
+        outer = self._scopes.get(thread)
+        self._scopes[thread] = tuple(ranks)
+        try:
+            yield
+        finally:
+            if outer is None:
+                self._scopes.pop(thread, None)
+            else:
+                self._scopes[thread] = outer
+
+    def status(self) -> dict[str, Any]:
+        """What `dref status --json` prints. It does not wait for queued commands."""
+        return dict(json.loads(self._report(_dref.REPORT_STATUS)))
+
+    def failures(self) -> list[dict[str, Any]]:
+        """The cluster's recent root failures, oldest first, as `dref why --json` prints them."""
+        return list(json.loads(self._report(_dref.REPORT_FAILURES)))
+
+    # ---- Making registers ----
+
+    def put(
+        self,
+        a: ArrayLike,
+        shard: int | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        unit: int | None = None,
+        sections: int | None = None,
+        sizes: Sizes = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """Copies an array, number or string to each worker, or splits an array along `shard`."""
+        return self._put(a, _split(shard, unit, sections, sizes), dtype, out, on)
+
+    def put_each(
+        self, values: Iterable[ArrayLike | None], *, out: Out = None, on: Ranks = None
+    ) -> Register:
+        """Gives each rank in use a value of its own. None leaves that worker absent."""
+        return self._put_each(tuple(values), out, on)
+
+    def empty(
+        self,
+        shape: Shape,
+        dtype: DTypeLike = "f32",
+        *,
+        shard: int | None = None,
+        unit: int | None = None,
+        sections: int | None = None,
+        sizes: Sizes = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """A tensor with unspecified contents. With `shard`, `shape` is that of the whole."""
+        return self._allocate(False, shape, dtype, _split(shard, unit, sections, sizes), out, on)
+
+    def zeros(
+        self,
+        shape: Shape,
+        dtype: DTypeLike = "f32",
+        *,
+        shard: int | None = None,
+        unit: int | None = None,
+        sections: int | None = None,
+        sizes: Sizes = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """A tensor of zeros. With `shard`, `shape` is that of the whole."""
+        return self._allocate(True, shape, dtype, _split(shard, unit, sections, sizes), out, on)
+
+    def load(
+        self,
+        path: Path,
+        key: str | None = None,
+        shard: int | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        unit: int | None = None,
+        sections: int | None = None,
+        sizes: Sizes = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """Has each worker read its own part of a .npy, a .safetensors or an index.json."""
+        split = _split(shard, unit, sections, sizes)
+        return self._load(os.fsencode(path), key, split, dtype, out, on)
+
+    def keys(self, path: Path) -> list[str]:
+        """The names of the tensors in a file on worker 0."""
+        return self._keys(os.fsencode(path))
+
+    def task(
+        self,
+        text: str,
+        name: str | None = None,
+        *,
+        out: Out = None,
+        on: Ranks = None,
+        **attrs: float | str,
+    ) -> Function:
+        """Makes a function of a task. Bad text raises at once, with line and column."""
+        return self._define(text, name, attrs, out, on)
+
+    # ---- Collectives: `groups` runs one in each list of ranks, and `root` counts within it ----
+
+    def allreduce(
+        self,
+        x: Register,
+        op: str = "sum",
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """Gives every member the sum, prod, min, max or avg of all members' tensors."""
+        return self._collect("allreduce", x, op, 0, 0, groups, out, on)
+
+    def reduce(
+        self,
+        x: Register,
+        root: int = 0,
+        op: str = "sum",
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """As `allreduce`, for the root alone."""
+        return self._collect("reduce", x, op, root, 0, groups, out, on)
+
+    def reduce_scatter(
+        self,
+        x: Register,
+        axis: int = 0,
+        op: str = "sum",
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """As `allreduce`, but each member gets only its own part along `axis`."""
+        return self._collect("reduce_scatter", x, op, 0, axis, groups, out, on)
+
+    def allgather(
+        self,
+        x: Register,
+        axis: int = 0,
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """Gives every member all members' tensors, joined along `axis`."""
+        return self._collect("allgather", x, "sum", 0, axis, groups, out, on)
+
+    def gather(
+        self,
+        x: Register,
+        root: int = 0,
+        axis: int = 0,
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """As `allgather`, for the root alone."""
+        return self._collect("gather", x, "sum", root, axis, groups, out, on)
+
+    def scatter(
+        self,
+        x: Register,
+        root: int = 0,
+        axis: int = 0,
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """Splits the root's tensor along `axis`, one part for each member."""
+        return self._collect("scatter", x, "sum", root, axis, groups, out, on)
+
+    def broadcast(
+        self,
+        x: Register,
+        root: int = 0,
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """Gives every member the root's tensor."""
+        return self._collect("broadcast", x, "sum", root, 0, groups, out, on)
+
+    def all_to_all(
+        self,
+        x: Register,
+        axis: int = 0,
+        *,
+        groups: Groups = None,
+        out: Out = None,
+        on: Ranks = None,
+    ) -> Register:
+        """Splits each tensor along `axis`; member i gets everyone's part i, joined along it."""
+        return self._collect("all_to_all", x, "sum", 0, axis, groups, out, on)
+
+    def send(
+        self, x: Register, pairs: Iterable[Iterable[int]], *, out: Out = None, on: Ranks = None
+    ) -> Register:
+        """Copies a tensor for each pair (from, to). The result is absent where nothing arrives."""
+        return self._collect("send", x, "sum", 0, 0, pairs, out, on)
+
+    def barrier(self, *, groups: Groups = None, on: Ranks = None) -> None:
+        """No member starts a later command until all are here. The caller does not wait."""
+        self._collect("barrier", None, "sum", 0, 0, groups, None, on)
+
+
+def _split(
+    shard: int | None, unit: int | None, sections: int | None, sizes: Sizes
+) -> tuple[int, int, int, Sizes] | None:
+    if shard is None:
+        if unit is not None or sections is not None or sizes is not None:
+            raise Error("invalid_argument", "unit=, sections= and sizes= need shard=AXIS")
+        return None
+    return shard, _positive("unit", unit) or 1, _positive("sections", sections) or 1, sizes
+
+
+def _positive(name: str, value: int | None) -> int:
+    """libdref spells "the default" as 0, where Python has None."""
+    if value is not None and value < 1:
+        raise Error("invalid_argument", f"{name} must be at least 1, not {value}")
+    return value or 0
+
+
+def _checks_finite(check: str | None) -> bool:
+    if check not in (None, "finite"):
+        raise Error("invalid_argument", f'check must be "finite" or None, not {check!r}')
+    return check is not None
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_sessions() -> None:
+    """Python does not promise to free what is alive at exit, and queued commands must leave."""
+    for session in list(_sessions):
+        session.close()
+
+
+def connect(
+    url: str | None = None,
+    workers: Sequence[str] | None = None,
+    like: str | None = None,
+    check: str | None = None,
+) -> Session:
+    """Joins a running cluster: `url`, DREF_CONTROLLER, this user's `dref up`, or the system's.
+
+    `workers` names the workers in rank order, and `like` takes those of a named register; the
+    default is every live one. `check="finite"` claims the first output with a NaN or an infinity.
+    """
+    if isinstance(workers, str):
+        raise TypeError(f"workers must be a list of names, such as [{workers!r}]")
+    if workers is not None and len(workers) == 0:
+        raise Error("invalid_argument", "workers is empty; None stands for every live worker")
+    session = Session._connect(url, tuple(workers or ()), like, _checks_finite(check))
+    _sessions.add(session)
+    return session
+
+
+def local(
+    workers: int | None = None,
+    device: str | None = None,
+    *,
+    threads: int | None = None,
+    memory_limit: int | None = None,
+    check: str | None = None,
+) -> Session:
+    """Starts a private cluster, which ends with the session or with this process.
+
+    The default is one worker for each GPU, or one on the CPU. `threads` and `memory_limit`, in
+    bytes, are for each worker.
+    """
+    session = Session._start(
+        _positive("workers", workers),
+        device,
+        _positive("threads", threads),
+        _positive("memory_limit", memory_limit),
+        _checks_finite(check),
+    )
+    _sessions.add(session)
+    return session
