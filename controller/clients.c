@@ -1,0 +1,223 @@
+/* Clients: the start and end of a session, and what needs no place in its order. */
+#include "common/log.h"
+#include "common/memory.h"
+#include "controller/state.h"
+
+typedef struct lineup {
+    dref_worker *workers[DREF_MAX_WORKERS];
+    size_t count;
+} lineup;
+
+/* ---- Choosing workers ---- */
+
+static dref_status choose_live(const dref_core *core, lineup *chosen, dref_error *err)
+{
+    dref_worker *worker;
+    TAILQ_FOREACH (worker, &core->workers, in_order) {
+        if (!worker->connection)
+            continue;
+        if (chosen->count == DREF_MAX_WORKERS)
+            return dref_fail(err, DREF_LIMIT_EXCEEDED,
+                             "a session has at most %d workers; name those to use",
+                             DREF_MAX_WORKERS);
+        chosen->workers[chosen->count++] = worker;
+    }
+    return DREF_OK;
+}
+
+static dref_status choose_named(const dref_core *core, const dref_connect_request *request,
+                                lineup *chosen, dref_error *err)
+{
+    for (size_t i = 0; i < request->worker_count; i++) {
+        dref_worker *worker = dref_workers_find(core, request->workers[i]);
+        if (!worker)
+            return dref_fail(err, DREF_NOT_FOUND, "no worker is named '%s'", request->workers[i]);
+
+        for (size_t j = 0; j < i; j++) {
+            if (chosen->workers[j] == worker)
+                return dref_fail(err, DREF_INVALID_ARGUMENT, "worker '%s' is listed twice",
+                                 worker->info.name);
+        }
+        chosen->workers[chosen->count++] = worker;
+    }
+    return DREF_OK;
+}
+
+static dref_status choose_like(const dref_core *core, const char *name, lineup *chosen,
+                               dref_error *err)
+{
+    dref_shared *like;
+    DREF_TRY(dref_names_find(core, name, &like, err));
+
+    for (; chosen->count < like->worker_count; chosen->count++)
+        chosen->workers[chosen->count] = like->workers[chosen->count];
+    return DREF_OK;
+}
+
+static dref_status choose(const dref_core *core, const dref_connect_request *request,
+                          lineup *chosen, dref_error *err)
+{
+    if (request->like && request->worker_count > 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "give either workers or like, not both");
+    if (request->like)
+        return choose_like(core, request->like, chosen, err);
+    if (request->worker_count > 0)
+        return choose_named(core, request, chosen, err);
+    return choose_live(core, chosen, err);
+}
+
+/* ---- Start and end ---- */
+
+int dref_clients_rank(const dref_client *client, const dref_worker *worker)
+{
+    for (int rank = 0; rank < client->size; rank++) {
+        if (client->seats[rank].worker == worker)
+            return rank;
+    }
+    return -1;
+}
+
+static void tell_workers(dref_core *core, const dref_client *client, const dref_message *message)
+{
+    dref_order_flush(core);
+    for (int rank = 0; rank < client->size; rank++)
+        dref_core_send(core, client->seats[rank].worker->connection, message);
+}
+
+void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t connection)
+{
+    dref_member_info members[DREF_MAX_WORKERS];
+    for (int rank = 0; rank < client->size; rank++) {
+        const dref_worker *worker = client->seats[rank].worker;
+        members[rank] = (dref_member_info){
+            .name = worker->info.name,
+            .incarnation = worker->connection ? worker->incarnation : 0,
+            .peer_url = worker->info.peer_url,
+            .loss = worker->loss.code != DREF_OK ? &worker->loss : NULL,
+        };
+    }
+
+    dref_message message = {
+        .kind = DREF_MESSAGE_SESSION,
+        .session = {.id = client->id,
+                    .members = members,
+                    .member_count = (size_t)client->size,
+                    .check_finite = client->check_finite,
+                    .heartbeat_limit_ns = core->config.heartbeat_limit_ns},
+    };
+    tell_workers(core, client, &message);
+    dref_core_send(core, connection, &message);
+}
+
+dref_status dref_clients_connect(dref_core *core, uint64_t connection,
+                                 const dref_connect_request *request, dref_client **out_client,
+                                 dref_error *err)
+{
+    lineup chosen = {.count = 0};
+    DREF_TRY(choose(core, request, &chosen, err));
+
+    uint64_t id = ++core->last_serial;
+    dref_client *client = dref_calloc(1, sizeof *client + chosen.count * sizeof(dref_seat));
+    if (!client || !dref_map_put(&core->clients, id, client)) {
+        dref_dealloc(client);
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "the controller has no memory for a session");
+    }
+
+    client->id = id;
+    client->connection = connection;
+    client->check_finite = request->check_finite;
+    client->size = (int)chosen.count;
+    for (size_t rank = 0; rank < chosen.count; rank++) {
+        client->seats[rank].worker = chosen.workers[rank];
+        chosen.workers[rank]->users++;
+    }
+
+    dref_log(DREF_LOG_DEBUG, "a session of %d workers began", client->size);
+    dref_registers_lease(core, client);
+    dref_registers_lease(core, client);
+    dref_clients_announce(core, client, connection);
+    *out_client = client;
+    return DREF_OK;
+}
+
+void dref_clients_end(dref_core *core, dref_client *client)
+{
+    dref_log(DREF_LOG_DEBUG, "a session ended, holding %zu registers", client->holds.count);
+    dref_order_withdraw(core, client);
+    tell_workers(core, client, &(dref_message){.kind = DREF_MESSAGE_END, .session.id = client->id});
+
+    for (int rank = 0; rank < client->size; rank++)
+        client->seats[rank].worker->users--;
+    dref_clients_destroy(dref_map_remove(&core->clients, client->id));
+}
+
+void dref_clients_destroy(dref_client *client)
+{
+    dref_map_fini(&client->holds);
+    dref_bytes_fini(&client->queue);
+    dref_dealloc(client);
+}
+
+/* ---- Messages ---- */
+
+void dref_clients_answer(dref_core *core, const dref_client *client, uint64_t request, int rank,
+                         const dref_error *error)
+{
+    dref_message answer = {
+        .kind = DREF_MESSAGE_ANSWER,
+        .answer = {.request = request, .rank = rank, .error = error},
+    };
+    dref_core_send(core, client->connection, &answer);
+}
+
+static dref_status fetch(dref_core *core, dref_client *client, dref_message *message,
+                         dref_error *err)
+{
+    dref_transfer *transfer = &message->transfer;
+    if (transfer->rank < 0 || transfer->rank >= client->size || transfer->size > DREF_CHUNK)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a fetch is malformed");
+    if (client->fetches == DREF_MAX_FETCHES)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "more than %d fetches are unanswered",
+                         DREF_MAX_FETCHES);
+
+    dref_seat *seat = &client->seats[transfer->rank];
+    transfer->session = client->id;
+    if (seat->worker->connection) {
+        seat->fetches++;
+        client->fetches++;
+        dref_core_send(core, seat->worker->connection, message);
+    } else {
+        message->kind = DREF_MESSAGE_DATA;
+        dref_core_send(core, client->connection, message);
+    }
+    return DREF_OK;
+}
+
+dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message *message,
+                              dref_view frame, dref_error *err)
+{
+    if (client->closing)
+        return DREF_OK;
+
+    switch (message->kind) {
+    case DREF_MESSAGE_COMMAND:
+        DREF_TRY(dref_command_check(&message->command, client->size, err));
+        return dref_order_submit(core, client, message, frame, err);
+    case DREF_MESSAGE_CLOSE:
+        client->closing = true;
+        dref_clients_answer(core, client, message->request.id, 0, NULL);
+        return dref_order_submit(core, client, message, frame, err);
+    case DREF_MESSAGE_KEEP:
+    case DREF_MESSAGE_OPEN:
+    case DREF_MESSAGE_FORGET:
+        return dref_order_submit(core, client, message, frame, err);
+    case DREF_MESSAGE_FETCH:
+        return fetch(core, client, message, err);
+    case DREF_MESSAGE_REPORT:
+        dref_reports_request(core, client, &message->request);
+        return DREF_OK;
+    default:
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a client may not send a message of kind %d",
+                         message->kind);
+    }
+}

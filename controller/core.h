@@ -1,0 +1,60 @@
+/* The controller's decisions, without I/O: events go in, and actions come out. It has no clock and
+ * no thread of its own, so a daemon and a test drive it alike. */
+#ifndef DREF_CONTROLLER_CORE_H
+#define DREF_CONTROLLER_CORE_H
+
+#include "protocol/message.h"
+
+typedef struct dref_core dref_core;
+
+typedef enum dref_event_kind {
+    DREF_EVENT_OPENED,  /* a connection has come, under a nonzero number that is never reused */
+    DREF_EVENT_MESSAGE, /* it has said something */
+    DREF_EVENT_CLOSED,  /* it has ended */
+    DREF_EVENT_TICK,    /* dref_core_tick_ns have passed */
+    DREF_EVENT_QUIET,   /* nothing more has come for now, so what is held back should go */
+} dref_event_kind;
+
+typedef struct dref_event {
+    dref_event_kind kind;
+    uint64_t connection;
+    dref_message *message; /* which the core may change, and its frame */
+    dref_view frame;
+    const char *reason; /* why it ended */
+} dref_event;
+
+/* Sends `message`, which is borrowed; or, if that is NULL, closes the connection. No more events
+ * are needed for one that the core has closed. */
+typedef struct dref_action {
+    uint64_t connection;
+    const dref_message *message;
+} dref_action;
+
+typedef struct dref_core_config {
+    uint16_t epoch; /* 1 to DREF_MAX_EPOCH: the top bits of every id and sequence number */
+    int32_t pid;
+    int64_t heartbeat_limit_ns;
+
+    /* Takes each action as it is decided. It must not call the core. */
+    void (*perform)(void *context, const dref_action *action);
+    void *context;
+} dref_core_config;
+
+enum {
+    DREF_MAX_EPOCH = (1 << 15) - 1
+};
+
+dref_status dref_core_create(const dref_core_config *config, dref_core **out_core, dref_error *err);
+
+/* Performs no actions. Accepts NULL. */
+void dref_core_destroy(dref_core *core);
+
+/* Never fails: a connection that breaks the protocol, or cannot be served, is refused. */
+void dref_core_step(dref_core *core, const dref_event *event);
+
+int64_t dref_core_tick_ns(const dref_core *core);
+
+/* False while a client has sent far beyond its credit. Its messages should be left unread. */
+bool dref_core_has_room(const dref_core *core, uint64_t connection);
+
+#endif

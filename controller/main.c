@@ -1,0 +1,109 @@
+/* dref-controller: its flags. */
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "controller/server.h"
+#include "protocol/message.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+#define DEFAULT_HEARTBEAT_LIMIT (5 * DREF_SECOND)
+#define SHORTEST_LIMIT 0.1
+#define LONGEST_LIMIT 86400.0
+
+static const char usage[] =
+    "Usage: dref-controller --listen URL... [--heartbeat-limit SECONDS]\n"
+    "\n"
+    "Puts the commands of dref's clients in one order, and sends them to its workers.\n"
+    "\n"
+    "  --listen URL               where clients and workers connect: ipc://PATH; may be repeated\n"
+    "  --heartbeat-limit SECONDS  how long a worker may be silent before it is lost (default 5)\n"
+    "  --help, --version\n"
+    "\n"
+    "DREF_LOG=error|warning|info|debug sets how much is logged.\n";
+
+static dref_status add_url(dref_server_config *config, const char *url, dref_error *err)
+{
+    if (config->url_count == DREF_MAX_LISTENERS)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "--listen takes at most %d addresses",
+                         DREF_MAX_LISTENERS);
+
+    config->urls[config->url_count++] = url;
+    return DREF_OK;
+}
+
+static dref_status parse_limit(const char *text, int64_t *out_ns, dref_error *err)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+    if (*end || !(seconds >= SHORTEST_LIMIT && seconds <= LONGEST_LIMIT))
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "--heartbeat-limit takes seconds from %g to %g, not '%s'", SHORTEST_LIMIT,
+                         LONGEST_LIMIT, text);
+
+    *out_ns = (int64_t)(seconds * DREF_SECOND);
+    return DREF_OK;
+}
+
+static dref_status parse_flags(int argc, char **argv, dref_server_config *config, dref_error *err)
+{
+    static const struct option flags[] = {
+        {"listen", required_argument, NULL, 'l'},
+        {"heartbeat-limit", required_argument, NULL, 'b'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
+
+    for (int flag; (flag = getopt_long(argc, argv, "-:h", flags, NULL)) != -1;) {
+        switch (flag) {
+        case 1:
+            if (config->url_count == 0)
+                return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is not a flag", optarg);
+            /* fall through */
+        case 'l':
+            DREF_TRY(add_url(config, optarg, err));
+            break;
+        case 'b':
+            DREF_TRY(parse_limit(optarg, &config->heartbeat_limit_ns, err));
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            exit(EXIT_SUCCESS);
+        case 'V':
+            printf("dref-controller %s (protocol %d)\n", DREF_VERSION, DREF_PROTOCOL_VERSION);
+            exit(EXIT_SUCCESS);
+        default:
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' %s", argv[optind - 1],
+                             flag == ':' ? "needs a value" : "is not a flag");
+        }
+    }
+
+    if (config->url_count == 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "--listen is required");
+    return DREF_OK;
+}
+
+int main(int argc, char **argv)
+{
+    dref_server_config config = {.heartbeat_limit_ns = DEFAULT_HEARTBEAT_LIMIT};
+    dref_error err;
+    if (dref_log_init("dref-controller", &err) != DREF_OK ||
+        parse_flags(argc, argv, &config, &err) != DREF_OK) {
+        fprintf(stderr, "dref-controller: %s\nTry 'dref-controller --help'.\n", err.message);
+        return EXIT_USAGE;
+    }
+
+    signal(SIGPIPE, SIG_IGN);
+    if (dref_server_run(&config, &err) != DREF_OK) {
+        dref_log(DREF_LOG_ERROR, "%s: %s", dref_status_name(err.code), err.message);
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}

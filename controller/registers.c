@@ -1,0 +1,103 @@
+/* The lives of registers. The controller is the authority: a client says what it does with its own
+ * references, and workers are told only when a register is really made or freed. */
+#include <inttypes.h>
+
+#include "common/memory.h"
+#include "controller/state.h"
+
+enum {
+    LEASE_SIZE = 1 << 16
+};
+
+/* A client is always one lease ahead, so that it never waits for ids. */
+void dref_registers_lease(dref_core *core, dref_client *client)
+{
+    client->lease = client->next_lease;
+    client->next_lease = (dref_lease){.first = core->last_reg + 1, .count = LEASE_SIZE};
+    core->last_reg += LEASE_SIZE;
+    dref_core_send(core, client->connection,
+                   &(dref_message){.kind = DREF_MESSAGE_LEASE, .lease = client->next_lease});
+}
+
+static bool covers(const dref_lease *lease, uint64_t reg)
+{
+    return reg >= lease->first && reg - lease->first < lease->count;
+}
+
+static dref_status make(dref_core *core, dref_client *client, uint64_t reg, dref_error *err)
+{
+    if (covers(&client->next_lease, reg))
+        dref_registers_lease(core, client);
+    if (!covers(&client->lease, reg))
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "register id %" PRIu64 " is not the session's to use, or has been used",
+                         reg);
+
+    dref_map_entry *hold = dref_map_insert(&client->holds, reg);
+    if (!hold)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "the controller has no memory for a register");
+
+    hold->count = 1;
+    client->lease.count -= reg + 1 - client->lease.first;
+    client->lease.first = reg + 1;
+    return DREF_OK;
+}
+
+bool dref_registers_unshare(dref_core *core, uint64_t reg)
+{
+    dref_shared *shared = dref_map_get(&core->shared, reg);
+    if (!shared)
+        return true;
+    if (--shared->references > 0)
+        return false;
+
+    for (size_t rank = 0; rank < shared->worker_count; rank++)
+        shared->workers[rank]->users--;
+    dref_dealloc(dref_map_remove(&core->shared, reg));
+    return true;
+}
+
+/* Gives up one reference. True if that was the register's last anywhere. */
+static bool release(dref_core *core, dref_client *client, uint64_t reg)
+{
+    dref_map_entry *hold = dref_map_find(&client->holds, reg);
+    if (!hold || --hold->count > 0)
+        return false;
+
+    dref_map_remove(&client->holds, reg);
+    return dref_registers_unshare(core, reg);
+}
+
+static bool mark_stale(const dref_client *client, dref_operand *operands, size_t count)
+{
+    bool changed = false;
+    for (dref_operand *operand = operands; count > 0; operand++, count--) {
+        if (operand->reg && operand->use != DREF_USE_FRESH &&
+            !dref_map_find(&client->holds, operand->reg)) {
+            operand->use = DREF_USE_STALE;
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+dref_status dref_registers_track(dref_core *core, dref_client *client, dref_command *command,
+                                 bool *out_changed, dref_error *err)
+{
+    *out_changed = mark_stale(client, command->inputs, command->input_count);
+    *out_changed |= mark_stale(client, command->outputs, command->output_count);
+
+    for (size_t i = 0; i < command->output_count; i++) {
+        if (command->outputs[i].use == DREF_USE_FRESH)
+            DREF_TRY(make(core, client, command->outputs[i].reg, err));
+    }
+
+    for (size_t i = 0; i < command->input_count; i++) {
+        dref_operand *input = &command->inputs[i];
+        if (input->use == DREF_USE_LAST && !release(core, client, input->reg)) {
+            input->use = DREF_USE_BORROW;
+            *out_changed = true;
+        }
+    }
+    return DREF_OK;
+}

@@ -1,0 +1,204 @@
+/* Reports on the cluster, as JSON. */
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "controller/state.h"
+
+enum {
+    PATIENCE_TICKS = 2 /* then a status makes do with the figures of the last heartbeat */
+};
+
+/* ---- Recent failures ---- */
+
+void dref_reports_record(dref_core *core, const dref_error *failure)
+{
+    dref_error *failures = core->failures;
+    size_t index = core->failure_count;
+    while (index > 0 && failures[index - 1].root > failure->root)
+        index--;
+
+    if (index > 0 && failures[index - 1].root == failure->root) {
+        if (dref_error_precedes(failure, &failures[index - 1]))
+            failures[index - 1] = *failure;
+    } else if (core->failure_count < DREF_RECENT_FAILURES) {
+        memmove(&failures[index + 1], &failures[index],
+                (core->failure_count++ - index) * sizeof *failures);
+        failures[index] = *failure;
+    } else if (index > 0) {
+        memmove(&failures[0], &failures[1], (index - 1) * sizeof *failures);
+        failures[index - 1] = *failure;
+    }
+}
+
+/* ---- JSON. Each function returns NULL if memory has run out. ---- */
+
+/* Takes over both. */
+static json_t *append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *describe_worker(const dref_worker *worker)
+{
+    const dref_join *info = &worker->info;
+    const dref_worker_state *state = &worker->state;
+
+    /* clang-format off */
+    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI ss?}",
+        "name", info->name,
+        "state", worker->connection ? "ready" : "lost",
+        "cause", worker->connection ? NULL : worker->loss.message,
+        "pid", info->pid,
+        "host", info->host,
+        "device", info->device,
+        "backend", info->backend,
+        "threads", info->threads,
+        "incarnation", (json_int_t)worker->incarnation,
+        "registers", (json_int_t)state->registers,
+        "claims", (json_int_t)state->claims,
+        "bytes", (json_int_t)state->bytes,
+        "pooled_bytes", (json_int_t)state->pooled_bytes,
+        "memory_limit", (json_int_t)info->memory_limit,
+        "compiles", (json_int_t)state->compiles,
+        "finished", (json_int_t)state->finished,
+        "doing", state->doing[0] ? state->doing : NULL);
+    /* clang-format on */
+}
+
+static json_t *describe_status(const dref_core *core)
+{
+    json_t *workers = json_array();
+    dref_worker *worker;
+    TAILQ_FOREACH (worker, &core->workers, in_order)
+        workers = append(workers, describe_worker(worker));
+
+    return json_pack("{ss si si sI sI so}", "version", DREF_VERSION, "protocol",
+                     DREF_PROTOCOL_VERSION, "pid", core->config.pid, "sessions",
+                     (json_int_t)core->clients.count, "names", (json_int_t)core->name_count,
+                     "workers", workers);
+}
+
+static json_t *describe_names(const dref_core *core)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < core->name_count; i++) {
+        const dref_shared *target = core->names[i].target;
+        json_t *workers = json_array();
+        for (size_t rank = 0; rank < target->worker_count; rank++)
+            workers = append(workers, json_string(target->workers[rank]->info.name));
+
+        names = append(names, json_pack("{ss sI so}", "name", core->names[i].text, "id",
+                                        (json_int_t)target->reg, "workers", workers));
+    }
+    return names;
+}
+
+static json_t *describe_failures(const dref_core *core)
+{
+    json_t *failures = json_array();
+    for (size_t i = 0; i < core->failure_count; i++) {
+        const dref_error *failure = &core->failures[i];
+
+        /* clang-format off */
+        failures = append(failures, json_pack("{sI sI ss ss si ss ss ss}",
+            "root", (json_int_t)failure->root,
+            "sequence", (json_int_t)failure->sequence,
+            "code", dref_status_name(failure->code),
+            "message", failure->message,
+            "worker", failure->worker,
+            "worker_name", failure->worker_name,
+            "command", failure->command,
+            "source", failure->source));
+        /* clang-format on */
+    }
+    return failures;
+}
+
+/* ---- Answering ---- */
+
+/* A report comes as a read of bytes does, but without being fetched. */
+static void push(dref_core *core, const dref_client *client, uint64_t request, dref_view text)
+{
+    size_t offset = DREF_MIN_OF(text.size, (size_t)DREF_READ_HEAD);
+    dref_message answer = {
+        .kind = DREF_MESSAGE_ANSWER,
+        .answer = {.request = request,
+                   .header = {.kind = DREF_KIND_TENSOR, .type = {DREF_U8, 1, {(int64_t)text.size}}},
+                   .head = {text.data, offset}},
+    };
+    dref_core_send(core, client->connection, &answer);
+
+    for (; offset < text.size; offset += DREF_CHUNK) {
+        dref_view chunk = {text.data + offset, DREF_MIN_OF(text.size - offset, (size_t)DREF_CHUNK)};
+        dref_message data = {
+            .kind = DREF_MESSAGE_DATA,
+            .transfer = {.request = request, .offset = offset, .data = chunk},
+        };
+        dref_core_send(core, client->connection, &data);
+    }
+}
+
+static void answer(dref_core *core, const dref_client *client, uint64_t request, json_t *report)
+{
+    char *text = json_dumps(report, JSON_COMPACT);
+    json_decref(report);
+
+    if (text) {
+        push(core, client, request, (dref_view){text, strlen(text)});
+    } else {
+        dref_error err;
+        dref_error_set(&err, DREF_OUT_OF_MEMORY, "the controller has no memory for a report");
+        dref_clients_answer(core, client, request, 0, &err);
+    }
+    free(text);
+}
+
+static bool all_have_answered(const dref_core *core, uint64_t ping)
+{
+    dref_worker *worker;
+    TAILQ_FOREACH (worker, &core->workers, in_order) {
+        if (worker->connection && worker->state.ping < ping)
+            return false;
+    }
+    return true;
+}
+
+void dref_reports_review(dref_core *core, bool ticked)
+{
+    size_t waiting = 0;
+
+    for (size_t i = 0; i < core->poll_count; i++) {
+        dref_poll poll = core->polls[i];
+        const dref_client *client = dref_map_get(&core->clients, poll.session);
+        if (!client)
+            continue;
+
+        poll.ticks += ticked;
+        if (poll.ticks >= PATIENCE_TICKS || all_have_answered(core, poll.ping))
+            answer(core, client, poll.request, describe_status(core));
+        else
+            core->polls[waiting++] = poll;
+    }
+    core->poll_count = waiting;
+}
+
+void dref_reports_request(dref_core *core, const dref_client *client, const dref_request *request)
+{
+    if (request->topic == DREF_TOPIC_NAMES) {
+        answer(core, client, request->id, describe_names(core));
+    } else if (request->topic == DREF_TOPIC_FAILURES) {
+        answer(core, client, request->id, describe_failures(core));
+    } else if (core->poll_count == DREF_MAX_POLLS) {
+        answer(core, client, request->id, describe_status(core));
+    } else {
+        dref_workers_ping(core);
+        core->polls[core->poll_count++] =
+            (dref_poll){.session = client->id, .request = request->id, .ping = core->last_ping};
+        dref_reports_review(core, false);
+    }
+}

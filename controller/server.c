@@ -1,0 +1,276 @@
+#include "controller/server.h"
+
+#include <stdatomic.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/map.h"
+#include "common/memory.h"
+#include "controller/core.h"
+#include "protocol/link.h"
+
+enum {
+    MESSAGES_IN_TURN = 1024, /* so that one busy connection cannot starve the others */
+    ACCEPTS_IN_TURN = 64,
+    FULL_BACKLOG = 8 << 20, /* one that has this much to read is not heard until it has */
+};
+
+typedef struct server {
+    uv_loop_t loop;
+    uv_async_t wakeup;
+    uv_timer_t ticker;
+    uv_signal_t signals[2];
+
+    dref_core *core;
+    dref_listener *listeners[DREF_MAX_LISTENERS];
+    dref_map connections;
+    uint64_t last_connection;
+} server;
+
+typedef struct connection {
+    server *server;
+    uint64_t id;
+    dref_link *link;
+    atomic_bool readable;
+    bool unflushed;
+    bool ended;
+} connection;
+
+/* ---- On nng's threads ---- */
+
+static void wake_server(void *context)
+{
+    server *self = context;
+    uv_async_send(&self->wakeup);
+}
+
+static void wake_connection(void *context)
+{
+    connection *peer = context;
+    peer->readable = true;
+    wake_server(peer->server);
+}
+
+/* ---- Actions ---- */
+
+static void perform(void *context, const dref_action *action)
+{
+    server *self = context;
+    connection *peer = dref_map_get(&self->connections, action->connection);
+    if (!peer || peer->ended)
+        return;
+
+    if (!action->message) {
+        peer->ended = true;
+    } else if (action->message->kind != DREF_MESSAGE_PING ||
+               dref_link_backlog(peer->link) < FULL_BACKLOG) {
+        dref_link_post(peer->link, action->message);
+        peer->unflushed = true;
+    }
+}
+
+static void destroy_connection(connection *peer)
+{
+    dref_link_destroy(peer->link);
+    dref_dealloc(peer);
+}
+
+static bool flush_or_drop(dref_map_entry *entry, void *context)
+{
+    (void)context;
+    connection *peer = entry->value;
+    if (peer->ended) {
+        destroy_connection(peer);
+        return true;
+    }
+
+    if (peer->unflushed)
+        dref_link_flush(peer->link);
+    peer->unflushed = false;
+    return false;
+}
+
+/* ---- Events ---- */
+
+static bool accept_one(server *self, dref_listener *listener)
+{
+    connection *peer = dref_calloc(1, sizeof *peer);
+    if (!peer)
+        return false;
+
+    peer->server = self;
+    peer->id = ++self->last_connection;
+    peer->readable = true;
+    peer->link = dref_listener_accept(listener, (dref_waker){wake_connection, peer});
+    if (!peer->link || !dref_map_put(&self->connections, peer->id, peer)) {
+        destroy_connection(peer);
+        return false;
+    }
+
+    dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_OPENED, .connection = peer->id});
+    return true;
+}
+
+static void accept_some(server *self, dref_listener *listener)
+{
+    for (int accepted = 0; accept_one(self, listener);) {
+        if (++accepted == ACCEPTS_IN_TURN) {
+            wake_server(self);
+            break;
+        }
+    }
+}
+
+/* Gives the core one message, or the end of the connection. False if there was no message. */
+static bool hear_one(server *self, connection *peer)
+{
+    dref_received received;
+    dref_error err;
+    dref_event event = {.connection = peer->id};
+
+    if (dref_link_receive(peer->link, &received, &err) != DREF_OK) {
+        dref_log(err.code == DREF_UNAVAILABLE ? DREF_LOG_DEBUG : DREF_LOG_WARNING,
+                 "a connection ended: %s", err.message);
+        peer->ended = true;
+        event.kind = DREF_EVENT_CLOSED;
+        event.reason = err.message;
+    } else if (received.frame.size > 0) {
+        event.kind = DREF_EVENT_MESSAGE;
+        event.message = &received.message;
+        event.frame = received.frame;
+    } else {
+        return false;
+    }
+
+    dref_core_step(self->core, &event);
+    return !peer->ended;
+}
+
+/* Room in the core comes back only with another connection's message, so that wakes the loop. */
+static void hear_some(server *self, connection *peer)
+{
+    if (peer->ended || !atomic_exchange(&peer->readable, false))
+        return;
+
+    for (int heard = 0; heard < MESSAGES_IN_TURN; heard++) {
+        if (!dref_core_has_room(self->core, peer->id)) {
+            peer->readable = true;
+            return;
+        }
+        if (peer->unflushed || heard == 0) {
+            if (dref_link_await_backlog(peer->link, FULL_BACKLOG))
+                return;
+        }
+        if (!hear_one(self, peer))
+            return;
+    }
+    wake_connection(peer);
+}
+
+static void serve(server *self)
+{
+    for (size_t i = 0; i < DREF_MAX_LISTENERS && self->listeners[i]; i++)
+        accept_some(self, self->listeners[i]);
+    DREF_MAP_EACH (entry, &self->connections)
+        hear_some(self, entry->value);
+
+    dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_QUIET});
+    dref_map_remove_if(&self->connections, flush_or_drop, NULL);
+}
+
+static void on_wakeup(uv_async_t *wakeup)
+{
+    serve(wakeup->loop->data);
+}
+
+static void on_tick(uv_timer_t *ticker)
+{
+    server *self = ticker->loop->data;
+    dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_TICK});
+    serve(self);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    dref_log(DREF_LOG_INFO, "stopping on signal %d", number);
+    uv_stop(handle->loop);
+}
+
+/* ---- Lifetime ---- */
+
+/* Controllers that follow one another start in different seconds, and so differ in epoch. */
+static uint16_t choose_epoch(void)
+{
+    return (uint16_t)(1 + time(NULL) % DREF_MAX_EPOCH);
+}
+
+static dref_status start(server *self, const dref_server_config *config, dref_error *err)
+{
+    dref_core_config core = {
+        .epoch = choose_epoch(),
+        .pid = getpid(),
+        .heartbeat_limit_ns = config->heartbeat_limit_ns,
+        .perform = perform,
+        .context = self,
+    };
+    DREF_TRY(dref_core_create(&core, &self->core, err));
+
+    static const int stops[] = {SIGTERM, SIGINT};
+    int result = uv_async_init(&self->loop, &self->wakeup, on_wakeup);
+    for (size_t i = 0; result == 0 && i < DREF_COUNT(stops); i++) {
+        result = uv_signal_init(&self->loop, &self->signals[i]);
+        if (result == 0)
+            result = uv_signal_start(&self->signals[i], on_signal, stops[i]);
+    }
+    if (result != 0)
+        return dref_fail_errno(err, -result, "cannot start the event loop");
+
+    uint64_t tick_ms = (uint64_t)(dref_core_tick_ns(self->core) / DREF_MILLISECOND);
+    uv_timer_init(&self->loop, &self->ticker);
+    uv_timer_start(&self->ticker, on_tick, tick_ms, tick_ms);
+
+    for (size_t i = 0; i < config->url_count; i++) {
+        DREF_TRY(dref_listener_create(config->urls[i], (dref_waker){wake_server, self},
+                                      &self->listeners[i], err));
+        dref_log(DREF_LOG_INFO, "listening on %s", config->urls[i]);
+    }
+    return DREF_OK;
+}
+
+static void close_handle(uv_handle_t *handle, void *context)
+{
+    (void)context;
+    uv_close(handle, NULL);
+}
+
+/* Links go before the handle that their wakers use. */
+static void stop(server *self)
+{
+    for (size_t i = 0; i < DREF_MAX_LISTENERS; i++)
+        dref_listener_destroy(self->listeners[i]);
+    DREF_MAP_EACH (entry, &self->connections)
+        destroy_connection(entry->value);
+    dref_map_fini(&self->connections);
+    dref_core_destroy(self->core);
+
+    uv_walk(&self->loop, close_handle, NULL);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&self->loop);
+}
+
+dref_status dref_server_run(const dref_server_config *config, dref_error *err)
+{
+    server self = {0};
+    int result = uv_loop_init(&self.loop);
+    if (result != 0)
+        return dref_fail_errno(err, -result, "cannot start the event loop");
+    self.loop.data = &self;
+
+    dref_status status = start(&self, config, err);
+    if (status == DREF_OK)
+        uv_run(&self.loop, UV_RUN_DEFAULT);
+    stop(&self);
+    return status;
+}

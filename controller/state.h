@@ -1,0 +1,217 @@
+/* What the parts of the core share. */
+#ifndef DREF_CONTROLLER_STATE_H
+#define DREF_CONTROLLER_STATE_H
+
+#include <sys/queue.h>
+
+#include "common/map.h"
+#include "controller/core.h"
+#include "protocol/codec.h"
+
+enum {
+    DREF_RECENT_FAILURES = 64,
+    DREF_MAX_POLLS = 256,
+};
+
+/* A worker's name, and whoever last had it. The record outlives a loss. */
+typedef struct dref_worker {
+    TAILQ_ENTRY(dref_worker) in_order;
+    dref_join info;
+    uint64_t connection; /* 0 while it is lost */
+    uint64_t incarnation;
+    dref_error loss; /* of its latest lost incarnation; the code is DREF_OK if there was none */
+    dref_worker_state state;
+    int64_t credit;
+    size_t users; /* the sessions and named registers that have it */
+} dref_worker;
+
+/* A register that has had a name, and so may be held by several sessions. */
+typedef struct dref_shared {
+    uint64_t reg;
+    size_t references; /* names, and sessions that hold it */
+    size_t worker_count;
+    dref_worker *workers[];
+} dref_shared;
+
+typedef struct dref_name {
+    char *text;
+    dref_shared *target;
+} dref_name;
+
+typedef struct dref_seat {
+    dref_worker *worker;
+    bool loss_told; /* the client knows that this worker is lost */
+    int fetches;    /* unanswered */
+} dref_seat;
+
+typedef struct dref_client {
+    uint64_t id;         /* the session's */
+    uint64_t connection; /* 0 once it has gone */
+    bool check_finite;
+    bool closing; /* it has said goodbye, so its queue outlives its connection */
+
+    dref_map holds;   /* how many references it has to each register */
+    dref_lease lease; /* the ids that it has yet to use, and then those after them */
+    dref_lease next_lease;
+
+    dref_bytes queue; /* frames that wait for credit, from `queue_start` on */
+    size_t queue_start;
+    TAILQ_ENTRY(dref_client) in_turn; /* while its queue is not empty */
+    int64_t credit_owed;
+
+    int fetches;
+    int size;
+    dref_seat seats[];
+} dref_client;
+
+typedef enum dref_phase {
+    DREF_PHASE_NEW,     /* its hello is due */
+    DREF_PHASE_GREETED, /* it has yet to say what it is */
+    DREF_PHASE_WORKER,
+    DREF_PHASE_CLIENT,
+    DREF_PHASE_DISMISSED, /* it has had its last word, and should hang up */
+} dref_phase;
+
+typedef struct dref_connection {
+    uint64_t id;
+    dref_phase phase;
+    int64_t silent_ticks;
+    dref_worker *worker;
+    dref_client *client;
+} dref_connection;
+
+/* A status report that waits for the workers' fresh figures. */
+typedef struct dref_poll {
+    uint64_t session;
+    uint64_t request;
+    uint64_t ping;
+    int ticks;
+} dref_poll;
+
+struct dref_core {
+    dref_core_config config;
+    uint64_t last_sequence;
+    uint64_t last_reg;
+    uint64_t last_serial; /* of sessions and incarnations */
+    uint64_t last_ping;
+
+    dref_map connections;
+    dref_map clients;
+    TAILQ_HEAD(, dref_worker) workers; /* in natural order of name */
+
+    dref_map shared;
+    dref_name *names; /* sorted */
+    size_t name_count;
+    size_t name_capacity;
+
+    TAILQ_HEAD(, dref_client) turns;
+    dref_decoder decoder; /* for queued frames */
+    dref_bytes rewritten;
+    struct { /* commands of one session that have their places, and have not been sent */
+        dref_client *client;
+        uint64_t sequence;
+        dref_bytes frames;
+    } batch;
+
+    dref_poll polls[DREF_MAX_POLLS];
+    size_t poll_count;
+    dref_error failures[DREF_RECENT_FAILURES]; /* by rising root */
+    size_t failure_count;
+};
+
+/* ---- core.c ---- */
+
+/* Does nothing if `connection` is 0. */
+void dref_core_send(dref_core *core, uint64_t connection, const dref_message *message);
+
+/* Tells a client why it cannot go on, and ends its session. */
+void dref_core_refuse_client(dref_core *core, dref_client *client, const dref_error *cause);
+
+/* Ends a session. Its connection stays until the client hangs up. */
+void dref_core_dismiss_client(dref_core *core, dref_client *client);
+
+/* ---- workers.c ---- */
+
+dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_join *join,
+                              dref_worker **out_worker, dref_error *err);
+dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_message *message,
+                              dref_error *err);
+void dref_workers_lose(dref_core *core, dref_worker *worker, const char *reason);
+dref_worker *dref_workers_find(const dref_core *core, const char *name);
+void dref_workers_ping(dref_core *core);
+
+/* The worker's loss, as a session in which it has `rank` sees it. */
+dref_error dref_workers_loss(const dref_worker *worker, int rank);
+
+/* ---- clients.c ---- */
+
+dref_status dref_clients_connect(dref_core *core, uint64_t connection,
+                                 const dref_connect_request *request, dref_client **out_client,
+                                 dref_error *err);
+dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message *message,
+                              dref_view frame, dref_error *err);
+
+/* Frees what the session held, on its workers too, and then the record. */
+void dref_clients_end(dref_core *core, dref_client *client);
+void dref_clients_destroy(dref_client *client);
+
+/* Describes the session to its live workers, and to `connection` too. */
+void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t connection);
+
+/* The worker's rank in the session, or -1. */
+int dref_clients_rank(const dref_client *client, const dref_worker *worker);
+
+/* Answers a request, with `error` if it is not NULL. */
+void dref_clients_answer(dref_core *core, const dref_client *client, uint64_t request, int rank,
+                         const dref_error *error);
+
+/* ---- registers.c ---- */
+
+void dref_registers_lease(dref_core *core, dref_client *client);
+
+/* Follows what a command does to its registers' lives, and corrects its uses for the workers. */
+dref_status dref_registers_track(dref_core *core, dref_client *client, dref_command *command,
+                                 bool *out_changed, dref_error *err);
+
+/* Ends a session's hold on `reg`. True if the register is now to be freed. */
+bool dref_registers_unshare(dref_core *core, uint64_t reg);
+
+/* ---- names.c ---- */
+
+/* Carries out and answers a KEEP, an OPEN or a FORGET. */
+void dref_names_serve(dref_core *core, dref_client *client, const dref_message *message);
+dref_status dref_names_find(const dref_core *core, const char *name, dref_shared **out_target,
+                            dref_error *err);
+void dref_names_fini(dref_core *core);
+
+/* ---- order.c ---- */
+
+dref_status dref_order_init(dref_core *core, dref_error *err);
+
+/* Takes a message that has a place in its session's order: now, or when its turn and credit come.
+ */
+dref_status dref_order_submit(dref_core *core, dref_client *client, dref_message *message,
+                              dref_view frame, dref_error *err);
+
+/* Gives waiting sessions their turns, for as long as there is credit. */
+void dref_order_resume(dref_core *core);
+
+/* Sends the open batch. Call it before telling workers anything else that has a place. */
+void dref_order_flush(dref_core *core);
+
+/* Drops a session's queue, and frees the registers that only it held. */
+void dref_order_withdraw(dref_core *core, dref_client *client);
+
+/* Frees a register that no session holds. */
+void dref_order_free(dref_core *core, const dref_shared *shared);
+
+/* ---- reports.c ---- */
+
+void dref_reports_request(dref_core *core, const dref_client *client, const dref_request *request);
+
+/* Answers the status requests whose figures have come, or have been awaited long enough. */
+void dref_reports_review(dref_core *core, bool ticked);
+
+void dref_reports_record(dref_core *core, const dref_error *failure);
+
+#endif
