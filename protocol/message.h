@@ -12,6 +12,8 @@ enum {
     DREF_MAX_FRAME = 2 << 20,
     DREF_MAX_URL = 255,
     DREF_MAX_FETCHES = 16, /* that a session may have unanswered */
+    DREF_PIECE = 64 << 10, /* bytes of a tensor in one message between workers */
+    DREF_TOKEN = 32,       /* hexadecimal digits in a random token */
 };
 
 /* Kinds keep their numbers. A command goes on the wire as DREF_MESSAGE_COMMAND plus its op. */
@@ -39,6 +41,10 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_OPEN,
     DREF_MESSAGE_FORGET,
     DREF_MESSAGE_CLOSE,
+    DREF_MESSAGE_PEER,
+    DREF_MESSAGE_RING,
+    DREF_MESSAGE_VOTE,
+    DREF_MESSAGE_PIECE,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -155,6 +161,52 @@ typedef struct dref_request {
     dref_topic topic;
 } dref_request;
 
+/* Where to bring shared memory, and the proof of having been asked. Empty if none is wanted. */
+typedef struct dref_ring_ticket {
+    char address[DREF_TOKEN + 1];
+    char nonce[DREF_TOKEN + 1];
+} dref_ring_ticket;
+
+/* A worker that has dialled another says which two incarnations the link joins. */
+typedef struct dref_introduction {
+    uint64_t from;
+    uint64_t to;
+    dref_ring_ticket ticket;
+} dref_introduction;
+
+/* The place of a message between workers. On one link, tags never fall. */
+typedef struct dref_tag {
+    uint64_t sequence;
+    uint64_t iteration; /* 0 for a command that runs once */
+    uint64_t step;
+} dref_tag;
+
+/* What a rank holds in a register, as far as a rollback cares. */
+typedef struct dref_holding {
+    bool claimed;
+    bool kept;
+    uint64_t written_at;
+    uint64_t hidden_at;
+    dref_rankset ran_on;
+} dref_holding;
+
+/* VOTE has a claim, a type or a holding. PIECE has `size` bytes from `offset` of a part. */
+typedef struct dref_parcel {
+    dref_tag tag;
+    union {
+        struct {
+            const dref_error *claim;
+            dref_type type;
+            const dref_holding *holding;
+        };
+        struct {
+            uint64_t offset;
+            uint64_t size;
+            dref_view data;
+        };
+    };
+} dref_parcel;
+
 typedef struct dref_message {
     dref_message_kind kind;
     union {
@@ -172,6 +224,9 @@ typedef struct dref_message {
         dref_answer answer;
         dref_transfer transfer;
         dref_request request;
+        dref_introduction introduction;
+        bool has_ring;
+        dref_parcel parcel;
         dref_command command;
     };
 } dref_message;

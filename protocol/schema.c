@@ -82,6 +82,12 @@ static const dref_record join_info =
            PLAIN(I32, pid), PLAIN(I32, threads), PLAIN(U64, memory_limit));
 #undef OWNER
 
+#define OWNER dref_holding
+static const dref_record holding =
+    RECORD(PLAIN(BOOL, claimed), PLAIN(BOOL, kept), PLAIN(U64, written_at), PLAIN(U64, hidden_at),
+           PLAIN(RANKS, ran_on));
+#undef OWNER
+
 /* ---- Messages ---- */
 
 #define OWNER dref_message
@@ -92,6 +98,8 @@ static const dref_record join_info =
     PLAIN(U64, transfer.session), PLAIN(U64, transfer.request), PLAIN(I32, transfer.rank),         \
         PLAIN(U64, transfer.offset)
 #define NAMED_REQUEST PLAIN(U64, request.id), UP_TO(TEXT, request.name, DREF_MAX_NAME)
+#define TAG                                                                                        \
+    PLAIN(U64, parcel.tag.sequence), PLAIN(U64, parcel.tag.iteration), PLAIN(U64, parcel.tag.step)
 
 static const dref_record messages[] = {
     [DREF_MESSAGE_HELLO] =
@@ -131,6 +139,14 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_OPEN] = RECORD(NAMED_REQUEST),
     [DREF_MESSAGE_FORGET] = RECORD(NAMED_REQUEST),
     [DREF_MESSAGE_CLOSE] = RECORD(PLAIN(U64, request.id)),
+    [DREF_MESSAGE_PEER] =
+        RECORD(PLAIN(U64, introduction.from), PLAIN(U64, introduction.to),
+               CHARS(introduction.ticket.address), CHARS(introduction.ticket.nonce)),
+    [DREF_MESSAGE_RING] = RECORD(PLAIN(BOOL, has_ring)),
+    [DREF_MESSAGE_VOTE] = RECORD(TAG, MAYBE(parcel.claim, error), PLAIN(TYPE, parcel.type),
+                                 MAYBE(parcel.holding, holding)),
+    [DREF_MESSAGE_PIECE] = RECORD(TAG, PLAIN(U64, parcel.offset), PLAIN(U64, parcel.size),
+                                  UP_TO(BYTES, parcel.data, DREF_PIECE)),
 };
 
 /* ---- Commands ---- */
