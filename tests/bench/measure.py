@@ -1,0 +1,57 @@
+"""What the benchmarks share: a row of the table, and timing contestants in turns."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+PROGRAMS = Path(os.environ.get("DREF_BUILD", "build")).resolve() / "programs/tests/bench"
+
+
+@dataclass(frozen=True)
+class Row:
+    """dref's figure beside a peer's or a budget. `target` is the ratio of the two to reach."""
+
+    work: str
+    unit: str
+    ours: float
+    peer: float
+    peer_name: str
+    target: float
+    lower_is_better: bool = False
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.peer
+
+    @property
+    def reached(self) -> bool:
+        return self.ratio <= self.target if self.lower_is_better else self.ratio >= self.target
+
+
+def best_of(contestants: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The fewest seconds that each reports. They take turns, after one turn to warm up."""
+    for run in contestants.values():
+        run()
+
+    best = dict.fromkeys(contestants, math.inf)
+    for _ in range(rounds):
+        for name, run in contestants.items():
+            best[name] = min(best[name], run())
+    return best
+
+
+def interleave(contestants: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """As best_of, for functions that do not time themselves."""
+
+    def timed(run: Callable[[], object]) -> Callable[[], float]:
+        def seconds() -> float:
+            start = time.perf_counter()
+            run()
+            return time.perf_counter() - start
+
+        return seconds
+
+    return best_of({name: timed(run) for name, run in contestants.items()}, rounds)
