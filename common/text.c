@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 /* The length of the well-formed UTF-8 sequence at `text`, or 0 (RFC 3629, section 4). */
 static size_t sequence_length(const char *text)
@@ -94,6 +95,18 @@ int dref_text_compare_natural(const char *a, const char *b)
         b += b_digits;
     }
     return *a == *b ? tie : (unsigned char)*a - (unsigned char)*b;
+}
+
+bool dref_text_ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text);
+    return length >= strlen(suffix) && strcasecmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+const char *dref_text_skip_bom(const char *text)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+    return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
 }
 
 dref_size_text dref_size_format(uint64_t bytes)

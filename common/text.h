@@ -17,6 +17,12 @@ dref_status dref_text_check_name(const char *what, const char *name, size_t limi
 /* Orders as strcmp does, but runs of digits compare as numbers: "w2" comes before "w10". */
 int dref_text_compare_natural(const char *a, const char *b);
 
+/* Ignores the case of ASCII letters, as befits a file's extension. */
+bool dref_text_ends_with(const char *text, const char *suffix);
+
+/* The text after the UTF-8 byte order mark that some editors write, if there is one. */
+const char *dref_text_skip_bom(const char *text);
+
 typedef struct dref_size_text {
     char text[48];
 } dref_size_text;

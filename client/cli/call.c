@@ -1,0 +1,310 @@
+/* `dref call`. Registers and unnamed scalars fill a function's inputs in order; a named scalar goes
+ * to the task's input of that name. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+#include "common/text.h"
+
+typedef struct input {
+    const char *register_name; /* NULL for a scalar */
+    dref_attr scalar;          /* its name may be NULL */
+    bool used;
+} input;
+
+typedef struct call {
+    cli_command *command;
+    input inputs[DREF_MAX_ARGUMENTS];
+    size_t input_count;
+    dref_attr attrs[DREF_MAX_ARGUMENTS];
+    size_t attr_count;
+    const char *names[DREF_MAX_ARGUMENTS]; /* those of -o */
+    size_t name_count;
+
+    dref_arg args[DREF_MAX_ARGUMENTS];
+    size_t arg_count;
+    const char *output_names[DREF_MAX_ARGUMENTS]; /* NULL where there is none */
+    dref_reg targets[DREF_MAX_ARGUMENTS];
+    dref_reg outputs[DREF_MAX_ARGUMENTS];
+    size_t output_count;
+} call;
+
+/* ---- The command line ---- */
+
+/* A bool, an integer or a float if it reads as one, and else a string. */
+static dref_status parse_scalar(cli_command *command, const char *text, dref_scalar *out_scalar,
+                                dref_error *err)
+{
+    char *integer_end;
+    char *real_end;
+    double real = strtod(text, &real_end);
+    errno = 0;
+    long long integer = strtoll(text, &integer_end, 10);
+
+    if (strcmp(text, "true") == 0 || strcmp(text, "false") == 0)
+        *out_scalar = (dref_scalar){.kind = DREF_KIND_BOOL, .boolean = text[0] == 't'};
+    else if (!*text || *real_end)
+        *out_scalar = (dref_scalar){.kind = DREF_KIND_STRING, .string = text};
+    else if (*integer_end)
+        *out_scalar = (dref_scalar){.kind = DREF_KIND_FLOAT, .real = real};
+    else if (errno == 0)
+        *out_scalar = (dref_scalar){.kind = DREF_KIND_INT, .integer = integer};
+    else
+        return cli_misuse(command, err, "%s does not fit in 64 bits", text);
+    return DREF_OK;
+}
+
+/* setting = (NAME "=")? VALUE */
+static dref_status parse_setting(cli_command *command, const cli_item *item, dref_attr *out_setting,
+                                 dref_error *err)
+{
+    const char *equals = strchr(item->text, '=');
+    if (equals) {
+        char *name = cli_allocate(command, (size_t)(equals - item->text) + 1, 1, err);
+        if (!name)
+            return DREF_OUT_OF_MEMORY;
+        out_setting->name = memcpy(name, item->text, (size_t)(equals - item->text));
+    } else if (item->option == CLI_ATTR) {
+        return cli_misuse(command, err, "--attr is '%s'; it must be NAME=VALUE", item->text);
+    }
+
+    DREF_TRY(parse_scalar(command, equals ? equals + 1 : item->text, &out_setting->value, err));
+    if (item->option == CLI_SCALAR && out_setting->value.kind == DREF_KIND_STRING)
+        return cli_misuse(command, err,
+                          "--scalar is '%s'; its value must be a number, true or false",
+                          item->text);
+    return DREF_OK;
+}
+
+static dref_status add_item(call *self, const cli_item *item, dref_error *err)
+{
+    size_t *count = item->option == CLI_ATTR     ? &self->attr_count
+                    : item->option == CLI_OUTPUT ? &self->name_count
+                                                 : &self->input_count;
+    if (*count == DREF_MAX_ARGUMENTS)
+        return cli_misuse(self->command, err, "a call has at most %d inputs, attrs or outputs",
+                          DREF_MAX_ARGUMENTS);
+
+    switch (item->option) {
+    case CLI_ATTR:
+        return parse_setting(self->command, item, &self->attrs[(*count)++], err);
+    case CLI_SCALAR:
+        return parse_setting(self->command, item, &self->inputs[(*count)++].scalar, err);
+    case CLI_OUTPUT:
+        self->names[(*count)++] = item->text;
+        return DREF_OK;
+    default:
+        self->inputs[(*count)++].register_name = item->text;
+        return DREF_OK;
+    }
+}
+
+static dref_status parse_items(call *self, dref_error *err)
+{
+    const uint64_t ours =
+        CLI_BIT(CLI_WORD) | CLI_BIT(CLI_SCALAR) | CLI_BIT(CLI_ATTR) | CLI_BIT(CLI_OUTPUT);
+
+    for (size_t i = 0; i < self->command->item_count; i++) {
+        const cli_item *item = &self->command->items[i];
+        if (ours & CLI_BIT(item->option) && item->text != self->command->words[0])
+            DREF_TRY(add_item(self, item, err));
+    }
+    return DREF_OK;
+}
+
+/* ---- Inputs and outputs ---- */
+
+/* The first input chooses the workers, or else the first output. */
+static dref_status join_workers(call *self, dref_error *err)
+{
+    const char *first = self->command->words[1];
+    return cli_connect(self->command, first ? first : self->names[0], !first, err);
+}
+
+static dref_status add_arg(call *self, input *given, dref_error *err)
+{
+    dref_arg *arg = &self->args[self->arg_count++];
+    given->used = true;
+    arg->scalar = given->scalar.value;
+    return given->register_name
+               ? dref_open(self->command->session, given->register_name, &arg->reg, err)
+               : DREF_OK;
+}
+
+/* The first unused input that goes by `name`, or by none if that is NULL. */
+static input *find_input(call *self, const char *name)
+{
+    for (size_t i = 0; i < self->input_count; i++) {
+        const char *its = self->inputs[i].scalar.name;
+        if (!self->inputs[i].used && (its && name ? strcmp(its, name) == 0 : its == name))
+            return &self->inputs[i];
+    }
+    return NULL;
+}
+
+static dref_status bind_inputs(call *self, const dref_function_info *info, dref_error *err)
+{
+    for (size_t i = 0; i < info->input_count; i++) {
+        const char *name = info->input_names[i];
+        input *given = find_input(self, name);
+        if (!given)
+            given = find_input(self, NULL);
+
+        if (!given && info->input_is_scalar[i])
+            return cli_misuse(self->command, err, "%s needs --scalar %s=VALUE", info->name, name);
+        if (!given)
+            return cli_misuse(self->command, err, "%s needs a register for its input '%s'",
+                              info->name, name);
+        DREF_TRY(add_arg(self, given, err));
+    }
+
+    for (size_t i = 0; i < self->input_count; i++) {
+        const input *given = &self->inputs[i];
+        if (!given->used && given->scalar.name)
+            return cli_misuse(self->command, err, "%s has no further input named '%s'", info->name,
+                              given->scalar.name);
+        if (!given->used)
+            return cli_misuse(self->command, err, "%s takes %zu input(s), not %zu", info->name,
+                              info->input_count, self->input_count);
+    }
+    return DREF_OK;
+}
+
+/* -o names every output, or all those that are not written in place, or none. */
+static dref_status bind_outputs(call *self, const char *function, const int *shares, size_t count,
+                                dref_error *err)
+{
+    size_t fresh = 0;
+    for (size_t i = 0; i < count; i++)
+        fresh += shares[i] < 0;
+    if (self->name_count != 0 && self->name_count != count && self->name_count != fresh)
+        return cli_misuse(self->command, err, "%s has %zu output(s), but -o is given %zu time(s)",
+                          function, count, self->name_count);
+
+    self->output_count = count;
+    for (size_t i = 0, next = 0; i < count && next < self->name_count; i++) {
+        if (shares[i] >= 0 && self->name_count < count)
+            continue;
+
+        self->output_names[i] = self->names[next++];
+        for (size_t earlier = 0; earlier + 1 < next; earlier++) {
+            if (strcmp(self->names[earlier], self->output_names[i]) == 0)
+                return cli_misuse(self->command, err, "two outputs are named '%s'",
+                                  self->names[earlier]);
+        }
+        DREF_TRY(cli_target(self->command, self->output_names[i], &self->targets[i], err));
+    }
+    return DREF_OK;
+}
+
+static bool is_input(const call *self, dref_reg reg)
+{
+    for (size_t i = 0; i < self->arg_count; i++) {
+        if (self->args[i].reg == reg)
+            return true;
+    }
+    return false;
+}
+
+/* An output with no name would be lost, so it is printed. */
+static dref_status finish(call *self, dref_error *err)
+{
+    for (size_t i = 0; i < self->output_count; i++) {
+        if (self->output_names[i])
+            DREF_TRY(
+                dref_keep(self->command->session, self->outputs[i], self->output_names[i], err));
+    }
+
+    for (size_t i = 0; i < self->output_count; i++) {
+        if (self->output_names[i] || is_input(self, self->outputs[i]))
+            DREF_TRY(cli_await(self->command, self->outputs[i], DREF_ANY_WORKER, err));
+        else
+            DREF_TRY(cli_show(self->command, self->outputs[i], err));
+    }
+    return DREF_OK;
+}
+
+/* ---- Functions ---- */
+
+static dref_status call_builtin(call *self, const char *name, dref_error *err)
+{
+    DREF_TRY(join_workers(self, err));
+    for (size_t i = 0; i < self->input_count; i++)
+        DREF_TRY(add_arg(self, &self->inputs[i], err));
+    DREF_TRY(bind_outputs(self, name, (const int[]){-1}, 1, err));
+
+    return dref_call(self->command->session, name, self->args, self->arg_count, self->attrs,
+                     self->attr_count, &(dref_options){.out = self->targets[0]}, self->outputs,
+                     err);
+}
+
+static dref_status read_task_text(cli_command *command, const char *path, const char **out_text,
+                                  dref_error *err)
+{
+    char *text = cli_allocate(command, DREF_MAX_TEXT + 2, 1, err);
+    if (!text)
+        return DREF_OUT_OF_MEMORY;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return dref_fail_errno(err, errno, "cannot open %s", path);
+
+    size_t size = fread(text, 1, DREF_MAX_TEXT + 1, file);
+    int problem = ferror(file) ? errno : 0;
+    fclose(file);
+    if (problem)
+        return dref_fail_errno(err, problem, "cannot read %s", path);
+    if (size > DREF_MAX_TEXT)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "%s is longer than the limit of %d bytes", path,
+                         DREF_MAX_TEXT);
+    if (strlen(text) != size)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "%s is not UTF-8 text: byte %zu is zero (is it UTF-16?)", path,
+                         strlen(text));
+
+    *out_text = dref_text_skip_bom(text);
+    return DREF_OK;
+}
+
+/* `path` is FILE or FILE:TASK, and is cut at the colon. */
+static dref_status call_task(call *self, char *path, dref_error *err)
+{
+    char *name = strrchr(path, ':');
+    if (name && !strpbrk(name, "./"))
+        *name++ = '\0';
+    else
+        name = NULL;
+
+    const char *text = NULL;
+    DREF_TRY(read_task_text(self->command, path, &text, err));
+    DREF_TRY(join_workers(self, err));
+
+    dref_session *session = self->command->session;
+    dref_reg function;
+    dref_status status =
+        dref_define(session, text, name, self->attrs, self->attr_count, NULL, &function, err);
+    if (status != DREF_OK) {
+        dref_error_prefix(err, "%s", path);
+        return status;
+    }
+
+    dref_function_info info;
+    DREF_TRY(dref_describe(session, function, &info, err));
+    DREF_TRY(bind_inputs(self, &info, err));
+    DREF_TRY(bind_outputs(self, info.name, info.shares, info.output_count, err));
+    return dref_apply(session, function, self->args, self->arg_count,
+                      &(dref_options){.outs = self->targets}, self->outputs, info.output_count,
+                      err);
+}
+
+dref_status cli_call(cli_command *command, dref_error *err)
+{
+    call self = {.command = command};
+    DREF_TRY(parse_items(&self, err));
+
+    char *function = command->words[0];
+    DREF_TRY(strpbrk(function, ":./") ? call_task(&self, function, err)
+                                      : call_builtin(&self, function, err));
+    return finish(&self, err);
+}

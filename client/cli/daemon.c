@@ -1,0 +1,129 @@
+#include "client/cli/daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    EXIT_CANNOT_RUN = 127
+};
+
+static _Noreturn void become_daemon(const char *const *arguments, int output, pid_t supervisor)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != supervisor)
+        _exit(EXIT_FAILURE);
+
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    setpgid(0, 0);
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(output, STDERR_FILENO);
+
+    char path[PATH_MAX + NAME_MAX] = "";
+    char *slash = readlink("/proc/self/exe", path, PATH_MAX - 1) > 0 ? strrchr(path, '/') : NULL;
+    if (slash) {
+        snprintf(slash + 1, NAME_MAX, "%s", arguments[0]);
+        execv(path, (char *const *)arguments);
+    }
+    execvp(arguments[0], (char *const *)arguments);
+
+    fprintf(stderr, "cannot run %s, beside dref or on PATH: %s\n", arguments[0], strerror(errno));
+    _exit(EXIT_CANNOT_RUN);
+}
+
+dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, dref_error *err)
+{
+    int ends[2];
+    daemon->output = -1;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return dref_fail_errno(err, errno, "cannot start %s", daemon->label);
+
+    pid_t supervisor = getpid();
+    pid_t pid = fork();
+    if (pid == 0)
+        become_daemon(arguments, ends[1], supervisor);
+
+    int problem = errno;
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
+        return dref_fail_errno(err, problem, "cannot start %s", daemon->label);
+    }
+
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    daemon->output = ends[0];
+    daemon->pid = pid;
+    return DREF_OK;
+}
+
+bool cli_daemon_relay(cli_daemon *daemon)
+{
+    if (daemon->output < 0)
+        return false;
+
+    char fresh[PIPE_BUF];
+    ssize_t got = read(daemon->output, fresh, sizeof fresh);
+    if (got == 0) {
+        close(daemon->output);
+        daemon->output = -1;
+    }
+    if (got <= 0)
+        return false;
+    fwrite(fresh, 1, (size_t)got, stderr);
+
+    size_t room = sizeof daemon->words - 1;
+    size_t added = DREF_MIN_OF((size_t)got, room);
+    size_t held = strlen(daemon->words);
+    size_t kept = DREF_MIN_OF(held, room - added);
+    memmove(daemon->words, daemon->words + held - kept, kept);
+    memcpy(daemon->words + kept, fresh + got - added, added);
+    daemon->words[kept + added] = '\0';
+    return true;
+}
+
+void cli_daemon_kill(cli_daemon *daemon)
+{
+    if (daemon->pid == 0)
+        return;
+
+    /* Its process group may hold a compiler. Until it is reaped, the id cannot be another's. */
+    kill(daemon->pid, SIGKILL);
+    kill(-daemon->pid, SIGKILL);
+    waitpid(daemon->pid, &daemon->ending, 0);
+    daemon->pid = 0;
+
+    while (cli_daemon_relay(daemon))
+        continue;
+}
+
+void cli_daemon_reap(cli_daemon *daemon)
+{
+    siginfo_t ended = {0};
+    if (daemon->pid != 0 &&
+        waitid(P_PID, (id_t)daemon->pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid)
+        cli_daemon_kill(daemon);
+}
+
+dref_status cli_daemon_explain(const cli_daemon *daemon, dref_error *err)
+{
+    char words[sizeof daemon->words];
+    memcpy(words, daemon->words, sizeof words);
+    for (char *newline; (newline = strchr(words, '\n'));)
+        *newline = newline[1] ? ' ' : '\0';
+
+    const char *colon = *words ? ": " : "";
+    if (WIFSIGNALED(daemon->ending))
+        return dref_fail(err, DREF_UNAVAILABLE, "%s died at start (%s)%s%s", daemon->label,
+                         strsignal(WTERMSIG(daemon->ending)), colon, words);
+    return dref_fail(err, DREF_UNAVAILABLE, "%s failed to start (exit status %d)%s%s",
+                     daemon->label, WEXITSTATUS(daemon->ending), colon, words);
+}

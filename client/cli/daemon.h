@@ -1,0 +1,33 @@
+/* One daemon of a local cluster, as its supervisor sees it. */
+#ifndef DREF_CLI_DAEMON_H
+#define DREF_CLI_DAEMON_H
+
+#include <sys/types.h>
+
+#include "common/status.h"
+
+typedef struct cli_daemon {
+    char label[24];  /* such as "worker w0" */
+    pid_t pid;       /* 0 unless it is running */
+    int ending;      /* as waitpid gave it */
+    int output;      /* a pipe from its standard error, or -1 */
+    char words[768]; /* the end of what came through it */
+} cli_daemon;
+
+/* Runs `arguments[0]`, from this program's folder or else from PATH. The daemon is killed if this
+ * process dies. It forks, so call it before any thread starts. */
+dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, dref_error *err);
+
+/* Copies some of its output, if any waits, to standard error. False if there was none. */
+bool cli_daemon_relay(cli_daemon *daemon);
+
+/* If the daemon has ended, kills what it left running and reaps it. */
+void cli_daemon_reap(cli_daemon *daemon);
+
+/* Kills a daemon that is still running, and waits for it. */
+void cli_daemon_kill(cli_daemon *daemon);
+
+/* Fails with how a reaped daemon ended, and its last words. */
+dref_status cli_daemon_explain(const cli_daemon *daemon, dref_error *err);
+
+#endif

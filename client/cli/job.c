@@ -1,0 +1,153 @@
+/* Three processes share the terminal's process group: `dref run`, a keeper, and the command.
+ *
+ * The keeper outlives a `kill -9` of `dref run`, and adopts the command's orphans, so it can end
+ * them all. It also sees to it that the command gets each signal once: one that reached the keeper
+ * too was sent to the whole group, as Ctrl-C is, and needs no passing on. */
+#include "client/cli/job.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNALLED = 128,
+};
+
+/* From `dref run` to the keeper: one whose value is a signal to pass on, and one at its death. */
+#define RELAY_SIGNAL SIGRTMIN
+#define ORPHAN_SIGNAL (SIGRTMIN + 1)
+
+static int exit_code_of(int ending)
+{
+    return WIFSIGNALED(ending) ? EXIT_SIGNALLED + WTERMSIG(ending) : WEXITSTATUS(ending);
+}
+
+static void die_with(pid_t parent, int signal_number)
+{
+    prctl(PR_SET_PDEATHSIG, signal_number);
+    if (getppid() != parent)
+        _exit(EXIT_FAILURE);
+}
+
+static _Noreturn void become_command(char *const *arguments, const sigset_t *mask, pid_t keeper)
+{
+    die_with(keeper, SIGKILL);
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    execvp(arguments[0], arguments);
+
+    int problem = errno;
+    fprintf(stderr, "dref: cannot run %s: %s\n", arguments[0], strerror(problem));
+    _exit(problem == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE);
+}
+
+/* The pid of some child of this process, or 0. */
+static pid_t any_child(void)
+{
+    char pids[32] = "";
+    FILE *list = fopen("/proc/thread-self/children", "re");
+    bool found = list && fgets(pids, sizeof pids, list);
+    if (list)
+        fclose(list);
+    return found ? (pid_t)strtol(pids, NULL, 10) : 0;
+}
+
+/* The children of each child that dies become ours. */
+static void kill_descendants(void)
+{
+    for (pid_t child; (child = any_child()) > 0 && kill(child, SIGKILL) == 0;)
+        waitpid(child, NULL, 0);
+}
+
+/* Reaps all children that have ended. True if `wanted` was one. */
+static bool reap(pid_t wanted, int *out_ending)
+{
+    for (pid_t ended; (ended = waitpid(-1, out_ending, WNOHANG)) > 0;) {
+        if (ended == wanted)
+            return true;
+    }
+    return false;
+}
+
+static int keep(pid_t command, const sigset_t *watched)
+{
+    bool heard[NSIG] = {false};
+    bool told_to_end = false;
+    int ending = 0;
+
+    for (bool running = true; running;) {
+        siginfo_t info;
+        int number = sigwaitinfo(watched, &info);
+        if (number == SIGCHLD) {
+            running = !reap(command, &ending);
+        } else if (number == ORPHAN_SIGNAL) {
+            told_to_end = true;
+            running = false;
+        } else if (number == RELAY_SIGNAL) {
+            int relayed = (int)((unsigned)info.si_value.sival_int % NSIG);
+            if (!heard[relayed])
+                kill(command, relayed);
+            heard[relayed] = false;
+            told_to_end = true;
+        } else if (number > 0) {
+            heard[number] = true;
+            told_to_end = true;
+        }
+    }
+
+    if (told_to_end)
+        kill_descendants();
+    return exit_code_of(ending);
+}
+
+static _Noreturn void become_keeper(char *const *arguments, const sigset_t *watched,
+                                    const sigset_t *mask, pid_t parent)
+{
+    die_with(parent, ORPHAN_SIGNAL);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    pid_t keeper = getpid();
+    pid_t command = fork();
+    if (command == 0)
+        become_command(arguments, mask, keeper);
+    if (command < 0) {
+        perror("dref: cannot fork");
+        _exit(EXIT_FAILURE);
+    }
+    _exit(keep(command, watched));
+}
+
+dref_status cli_job_run(char *const *arguments, int *out_exit_code, dref_error *err)
+{
+    const int numbers[] = {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCHLD, RELAY_SIGNAL, ORPHAN_SIGNAL};
+    sigset_t watched;
+    sigset_t mask;
+    sigemptyset(&watched);
+    for (size_t i = 0; i < DREF_COUNT(numbers); i++)
+        sigaddset(&watched, numbers[i]);
+    sigprocmask(SIG_BLOCK, &watched, &mask);
+    signal(SIGCHLD, SIG_DFL);
+
+    pid_t parent = getpid();
+    pid_t keeper = fork();
+    if (keeper == 0)
+        become_keeper(arguments, &watched, &mask, parent);
+    if (keeper < 0)
+        return dref_fail_errno(err, errno, "cannot run %s", arguments[0]);
+
+    int ending = 0;
+    while (waitpid(keeper, &ending, WNOHANG) == 0) {
+        int number = sigwaitinfo(&watched, NULL);
+        if (number > 0 && number != SIGCHLD)
+            sigqueue(keeper, RELAY_SIGNAL, (union sigval){.sival_int = number});
+    }
+
+    *out_exit_code = exit_code_of(ending);
+    return DREF_OK;
+}

@@ -1,0 +1,258 @@
+/* The table of options, and parsing a command line against it. Whatever can be found wrong without
+ * a cluster is found here. */
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+#include "common/config.h"
+
+typedef enum option_kind {
+    SWITCH,
+    TEXT,
+    INTEGER,
+    SIZE,
+    SECONDS,
+    DTYPE,
+    REDUCTION,
+} option_kind;
+
+enum {
+    MAX_THREADS = 4096,
+    MAX_AXIS = DREF_MAX_RANK - 1,
+    MAX_WORKER = DREF_MAX_WORKERS - 1,
+    GETOPT_WORD = 1,
+    GETOPT_FIRST_LONG = 256,
+};
+
+static const struct {
+    const char *name; /* with its two dashes */
+    char letter;
+    option_kind kind;
+    const char *value;
+    const char *help;
+    int64_t lowest;
+    int64_t highest;
+} options[CLI_OPTION_COUNT] = {
+    [CLI_OUTPUT] = {"--output", 'o', TEXT, "NAME", "where the result goes"},
+    [CLI_NUM_WORKERS] = {"--num-workers", 'n', INTEGER, "N", "how many workers (default: 1)", 1,
+                         DREF_MAX_WORKERS},
+    [CLI_DEVICE] = {"--device", 0, TEXT, "DEVICE", "the workers' device (default: cpu)"},
+    [CLI_THREADS] = {"--threads", 0, INTEGER, "N",
+                     "for each worker (default: the cores are shared out)", 1, MAX_THREADS},
+    [CLI_MEMORY_LIMIT] = {"--memory-limit", 0, SIZE, "SIZE", "for each worker, such as 2G"},
+    [CLI_KEY] = {"--key", 0, TEXT, "TENSOR", "the tensor's key in a safetensors file"},
+    [CLI_DTYPE] = {"--dtype", 0, DTYPE, "DTYPE", "convert to this dtype"},
+    [CLI_SHARD] = {"--shard", 0, INTEGER, "AXIS", "split among the workers along this axis",
+                   -DREF_MAX_RANK, MAX_AXIS},
+    [CLI_CONCAT] = {"--concat", 0, INTEGER, "AXIS", "join the workers' parts along this axis",
+                    -DREF_MAX_RANK, MAX_AXIS},
+    [CLI_WORKER] = {"--worker", 0, INTEGER, "RANK", "only this worker's value", 0, MAX_WORKER},
+    [CLI_SCALAR] = {"--scalar", 0, TEXT, "[NAME=]VALUE",
+                    "an input that is a number; with no name, the next input"},
+    [CLI_ATTR] = {"--attr", 0, TEXT, "NAME=VALUE", "a compile-time constant"},
+    [CLI_OP] = {"--op", 0, REDUCTION, "OP", "sum (the default), prod, min, max or avg"},
+    [CLI_ROOT] = {"--root", 0, INTEGER, "RANK", "counted within the group (default: 0)", 0,
+                  MAX_WORKER},
+    [CLI_AXIS] = {"--axis", 0, INTEGER, "AXIS", "to join or split along (default: 0)",
+                  -DREF_MAX_RANK, MAX_AXIS},
+    [CLI_GROUP] = {"--group", 0, TEXT, "RANK,...", "one group's ranks (default: one of all)"},
+    [CLI_PAIR] = {"--pair", 0, TEXT, "FROM,TO", "a sender's rank and a receiver's"},
+    [CLI_JSON] = {"--json", 0, SWITCH, "", "print JSON"},
+    [CLI_WORKERS] = {"--workers", 0, TEXT, "NAME,...",
+                     "the workers of a new register (default: all live ones)"},
+    [CLI_TIMEOUT] = {"--timeout", 0, SECONDS, "SECONDS", "wait no longer for the workers"},
+    [CLI_CONTROLLER] = {"--controller", 0, TEXT, "URL", "such as ipc:///path/controller.sock"},
+    [CLI_HELP] = {"--help", 'h', SWITCH},
+    [CLI_VERSION] = {"--version", 0, SWITCH},
+    [CLI_OWNER] = {"--owner", 0, INTEGER, "PID", NULL, 1, INT32_MAX},
+    [CLI_BACKGROUND] = {"--background", 0, SWITCH},
+};
+
+void cli_print_help(const cli_verb *verb)
+{
+    if (!verb->synopsis) {
+        cli_print_overview();
+        return;
+    }
+
+    printf("usage: dref %s %s\n\n%s.\n%s", verb->name, verb->synopsis, verb->summary,
+           verb->options ? "\n" : "");
+    for (cli_option i = CLI_WORD + 1; i < CLI_OPTION_COUNT; i++) {
+        if (!(verb->options & CLI_BIT(i)))
+            continue;
+
+        char form[48];
+        char letter[] = {'-', options[i].letter, ',', '\0'};
+        bool is_file = i == CLI_OUTPUT && verb->action == cli_get;
+        snprintf(form, sizeof form, "%s %s", options[i].name, is_file ? "FILE" : options[i].value);
+        printf("  %3s %-23s%s\n", options[i].letter ? letter : "", form, options[i].help);
+    }
+}
+
+/* ---- Values ---- */
+
+static dref_status parse_seconds(const char *what, const char *text, double *out_seconds,
+                                 dref_error *err)
+{
+    char *end;
+    *out_seconds = strtod(text, &end);
+    if (end == text || *end || !(*out_seconds >= 0))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s is '%s'; it must be a number of seconds",
+                         what, text);
+    return DREF_OK;
+}
+
+static dref_status parse_value(cli_command *command, cli_option option, dref_error *err)
+{
+    const char *name = options[option].name;
+    const char *text = command->texts[option];
+    int64_t *number = &command->numbers[option];
+
+    switch (options[option].kind) {
+    case INTEGER:
+        return dref_config_integer(name, text, options[option].lowest, options[option].highest,
+                                   number, err);
+    case SIZE:
+        return dref_config_size(name, text, (uint64_t *)number, err);
+    case SECONDS:
+        return parse_seconds(name, text, &command->timeout, err);
+    case DTYPE: {
+        dref_dtype dtype;
+        DREF_TRY(dref_dtype_parse(text, &dtype, err));
+        *number = dtype;
+        return DREF_OK;
+    }
+    case REDUCTION: {
+        dref_reduction op;
+        DREF_TRY(dref_reduction_parse(text, &op, err));
+        *number = op;
+        return DREF_OK;
+    }
+    default:
+        return DREF_OK;
+    }
+}
+
+/* ---- Scanning ---- */
+
+static dref_status add_word(cli_command *command, char *word, dref_error *err)
+{
+    if (command->verb) {
+        command->words[command->word_count++] = word;
+        command->items[command->item_count++] = (cli_item){CLI_WORD, word};
+    } else if (strcmp(word, "help") == 0) {
+        command->texts[CLI_HELP] = "";
+    } else if (!(command->verb = cli_verb_find(word))) {
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "unknown command '%s'", word);
+    }
+    return DREF_OK;
+}
+
+static dref_status add_option(cli_command *command, int code, const char *given, dref_error *err)
+{
+    if (code == ':')
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s needs a value", given);
+
+    for (cli_option i = CLI_WORD + 1; i < CLI_OPTION_COUNT; i++) {
+        if (code == options[i].letter || code == GETOPT_FIRST_LONG + (int)i) {
+            command->texts[i] = optarg ? optarg : "";
+            command->items[command->item_count++] = (cli_item){i, command->texts[i]};
+            return DREF_OK;
+        }
+    }
+    return dref_fail(err, DREF_INVALID_ARGUMENT, "unknown option '%s'", given);
+}
+
+static dref_status scan(cli_command *command, int argc, char **argv, dref_error *err)
+{
+    struct option known[CLI_OPTION_COUNT] = {0};
+    for (cli_option i = CLI_WORD + 1; i < CLI_OPTION_COUNT; i++) {
+        known[i - 1] = (struct option){
+            .name = options[i].name + strlen("--"),
+            .has_arg = options[i].kind == SWITCH ? no_argument : required_argument,
+            .val = GETOPT_FIRST_LONG + (int)i,
+        };
+    }
+
+    /* "-" keeps words and options in order, and ":" leaves the messages to us. */
+    while (command->word_count == 0 || !command->verb->takes_command) {
+        const char *given = argv[optind];
+        int code = getopt_long(argc, argv, "-:o:n:h", known, NULL);
+        if (code == -1)
+            break;
+        DREF_TRY(code == GETOPT_WORD ? add_word(command, optarg, err)
+                                     : add_option(command, code, given, err));
+    }
+
+    for (int i = optind; i < argc; i++)
+        DREF_TRY(add_word(command, argv[i], err));
+    return DREF_OK;
+}
+
+/* ---- Checking ---- */
+
+static dref_status check_options(cli_command *command, dref_error *err)
+{
+    const cli_verb *verb = command->verb;
+    uint64_t seen = 0;
+    for (size_t i = 0; i < command->item_count; i++) {
+        cli_option option = command->items[i].option;
+        if (option == CLI_WORD)
+            continue;
+        if (!(verb->options & CLI_BIT(option)))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "%s does not take %s", verb->name,
+                             options[option].name);
+        if (seen & ~verb->repeated & CLI_BIT(option))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "%s is given twice", options[option].name);
+
+        seen |= CLI_BIT(option);
+        DREF_TRY(parse_value(command, option, err));
+    }
+
+    for (cli_option i = CLI_WORD + 1; i < CLI_OPTION_COUNT; i++) {
+        if (verb->required & ~seen & CLI_BIT(i))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "%s needs %s %s", verb->name,
+                             options[i].name, options[i].value);
+        if ((i == CLI_SHARD || i == CLI_CONCAT) && command->texts[i] && command->texts[CLI_WORKER])
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "give either %s or --worker, not both",
+                             options[i].name);
+    }
+    return DREF_OK;
+}
+
+static dref_status check(cli_command *command, dref_error *err)
+{
+    const cli_verb *verb = command->verb;
+    if (!verb)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "no command was given");
+    if (command->word_count < verb->min_words)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s needs %s%zu argument%s, but has %zu",
+                         verb->name, verb->max_words > verb->min_words ? "at least " : "",
+                         verb->min_words, verb->min_words == 1 ? "" : "s", command->word_count);
+    if (command->word_count > verb->max_words)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is one argument too many for %s",
+                         command->words[verb->max_words], verb->name);
+    return check_options(command, err);
+}
+
+dref_status cli_parse(cli_command *command, int argc, char **argv, dref_error *err)
+{
+    /* One argument can hold many options, as "-hhh" does. */
+    size_t most_items = 0;
+    for (int i = 1; i < argc; i++)
+        most_items += argv[i][0] == '-' ? strlen(argv[i]) : 1;
+
+    command->timeout = DREF_FOREVER;
+    command->words = cli_allocate(command, (size_t)argc + 1, sizeof *command->words, err);
+    command->items = cli_allocate(command, most_items, sizeof *command->items, err);
+    if (!command->words || !command->items)
+        return DREF_OUT_OF_MEMORY;
+
+    dref_status status = scan(command, argc, argv, err);
+    if (status == DREF_OK && !command->texts[CLI_HELP] && !command->texts[CLI_VERSION])
+        status = check(command, err);
+    command->misused = status != DREF_OK;
+    return status;
+}

@@ -1,0 +1,90 @@
+/* Fetching reports, and `dref status`. */
+#include "client/cli/report.h"
+
+#include <string.h>
+
+#include "client/cli/print.h"
+#include "common/text.h"
+
+dref_status cli_report(cli_command *command, dref_report_kind kind, json_t **out_report,
+                       dref_error *err)
+{
+    char *text;
+    DREF_TRY(cli_connect(command, NULL, false, err));
+    DREF_TRY(dref_report(command->session, kind, &text, err));
+
+    json_error_t problem;
+    *out_report = json_loads(text, 0, &problem);
+    dref_release(text);
+    if (!*out_report)
+        return dref_fail(err, DREF_IO, "cannot read the controller's report: %s", problem.text);
+    return DREF_OK;
+}
+
+const char *cli_json_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+long long cli_json_number(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static void add_size(dref_bytes *rows, long long bytes)
+{
+    dref_size_text size = dref_size_format((uint64_t)bytes);
+    const char *exact = strstr(size.text, " (");
+    dref_bytes_append(rows, size.text, exact ? (size_t)(exact - size.text) : strlen(size.text));
+}
+
+static void add_worker(dref_bytes *rows, const json_t *worker)
+{
+    static const char *const counts[] = {"threads", "pid", "registers", "claims", "compiles"};
+
+    dref_bytes_printf(rows, "%s\t%s\t%s\t", cli_json_text(worker, "name"),
+                      cli_json_text(worker, "state"), cli_json_text(worker, "device"));
+    for (size_t i = 0; i < DREF_COUNT(counts); i++)
+        dref_bytes_printf(rows, "%lld\t", cli_json_number(worker, counts[i]));
+
+    add_size(rows, cli_json_number(worker, "bytes"));
+    if (cli_json_number(worker, "memory_limit") > 0) {
+        dref_bytes_printf(rows, " of ");
+        add_size(rows, cli_json_number(worker, "memory_limit"));
+    }
+
+    const char *doing = cli_json_text(worker, json_object_get(worker, "cause") ? "cause" : "doing");
+    dref_bytes_printf(rows, "\t%s\n", *doing ? doing : "-");
+}
+
+static dref_status print_status(const cli_command *command, const json_t *report, dref_error *err)
+{
+    const json_t *workers = json_object_get(report, "workers");
+    printf("dref %s at %s: %zu worker(s), %lld name(s)\n", cli_json_text(report, "version"),
+           dref_url(command->session), json_array_size(workers), cli_json_number(report, "names"));
+    if (json_array_size(workers) == 0)
+        return DREF_OK;
+
+    dref_bytes rows = {0};
+    dref_bytes_printf(&rows, "\nWORKER\tSTATE\tDEVICE\tTHREADS\tPID\tREGISTERS\tCLAIMS\tCOMPILES\t"
+                             "MEMORY\tDOING\n");
+    for (size_t i = 0; i < json_array_size(workers); i++)
+        add_worker(&rows, json_array_get(workers, i));
+    return cli_print_table(&rows, err);
+}
+
+dref_status cli_status(cli_command *command, dref_error *err)
+{
+    json_t *report = NULL;
+    DREF_TRY(cli_report(command, DREF_REPORT_STATUS, &report, err));
+
+    dref_status status = DREF_OK;
+    if (command->texts[CLI_JSON])
+        cli_print_json(report);
+    else
+        status = print_status(command, report, err);
+
+    json_decref(report);
+    return status;
+}

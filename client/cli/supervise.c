@@ -1,0 +1,328 @@
+/* `dref supervise`: the parent of a local cluster's daemons (see client/local.h).
+ *
+ * It makes a private folder, starts the controller and then the workers, and answers once all have
+ * joined. It then sleeps until its owner or the controller is gone or it is told to stop, ends the
+ * daemons and removes the folder. A worker that dies is only lost: the others carry on. If the
+ * supervisor itself is killed, the kernel kills the daemons. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/daemon.h"
+#include "client/local.h"
+#include "client/locate.h"
+#include "common/clock.h"
+#include "common/config.h"
+
+enum {
+    START_SECONDS = 60,
+    STOP_SECONDS = 3,
+    START_POLL_MS = 1,
+    STOP_POLL_MS = 100,
+    MAX_LOG_BYTES = 4 << 20,
+    MAX_TMPDIR = 40, /* a socket's whole path must fit in 107 bytes */
+    PARENT_SIGNAL = SIGUSR1,
+};
+
+typedef struct supervisor {
+    const cli_command *command;
+    bool background;
+    pid_t owner; /* 0 once it no longer matters */
+    int signals;
+    bool stopping;
+    char folder[PATH_MAX]; /* empty until it is ours */
+    char url[PATH_MAX + 32];
+    size_t daemon_count;
+    cli_daemon daemons[1 + DREF_MAX_WORKERS]; /* the controller comes first */
+} supervisor;
+
+/* ---- Events ---- */
+
+static dref_status watch_signals(supervisor *self, dref_error *err)
+{
+    static const int watched[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD, SIGPIPE, PARENT_SIGNAL};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < DREF_COUNT(watched); i++)
+        sigaddset(&set, watched[i]);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+
+    /* The socket alone would not do, since the owner's forks hold it open. This signal also comes
+     * when only the thread that started us ends, so it is just a cue to look at the parent's pid.
+     */
+    prctl(PR_SET_PDEATHSIG, PARENT_SIGNAL);
+    self->stopping = getppid() != self->owner;
+
+    self->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    return self->signals < 0 ? dref_fail_errno(err, errno, "cannot watch signals") : DREF_OK;
+}
+
+static void take_signals(supervisor *self)
+{
+    struct signalfd_siginfo info;
+    while (read(self->signals, &info, sizeof info) == sizeof info) {
+        if (info.ssi_signo == SIGTERM || info.ssi_signo == SIGINT || info.ssi_signo == SIGHUP)
+            self->stopping = true;
+    }
+
+    if (self->owner && getppid() != self->owner)
+        self->stopping = true;
+    for (size_t i = 0; i < self->daemon_count; i++)
+        cli_daemon_reap(&self->daemons[i]);
+}
+
+/* The log of `dref up` may be in memory, so it starts afresh when it is full. */
+static void bound_log(void)
+{
+    if (lseek(STDERR_FILENO, 0, SEEK_END) > MAX_LOG_BYTES && ftruncate(STDERR_FILENO, 0) == 0)
+        fputs("dref: earlier lines were dropped\n", stderr);
+}
+
+/* Waits for something to happen, and takes note of it. */
+static void step(supervisor *self, int timeout_ms)
+{
+    enum {
+        SIGNALS,
+        CONTROL,
+        OUTPUTS
+    };
+    struct pollfd waited[OUTPUTS + DREF_COUNT(self->daemons)] = {
+        [SIGNALS] = {.fd = self->signals, .events = POLLIN},
+        [CONTROL] = {.fd = self->owner && !self->stopping ? STDIN_FILENO : -1, .events = POLLIN},
+    };
+    for (size_t i = 0; i < self->daemon_count; i++)
+        waited[OUTPUTS + i] = (struct pollfd){.fd = self->daemons[i].output, .events = POLLIN};
+    if (poll(waited, OUTPUTS + self->daemon_count, timeout_ms) <= 0)
+        return;
+
+    for (size_t i = 0; i < self->daemon_count; i++) {
+        if (waited[OUTPUTS + i].revents && cli_daemon_relay(&self->daemons[i]) && self->background)
+            bound_log();
+    }
+    if (waited[CONTROL].revents)
+        self->stopping = true;
+    if (waited[SIGNALS].revents)
+        take_signals(self);
+}
+
+/* ---- The folder ---- */
+
+static dref_status make_throwaway_folder(supervisor *self, dref_error *err)
+{
+    const char *parent = dref_config_text("TMPDIR");
+    if (!parent || parent[0] != '/' || strlen(parent) > MAX_TMPDIR || access(parent, W_OK) != 0)
+        parent = "/tmp";
+
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/dref-XXXXXX", parent);
+    if (!mkdtemp(folder))
+        return dref_fail_errno(err, errno, "cannot make a folder in %s", parent);
+
+    memcpy(self->folder, folder, sizeof folder);
+    setenv("DREF_LOG", "warning", false);
+    return DREF_OK;
+}
+
+static dref_status open_in(const char *folder, const char *name, int flags, int *out_fd,
+                           dref_error *err)
+{
+    char path[PATH_MAX + NAME_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    *out_fd = open(path, flags | O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return *out_fd < 0 ? dref_fail_errno(err, errno, "cannot open %s", path) : DREF_OK;
+}
+
+/* The lock is held until this process ends, however it ends. */
+static dref_status take_user_folder(supervisor *self, dref_error *err)
+{
+    char folder[PATH_MAX];
+    int lock;
+    DREF_TRY(dref_locate_user_folder(true, folder, err));
+    DREF_TRY(open_in(folder, DREF_LOCK_FILE, 0, &lock, err));
+    if (fcntl(lock, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET}) != 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "a cluster is up already, in %s; end it with 'dref down'", folder);
+
+    int log;
+    DREF_TRY(open_in(folder, "log", O_TRUNC | O_APPEND, &log, err));
+    dup2(log, STDERR_FILENO);
+    close(log);
+
+    dref_cluster_sweep(folder);
+    memcpy(self->folder, folder, sizeof folder);
+    return DREF_OK;
+}
+
+/* ---- Starting ---- */
+
+static size_t worker_count(const supervisor *self)
+{
+    return (size_t)DREF_MAX_OF(self->command->numbers[CLI_NUM_WORKERS], 1);
+}
+
+static dref_status start_controller(supervisor *self, dref_error *err)
+{
+    cli_daemon *daemon = &self->daemons[self->daemon_count++];
+    snprintf(daemon->label, sizeof daemon->label, "the controller");
+    snprintf(self->url, sizeof self->url, "ipc://%s/" DREF_SOCKET_FILE, self->folder);
+    return cli_daemon_start(daemon,
+                            (const char *[]){"dref-controller", "--listen", self->url, NULL}, err);
+}
+
+static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
+{
+    const char *const *given = self->command->texts;
+    char name[16];
+    snprintf(name, sizeof name, "w%u", (unsigned)rank);
+
+    char gpu[16];
+    snprintf(gpu, sizeof gpu, "cuda:%u", (unsigned)rank);
+    const char *device = given[CLI_DEVICE] ? given[CLI_DEVICE] : "cpu";
+    if (strcmp(device, "cuda") == 0)
+        device = gpu;
+
+    char share[24];
+    size_t cores = (size_t)dref_config_cores();
+    size_t threads = cores / worker_count(self) + (rank < cores % worker_count(self));
+    snprintf(share, sizeof share, "%zu", DREF_MAX_OF(threads, 1));
+
+    const char *limit = given[CLI_MEMORY_LIMIT];
+    const char *arguments[] = {
+        "dref-worker",
+        "--controller",
+        self->url,
+        "--name",
+        name,
+        "--device",
+        device,
+        "--threads",
+        given[CLI_THREADS] ? given[CLI_THREADS] : share,
+        "--allow",
+        "/",
+        limit ? "--memory-limit" : NULL,
+        limit,
+        NULL,
+    };
+
+    cli_daemon *daemon = &self->daemons[self->daemon_count++];
+    snprintf(daemon->label, sizeof daemon->label, "worker %s", name);
+    return cli_daemon_start(daemon, arguments, err);
+}
+
+static bool controller_listens(supervisor *self)
+{
+    return access(self->url + strlen("ipc://"), F_OK) == 0;
+}
+
+static bool is_stopping(void *context)
+{
+    supervisor *self = context;
+    step(self, 0);
+    return self->stopping;
+}
+
+static bool workers_have_joined(supervisor *self)
+{
+    dref_session_options options = {.url = self->url, .interrupt = {is_stopping, self}};
+    dref_session *session;
+    if (dref_connect(&options, &session, NULL) != DREF_OK)
+        return false;
+
+    bool joined = (size_t)dref_num_workers(session) == worker_count(self);
+    dref_close(session);
+    return joined;
+}
+
+static dref_status await(supervisor *self, bool (*reached)(supervisor *), const char *what,
+                         dref_error *err)
+{
+    int64_t deadline = dref_clock_ns() + START_SECONDS * DREF_SECOND;
+
+    for (int pause_ms = START_POLL_MS; !reached(self); pause_ms++) {
+        step(self, pause_ms);
+        if (self->stopping)
+            return dref_fail(err, DREF_CANCELLED, "the cluster was stopped as it started");
+        for (size_t i = 0; i < self->daemon_count; i++) {
+            if (self->daemons[i].pid == 0)
+                return cli_daemon_explain(&self->daemons[i], err);
+        }
+        if (dref_clock_ns() > deadline)
+            return dref_fail(err, DREF_TIMEOUT, "%s did not start in %d s", what, START_SECONDS);
+    }
+    return DREF_OK;
+}
+
+static dref_status start(supervisor *self, dref_error *err)
+{
+    DREF_TRY(watch_signals(self, err));
+    DREF_TRY(self->background ? take_user_folder(self, err) : make_throwaway_folder(self, err));
+
+    /* Workers that dialled too early would wait before they tried again. */
+    DREF_TRY(start_controller(self, err));
+    DREF_TRY(await(self, controller_listens, "the controller", err));
+
+    for (size_t rank = 0; rank < worker_count(self); rank++)
+        DREF_TRY(start_worker(self, rank, err));
+    return await(self, workers_have_joined, "the workers", err);
+}
+
+static void answer(dref_status status, const char *text)
+{
+    char line[sizeof(dref_error)];
+    snprintf(line, sizeof line, "%d %.1023s", (int)status, text);
+    send(STDIN_FILENO, line, strlen(line) + 1, MSG_NOSIGNAL);
+}
+
+/* ---- Stopping ---- */
+
+static void stop(supervisor *self)
+{
+    self->stopping = true;
+    for (size_t i = self->daemon_count; i-- > 0;) {
+        if (self->daemons[i].pid != 0) {
+            kill(self->daemons[i].pid, SIGTERM);
+            kill(self->daemons[i].pid, SIGCONT);
+        }
+    }
+
+    int64_t deadline = dref_clock_ns() + STOP_SECONDS * DREF_SECOND;
+    for (size_t i = 0; i < self->daemon_count; i++) {
+        while (self->daemons[i].pid != 0 && dref_clock_ns() < deadline)
+            step(self, STOP_POLL_MS);
+        cli_daemon_kill(&self->daemons[i]);
+    }
+
+    if (self->folder[0])
+        dref_cluster_sweep(self->folder);
+}
+
+dref_status cli_supervise(cli_command *command, dref_error *err)
+{
+    /* The owner's other files must not stay open for as long as the cluster lives. */
+    closefrom(STDERR_FILENO + 1);
+
+    static supervisor self;
+    self.command = command;
+    self.background = command->texts[CLI_BACKGROUND] != NULL;
+    self.owner = (pid_t)command->numbers[CLI_OWNER];
+
+    dref_status status = start(&self, err);
+    answer(status, status == DREF_OK ? self.url : err->message);
+    if (self.background)
+        self.owner = 0;
+
+    while (status == DREF_OK && !self.stopping && self.daemons[0].pid != 0)
+        step(&self, -1);
+    stop(&self);
+    return status;
+}

@@ -1,0 +1,195 @@
+/* The table of verbs. */
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+
+#define CLUSTER                                                                                    \
+    (CLI_BIT(CLI_NUM_WORKERS) | CLI_BIT(CLI_DEVICE) | CLI_BIT(CLI_THREADS) |                       \
+     CLI_BIT(CLI_MEMORY_LIMIT))
+#define REPORT (CLI_BIT(CLI_CONTROLLER) | CLI_BIT(CLI_JSON))
+#define WORK (CLI_BIT(CLI_CONTROLLER) | CLI_BIT(CLI_TIMEOUT))
+#define PLACEMENT (CLI_BIT(CLI_SHARD) | CLI_BIT(CLI_WORKER) | CLI_BIT(CLI_WORKERS))
+#define CALL (CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_SCALAR) | CLI_BIT(CLI_ATTR))
+
+#define COLLECTIVE(verb_name, flags, words, extra_options)                                         \
+    {                                                                                              \
+        .name = (verb_name), .synopsis = "NAME -o NAME " flags, .summary = (words),                \
+        .action = cli_collect, .min_words = 1, .max_words = 1,                                     \
+        .options = WORK | CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_GROUP) | (extra_options),              \
+        .required = CLI_BIT(CLI_OUTPUT), .repeated = CLI_BIT(CLI_GROUP),                           \
+    }
+
+static const cli_verb verbs[] = {
+    {
+        .name = "up",
+        .synopsis = "[-n N] [--device DEVICE]",
+        .summary = "Start this user's background cluster, and print its URL",
+        .action = cli_up,
+        .options = CLUSTER,
+    },
+    {
+        .name = "down",
+        .synopsis = "",
+        .summary = "End this user's background cluster",
+        .action = cli_down,
+    },
+    {
+        .name = "run",
+        .synopsis = "[-n N] [--device DEVICE] -- COMMAND...",
+        .summary = "Run one command with a throwaway cluster",
+        .action = cli_run,
+        .min_words = 1,
+        .max_words = SIZE_MAX,
+        .options = CLUSTER,
+        .takes_command = true,
+    },
+    {
+        .name = "status",
+        .synopsis = "[--json]",
+        .summary = "Show the workers",
+        .action = cli_status,
+        .options = REPORT,
+    },
+    {
+        .name = "ls",
+        .synopsis = "[--json]",
+        .summary = "List the named registers",
+        .action = cli_ls,
+        .options = REPORT,
+    },
+    {
+        .name = "why",
+        .synopsis = "[NAME] [--json]",
+        .summary = "Tell why a register is claimed, or list recent failures",
+        .action = cli_why,
+        .max_words = 1,
+        .options = REPORT | WORK,
+    },
+    {
+        .name = "put",
+        .synopsis = "NAME FILE [--key TENSOR] [--shard AXIS | --worker RANK]",
+        .summary = "Write a register from a .npy, a .safetensors or an index.json",
+        .action = cli_put,
+        .min_words = 2,
+        .max_words = 2,
+        .options = WORK | PLACEMENT | CLI_BIT(CLI_KEY) | CLI_BIT(CLI_DTYPE),
+    },
+    {
+        .name = "get",
+        .synopsis = "NAME [-o FILE] [--concat AXIS | --worker RANK]",
+        .summary = "Print a register, or save it as .npy or .safetensors",
+        .action = cli_get,
+        .min_words = 1,
+        .max_words = 1,
+        .options = WORK | CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_KEY) | CLI_BIT(CLI_CONCAT) |
+                   CLI_BIT(CLI_WORKER),
+    },
+    {
+        .name = "alloc",
+        .synopsis = "NAME TYPE [--shard AXIS | --worker RANK]",
+        .summary = "Make a register of zeros, of a type such as 'f32[4,8]'",
+        .action = cli_alloc,
+        .min_words = 2,
+        .max_words = 2,
+        .options = WORK | PLACEMENT,
+    },
+    {
+        .name = "copy",
+        .synopsis = "FROM TO",
+        .summary = "Copy a register",
+        .action = cli_copy,
+        .min_words = 2,
+        .max_words = 2,
+        .options = WORK,
+    },
+    {
+        .name = "free",
+        .synopsis = "NAME...",
+        .summary = "Forget names, and so free their registers",
+        .action = cli_free,
+        .min_words = 1,
+        .max_words = SIZE_MAX,
+        .options = WORK,
+    },
+    {
+        .name = "rollback",
+        .synopsis = "NAME",
+        .summary = "Bring back the value that a claim hides",
+        .action = cli_rollback,
+        .min_words = 1,
+        .max_words = 1,
+        .options = CLI_BIT(CLI_CONTROLLER),
+    },
+    {
+        .name = "call",
+        .synopsis = "BUILTIN|FILE[:TASK] [NAME]... [--scalar NAME=VALUE]... [--attr NAME=VALUE]... "
+                    "[-o NAME]...",
+        .summary = "Call a built-in or a task",
+        .action = cli_call,
+        .min_words = 1,
+        .max_words = 1 + DREF_MAX_ARGUMENTS,
+        .options = WORK | CALL | CLI_BIT(CLI_WORKERS),
+        .repeated = CALL,
+    },
+    COLLECTIVE("allreduce", "[--op OP]", "Reduce across workers, onto all", CLI_BIT(CLI_OP)),
+    COLLECTIVE("reduce", "[--op OP] [--root RANK]", "Reduce across workers, onto the root",
+               CLI_BIT(CLI_OP) | CLI_BIT(CLI_ROOT)),
+    COLLECTIVE("reduce_scatter", "[--op OP] [--axis AXIS]",
+               "Reduce across workers, and give each a part", CLI_BIT(CLI_OP) | CLI_BIT(CLI_AXIS)),
+    COLLECTIVE("allgather", "[--axis AXIS]", "Join the workers' parts, on all", CLI_BIT(CLI_AXIS)),
+    COLLECTIVE("gather", "[--root RANK] [--axis AXIS]", "Join the workers' parts, on the root",
+               CLI_BIT(CLI_ROOT) | CLI_BIT(CLI_AXIS)),
+    COLLECTIVE("scatter", "[--root RANK] [--axis AXIS]", "Split the root's tensor among all",
+               CLI_BIT(CLI_ROOT) | CLI_BIT(CLI_AXIS)),
+    COLLECTIVE("broadcast", "[--root RANK]", "Copy the root's tensor to all", CLI_BIT(CLI_ROOT)),
+    COLLECTIVE("all_to_all", "[--axis AXIS]", "Give each worker its part of everyone's tensor",
+               CLI_BIT(CLI_AXIS)),
+    {
+        .name = "send",
+        .synopsis = "NAME -o NAME --pair FROM,TO...",
+        .summary = "Copy tensors between pairs of workers",
+        .action = cli_collect,
+        .min_words = 1,
+        .max_words = 1,
+        .options = WORK | CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_PAIR),
+        .required = CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_PAIR),
+        .repeated = CLI_BIT(CLI_PAIR),
+    },
+    {
+        .name = "barrier",
+        .synopsis = "",
+        .summary = "Wait until all workers have caught up",
+        .action = cli_collect,
+        .options = WORK | CLI_BIT(CLI_WORKERS),
+    },
+    {
+        .name = "supervise",
+        .action = cli_supervise,
+        .options = CLUSTER | CLI_BIT(CLI_OWNER) | CLI_BIT(CLI_BACKGROUND),
+        .required = CLI_BIT(CLI_OWNER),
+    },
+};
+
+const cli_verb *cli_verb_find(const char *name)
+{
+    for (size_t i = 0; i < DREF_COUNT(verbs); i++) {
+        if (strcmp(name, verbs[i].name) == 0)
+            return &verbs[i];
+    }
+    return NULL;
+}
+
+void cli_print_overview(void)
+{
+    puts("usage: dref COMMAND [ARGUMENT]...\n\n"
+         "Drives a cluster of workers, through registers that have names.\n");
+    for (size_t i = 0; i < DREF_COUNT(verbs); i++) {
+        if (verbs[i].synopsis)
+            printf("  %-16s%s\n", verbs[i].name, verbs[i].summary);
+    }
+    puts("\nThe controller is that of --controller URL, else of DREF_CONTROLLER, else of 'dref up',"
+         "\nelse the system's. The exit status is 0 for success, 1 for a failure and 2 for wrong"
+         "\nusage. 'dref COMMAND --help' lists a command's options; 'dref --version' gives the"
+         "\nversion.");
+}

@@ -1,0 +1,260 @@
+/* The owner's side of a local cluster. A library cannot fork safely in a program with threads, nor
+ * clean up after `kill -9`, so it spawns a supervisor that does both. */
+#include "client/local.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/config.h"
+#include "common/memory.h"
+
+#define IPC_SCHEME "ipc://"
+
+enum {
+    INTERRUPT_PERIOD_MS = 100,
+    MAX_DEVICE = 64,
+    MAX_ANSWER = sizeof((dref_error *)NULL)->message + 16,
+};
+
+struct dref_cluster {
+    pid_t owner;
+    pid_t supervisor; /* 0 if there is none to wait for */
+    int control;
+    char url[MAX_ANSWER];
+};
+
+/* The `dref` that was built or installed with this library, or else the name to find on PATH. */
+static const char *find_program(char path[PATH_MAX])
+{
+    static const char anchor;
+    Dl_info library;
+    const char *slash = dladdr(&anchor, &library) ? strrchr(library.dli_fname, '/') : NULL;
+    if (!slash || strncmp(slash, "/libdref.", strlen("/libdref.")) != 0)
+        return "dref";
+
+    snprintf(path, PATH_MAX, "%.*s/../bin/dref", (int)(slash - library.dli_fname),
+             library.dli_fname);
+    return access(path, X_OK) == 0 ? path : "dref";
+}
+
+static dref_status check_options(const dref_cluster_options *options, dref_error *err)
+{
+    if (options->workers < 0 || options->workers > DREF_MAX_WORKERS)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a cluster has 1 to %d workers, not %d",
+                         DREF_MAX_WORKERS, options->workers);
+    if (options->threads < 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a worker cannot have %d threads",
+                         options->threads);
+    if (options->device && (!*options->device || strlen(options->device) > MAX_DEVICE))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is not a device", options->device);
+    return DREF_OK;
+}
+
+/* Returns an errno. The child gets a session of its own, out of reach of the terminal's Ctrl-C,
+ * and none of the signal settings of its owner. */
+static int spawn(const char *program, char *const *arguments, int control, pid_t *out_pid)
+{
+    sigset_t none;
+    sigset_t all;
+    sigemptyset(&none);
+    sigfillset(&all);
+
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    int problem = posix_spawn_file_actions_adddup2(&files, control, STDIN_FILENO);
+    if (!problem)
+        problem = posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    if (!problem && !dref_config_text("DREF_LOG"))
+        problem = posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+    if (!problem)
+        problem = posix_spawnp(out_pid, program, &files, &attributes, arguments, environ);
+
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    return problem;
+}
+
+static dref_status start_supervisor(dref_cluster *cluster, const char *program, bool background,
+                                    const dref_cluster_options *options, dref_error *err)
+{
+    char flags[5][MAX_DEVICE + 32];
+    char *arguments[3 + DREF_COUNT(flags) + 1] = {"dref", "supervise"};
+    size_t count = 0;
+
+    snprintf(flags[count++], sizeof *flags, "--owner=%d", (int)cluster->owner);
+    if (options->workers)
+        snprintf(flags[count++], sizeof *flags, "--num-workers=%d", options->workers);
+    if (options->device)
+        snprintf(flags[count++], sizeof *flags, "--device=%s", options->device);
+    if (options->threads)
+        snprintf(flags[count++], sizeof *flags, "--threads=%d", options->threads);
+    if (options->memory_limit)
+        snprintf(flags[count++], sizeof *flags, "--memory-limit=%" PRIu64, options->memory_limit);
+    for (size_t i = 0; i < count; i++)
+        arguments[2 + i] = flags[i];
+    arguments[2 + count] = background ? "--background" : NULL;
+
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return dref_fail_errno(err, errno, "cannot make a socket for a local cluster");
+
+    cluster->control = ends[0];
+    int problem = spawn(program, arguments, ends[1], &cluster->supervisor);
+    close(ends[1]);
+    if (problem)
+        return dref_fail_errno(err, problem,
+                               "a local cluster needs the program '%s', beside libdref or on PATH",
+                               program);
+    return DREF_OK;
+}
+
+static dref_status read_answer(int control, const dref_interrupt *interrupt,
+                               char answer[MAX_ANSWER], dref_error *err)
+{
+    for (size_t size = 0; !memchr(answer, '\0', size);) {
+        struct pollfd waited = {.fd = control, .events = POLLIN};
+        if (poll(&waited, 1, INTERRUPT_PERIOD_MS) <= 0) {
+            if (interrupt->check && interrupt->check(interrupt->context))
+                return dref_fail(err, DREF_CANCELLED, "interrupted while starting a local cluster");
+            continue;
+        }
+
+        ssize_t got = read(control, answer + size, MAX_ANSWER - size);
+        if (got <= 0)
+            return dref_fail(err, DREF_UNAVAILABLE,
+                             "'dref supervise' ended before the cluster was ready; "
+                             "set DREF_LOG=info to see why");
+        size += (size_t)got;
+    }
+    return DREF_OK;
+}
+
+static dref_status await_ready(dref_cluster *cluster, const dref_interrupt *interrupt,
+                               dref_error *err)
+{
+    char answer[MAX_ANSWER] = "";
+    DREF_TRY(read_answer(cluster->control, interrupt, answer, err));
+
+    char *rest;
+    dref_status code = (dref_status)strtol(answer, &rest, 10);
+    if (rest == answer || *rest != ' ')
+        return dref_fail(err, DREF_VERSION_MISMATCH, "'dref supervise' answered '%s'", answer);
+    if (code != DREF_OK)
+        return dref_fail(err, code, "%s", rest + 1);
+
+    snprintf(cluster->url, sizeof cluster->url, "%s", rest + 1);
+    return DREF_OK;
+}
+
+dref_status dref_cluster_launch(const char *program, bool background,
+                                const dref_cluster_options *options, dref_cluster **out_cluster,
+                                dref_error *err)
+{
+    *out_cluster = NULL;
+    DREF_TRY(check_options(options, err));
+
+    dref_cluster *cluster = dref_calloc(1, sizeof *cluster);
+    if (!cluster)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a local cluster");
+    cluster->owner = getpid();
+    cluster->control = -1;
+
+    dref_status status = start_supervisor(cluster, program, background, options, err);
+    if (status == DREF_OK)
+        status = await_ready(cluster, &options->interrupt, err);
+    if (status != DREF_OK) {
+        dref_cluster_stop(cluster);
+        return status;
+    }
+
+    if (background)
+        cluster->supervisor = 0;
+    *out_cluster = cluster;
+    return DREF_OK;
+}
+
+dref_status dref_cluster_start(const dref_cluster_options *options, dref_cluster **out_cluster,
+                               dref_error *err)
+{
+    static const dref_cluster_options defaults;
+    if (!out_cluster)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "out_cluster is NULL");
+
+    char path[PATH_MAX];
+    return dref_cluster_launch(find_program(path), false, options ? options : &defaults,
+                               out_cluster, err);
+}
+
+const char *dref_cluster_url(const dref_cluster *cluster)
+{
+    return cluster ? cluster->url : NULL;
+}
+
+void dref_cluster_sweep(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct stat facts;
+        if (fstatat(dirfd(listing), entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) == 0 &&
+            S_ISSOCK(facts.st_mode))
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    }
+    closedir(listing);
+    rmdir(folder);
+}
+
+/* No signal is sent: the program may have reaped the supervisor, and its pid may be another's. */
+static void end_supervisor(dref_cluster *cluster)
+{
+    char ignored[MAX_ANSWER];
+    shutdown(cluster->control, SHUT_WR);
+    while (TEMP_FAILURE_RETRY(read(cluster->control, ignored, sizeof ignored)) > 0)
+        continue;
+
+    int ending = 0;
+    TEMP_FAILURE_RETRY(waitpid(cluster->supervisor, &ending, 0));
+
+    /* A supervisor that was killed took its daemons along, but left the folder. */
+    char *slash = strrchr(cluster->url, '/');
+    if (WIFSIGNALED(ending) && slash) {
+        *slash = '\0';
+        dref_cluster_sweep(cluster->url + strlen(IPC_SCHEME));
+    }
+}
+
+void dref_cluster_stop(dref_cluster *cluster)
+{
+    if (!cluster)
+        return;
+
+    /* A forked child must not end its parent's cluster. */
+    if (cluster->supervisor > 0 && cluster->owner == getpid())
+        end_supervisor(cluster);
+    if (cluster->control >= 0)
+        close(cluster->control);
+    dref_dealloc(cluster);
+}
