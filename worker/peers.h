@@ -3,7 +3,7 @@
 #ifndef DREF_WORKER_PEERS_H
 #define DREF_WORKER_PEERS_H
 
-#include "protocol/message.h"
+#include "worker/peer.h"
 
 typedef struct dref_peers dref_peers;
 
@@ -27,5 +27,26 @@ void dref_peers_stop(dref_peers *peers);
 
 /* The executor has reached the loss in order, so no roster names this incarnation any more. */
 void dref_peers_forget(dref_peers *peers, uint64_t incarnation);
+
+/* ---- For collectives ---- */
+
+/* Gives the connection to a worker, in place of one that has broken since it was last asked for.
+ * The lower incarnation dials; the higher one gets NULL until it has been called. The connection
+ * lasts until it is asked for again, or until any worker is forgotten. */
+dref_status dref_peers_reach(dref_peers *peers, uint64_t incarnation, const char *url,
+                             dref_peer **out_peer, dref_error *err);
+
+/* False if none of the next three would find anything. */
+bool dref_peers_have_news(const dref_peers *peers);
+
+/* Whether the worker is lost; the collective at `sequence` is abandoned; or no wait may go on.
+ * Sequences are asked about in rising order. */
+bool dref_peers_find_loss(dref_peers *peers, uint64_t incarnation, dref_error *out_cause);
+bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, dref_error *out_cause);
+bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause);
+
+/* The doorbell for news and for all that happens on links. It is used as a ring's is. */
+int dref_peers_arm(dref_peers *peers);
+void dref_peers_disarm(dref_peers *peers, bool rung);
 
 #endif

@@ -1,0 +1,436 @@
+/* The handshake, on the link:
+ *
+ *     caller:  HELLO, PEER     who calls whom, with a ticket if it wants a ring
+ *     callee:  HELLO, RING     whether it has left a ring at the offer
+ *     caller:  RING            whether it has taken it
+ *
+ * After two yeses all messages go by the ring, and the link only shows that the other end is there.
+ * On a ring a piece's data follows its frame instead of being inside, so that it is written once
+ * and read in place; both start on a cache line. */
+#include "worker/peer.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "common/log.h"
+#include "common/memory.h"
+#include "protocol/codec.h"
+
+enum {
+    LINE = 64,
+    MAX_RING_FRAME = 4 << 10,     /* a vote with the longest claim fits */
+    MAX_BACKLOG = 2 * DREF_PIECE, /* on a link */
+};
+
+typedef enum stage {
+    AWAITS_HELLO,
+    AWAITS_INTRODUCTION,
+    AWAITS_RING,
+    READY,
+} stage;
+
+struct dref_peer {
+    const dref_peer_self *self;
+    uint64_t incarnation;
+    bool is_caller;
+    stage stage;
+    dref_error failure;
+
+    dref_link *link;
+    atomic_bool stirred; /* the link has something to say */
+    dref_ring_offer offer;
+    dref_ring *ring;
+
+    dref_received next; /* its frame is empty unless a message has been peeked at */
+    size_t next_span;   /* its bytes on the ring */
+    dref_bytes encoded;
+    dref_decoder decoder;
+    char frame[MAX_RING_FRAME];
+};
+
+void dref_peer_break(dref_peer *peer, const dref_error *cause)
+{
+    if (peer->failure.code != DREF_OK)
+        return;
+
+    peer->failure = *cause;
+    dref_link_close(peer->link);
+    if (peer->ring)
+        dref_ring_close(peer->ring);
+}
+
+/* ---- The handshake ---- */
+
+static void send_hello(dref_peer *peer)
+{
+    dref_message hello = dref_hello_message();
+    dref_link_send(peer->link, &hello);
+}
+
+static void tell_of_ring(dref_peer *peer)
+{
+    dref_message message = {.kind = DREF_MESSAGE_RING, .has_ring = peer->ring != NULL};
+    dref_link_send(peer->link, &message);
+}
+
+static void note_no_ring(const dref_peer *peer, const dref_error *cause)
+{
+    dref_log(DREF_LOG_INFO, "no shared memory with incarnation %" PRIu64 ": %s", peer->incarnation,
+             cause->message);
+}
+
+static void introduce(dref_peer *peer)
+{
+    dref_error cause;
+    if (peer->self->shares_memory && dref_ring_offer_init(&peer->offer, &cause) != DREF_OK)
+        note_no_ring(peer, &cause);
+
+    dref_message message = {
+        .kind = DREF_MESSAGE_PEER,
+        .introduction = {peer->self->incarnation, peer->incarnation, peer->offer.ticket},
+    };
+    dref_link_send(peer->link, &message);
+}
+
+static dref_status hear_introduction(dref_peer *peer, const dref_introduction *introduction,
+                                     dref_error *err)
+{
+    if (introduction->to != peer->self->incarnation || introduction->from == 0 ||
+        introduction->from >= introduction->to)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "incarnation %" PRIu64 " called %" PRIu64 ", but reached %" PRIu64,
+                         introduction->from, introduction->to, peer->self->incarnation);
+    peer->incarnation = introduction->from;
+
+    dref_error cause;
+    if (peer->self->shares_memory && introduction->ticket.address[0] &&
+        dref_ring_join(&introduction->ticket, &peer->ring, &cause) != DREF_OK)
+        note_no_ring(peer, &cause);
+
+    tell_of_ring(peer);
+    peer->stage = AWAITS_RING;
+    return DREF_OK;
+}
+
+static void hear_of_ring(dref_peer *peer, bool has_ring)
+{
+    if (peer->is_caller) {
+        dref_error cause;
+        if (has_ring && dref_ring_accept(&peer->offer, &peer->ring, &cause) != DREF_OK)
+            note_no_ring(peer, &cause);
+        dref_ring_offer_fini(&peer->offer);
+        tell_of_ring(peer);
+    } else if (!has_ring) {
+        dref_ring_destroy(peer->ring);
+        peer->ring = NULL;
+    }
+
+    peer->stage = READY;
+    peer->stirred = true;
+    dref_log(DREF_LOG_DEBUG, "linked to incarnation %" PRIu64 " by %s", peer->incarnation,
+             peer->ring ? "shared memory" : "nng");
+}
+
+static dref_status refuse(const dref_message *message, dref_error *err)
+{
+    return dref_fail(err, DREF_INVALID_ARGUMENT, "a message of kind %d came out of turn",
+                     (int)message->kind);
+}
+
+static dref_status hear(dref_peer *peer, const dref_message *message, dref_error *err)
+{
+    if (peer->stage == AWAITS_HELLO) {
+        peer->stage = peer->is_caller ? AWAITS_RING : AWAITS_INTRODUCTION;
+        return dref_hello_check(message, "the other worker", "this one", err);
+    }
+    if (peer->stage == AWAITS_INTRODUCTION && message->kind == DREF_MESSAGE_PEER)
+        return hear_introduction(peer, &message->introduction, err);
+    if (peer->stage != AWAITS_RING || message->kind != DREF_MESSAGE_RING)
+        return refuse(message, err);
+
+    hear_of_ring(peer, message->has_ring);
+    return DREF_OK;
+}
+
+/* Reads the link for as long as it carries no parcels. */
+static dref_status attend_link(dref_peer *peer, dref_error *err)
+{
+    while (peer->stage != READY || peer->ring) {
+        dref_received received;
+        DREF_TRY(dref_link_receive(peer->link, &received, err));
+        if (received.frame.size == 0)
+            break;
+        DREF_TRY(hear(peer, &received.message, err));
+    }
+    return DREF_OK;
+}
+
+/* Makes a failure stick. `cause` has been written only if `status` is one. */
+static dref_status settle(dref_peer *peer, dref_status status, const dref_error *cause,
+                          dref_error *err)
+{
+    if (status != DREF_OK)
+        dref_peer_break(peer, cause);
+    return peer->failure.code == DREF_OK ? DREF_OK : dref_error_copy(err, &peer->failure);
+}
+
+static dref_status shake_hands(dref_peer *peer, dref_error *err)
+{
+    dref_error cause;
+    bool is_due = peer->stage != READY && peer->failure.code == DREF_OK;
+    return settle(peer, is_due ? attend_link(peer, &cause) : DREF_OK, &cause, err);
+}
+
+bool dref_peer_check(dref_peer *peer)
+{
+    if (shake_hands(peer, NULL) != DREF_OK)
+        return false;
+
+    const dref_message *message;
+    if (!dref_peer_ring(peer))
+        return dref_peer_peek(peer, &message, NULL) == DREF_OK;
+
+    dref_error cause;
+    bool stirred = peer->stirred && atomic_exchange(&peer->stirred, false);
+    return !stirred || settle(peer, attend_link(peer, &cause), &cause, NULL) == DREF_OK;
+}
+
+uint64_t dref_peer_incarnation(const dref_peer *peer)
+{
+    return peer->stage == READY ? peer->incarnation : 0;
+}
+
+dref_ring *dref_peer_ring(const dref_peer *peer)
+{
+    return peer->stage == READY ? peer->ring : NULL;
+}
+
+/* ---- Lifetime ---- */
+
+static void on_link(void *context)
+{
+    dref_peer *peer = context;
+    peer->stirred = true;
+    peer->self->waker.wake(peer->self->waker.context);
+}
+
+static dref_status create(const dref_peer_self *self, dref_peer **out_peer, dref_error *err)
+{
+    *out_peer = dref_calloc(1, sizeof **out_peer);
+    if (!*out_peer)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a link to another worker");
+
+    (*out_peer)->self = self;
+    return DREF_OK;
+}
+
+dref_status dref_peer_dial(const dref_peer_self *self, uint64_t incarnation, const char *url,
+                           dref_peer **out_peer, dref_error *err)
+{
+    *out_peer = NULL;
+    dref_peer *peer;
+    DREF_TRY(create(self, &peer, err));
+    peer->incarnation = incarnation;
+    peer->is_caller = true;
+
+    dref_status status = dref_link_dial(url, (dref_waker){on_link, peer}, &peer->link, err);
+    if (status != DREF_OK) {
+        dref_peer_destroy(peer);
+        return status;
+    }
+
+    send_hello(peer);
+    introduce(peer);
+    *out_peer = peer;
+    return DREF_OK;
+}
+
+dref_status dref_peer_accept(const dref_peer_self *self, dref_listener *listener,
+                             dref_peer **out_peer, dref_error *err)
+{
+    *out_peer = NULL;
+    dref_peer *peer;
+    DREF_TRY(create(self, &peer, err));
+
+    peer->link = dref_listener_accept(listener, (dref_waker){on_link, peer});
+    if (!peer->link) {
+        dref_peer_destroy(peer);
+        return DREF_OK;
+    }
+
+    send_hello(peer);
+    *out_peer = peer;
+    return DREF_OK;
+}
+
+void dref_peer_destroy(dref_peer *peer)
+{
+    if (!peer)
+        return;
+
+    dref_link_destroy(peer->link);
+    dref_ring_offer_fini(&peer->offer);
+    dref_ring_destroy(peer->ring);
+    dref_bytes_fini(&peer->encoded);
+    dref_decoder_fini(&peer->decoder);
+    dref_dealloc(peer);
+}
+
+/* ---- Sending ---- */
+
+static size_t whole_lines(size_t size)
+{
+    return (size + LINE - 1) / LINE * LINE;
+}
+
+static size_t data_size(const dref_message *message)
+{
+    return message->kind == DREF_MESSAGE_PIECE ? message->parcel.size : 0;
+}
+
+const char *dref_source_view(const dref_source *source, size_t offset, size_t size, char *spare)
+{
+    size_t run;
+    size_t start = dref_stripe_locate(&source->stripe, offset, &run);
+    if (run >= size)
+        return source->whole + start;
+
+    dref_stripe_pack(&source->stripe, source->whole, offset, size, spare);
+    return spare;
+}
+
+static dref_status post_on_link(dref_peer *peer, dref_message message, const dref_source *source,
+                                bool *out_posted, dref_error *err)
+{
+    if (dref_link_await_backlog(peer->link, MAX_BACKLOG))
+        return DREF_OK;
+
+    char spare[DREF_PIECE];
+    size_t size = data_size(&message);
+    if (size > 0)
+        message.parcel.data =
+            (dref_view){dref_source_view(source, message.parcel.offset, size, spare), size};
+
+    DREF_TRY(dref_link_queue(peer->link, &message, NULL, err));
+    *out_posted = true;
+    return DREF_OK;
+}
+
+static dref_status post_on_ring(dref_peer *peer, const dref_message *message,
+                                const dref_source *source, bool *out_posted, dref_error *err)
+{
+    dref_bytes_truncate(&peer->encoded, 0);
+    DREF_TRY(dref_encode(&peer->encoded, message, err));
+
+    char *room;
+    size_t data_start = whole_lines(peer->encoded.size);
+    size_t size = data_size(message);
+    DREF_TRY(dref_ring_reserve(peer->ring, data_start + whole_lines(size), &room, err));
+    if (!room)
+        return DREF_OK;
+
+    memcpy(room, peer->encoded.data, peer->encoded.size);
+    if (size > 0)
+        dref_stripe_pack(&source->stripe, source->whole, message->parcel.offset, size,
+                         room + data_start);
+    dref_ring_commit(peer->ring, data_start + whole_lines(size));
+    *out_posted = true;
+    return DREF_OK;
+}
+
+dref_status dref_peer_post(dref_peer *peer, const dref_message *message, const dref_source *source,
+                           bool *out_posted, dref_error *err)
+{
+    *out_posted = false;
+    DREF_TRY(shake_hands(peer, err));
+    if (peer->stage != READY)
+        return DREF_OK;
+
+    dref_error cause;
+    dref_status status = peer->ring ? post_on_ring(peer, message, source, out_posted, &cause)
+                                    : post_on_link(peer, *message, source, out_posted, &cause);
+    return settle(peer, status, &cause, err);
+}
+
+void dref_peer_flush(dref_peer *peer)
+{
+    if (peer->ring)
+        dref_ring_flush(peer->ring);
+    else
+        dref_link_flush(peer->link);
+}
+
+/* ---- Receiving ---- */
+
+static dref_status refuse_cut(dref_error *err)
+{
+    return dref_fail(err, DREF_INVALID_ARGUMENT, "a message in shared memory has a wrong size");
+}
+
+/* Messages are flushed whole, so a part of one is an error. */
+static dref_status receive_on_ring(dref_peer *peer, dref_error *err)
+{
+    dref_view unread;
+    DREF_TRY(dref_ring_peek(peer->ring, &unread, err));
+    if (unread.size == 0)
+        return DREF_OK;
+    if (unread.size < LINE)
+        return refuse_cut(err);
+
+    memcpy(peer->frame, unread.data, LINE);
+    dref_view frame = {peer->frame, dref_frame_size(peer->frame)};
+    size_t data_start = whole_lines(frame.size);
+    if (data_start > MAX_RING_FRAME || data_start > unread.size)
+        return refuse_cut(err);
+    memcpy(peer->frame + LINE, unread.data + LINE, data_start - LINE);
+
+    dref_message *message = &peer->next.message;
+    DREF_TRY(dref_decode(&peer->decoder, frame, message, err));
+    size_t size = data_size(message);
+    if (size > DREF_PIECE || data_start + whole_lines(size) > unread.size)
+        return refuse_cut(err);
+
+    if (size > 0)
+        message->parcel.data = (dref_view){unread.data + data_start, size};
+    peer->next.frame = frame;
+    peer->next_span = data_start + whole_lines(size);
+    return DREF_OK;
+}
+
+static dref_status receive(dref_peer *peer, dref_error *err)
+{
+    DREF_TRY(peer->ring ? receive_on_ring(peer, err)
+                        : dref_link_receive(peer->link, &peer->next, err));
+
+    const dref_message *message = &peer->next.message;
+    if (peer->next.frame.size == 0 || message->kind == DREF_MESSAGE_VOTE)
+        return DREF_OK;
+    if (message->kind != DREF_MESSAGE_PIECE)
+        return refuse(message, err);
+    if (message->parcel.data.size != message->parcel.size)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a piece of %" PRIu64 " bytes came with %zu",
+                         message->parcel.size, message->parcel.data.size);
+    return DREF_OK;
+}
+
+dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dref_error *err)
+{
+    *out_message = NULL;
+    DREF_TRY(shake_hands(peer, err));
+
+    dref_error cause;
+    if (peer->stage == READY && peer->next.frame.size == 0)
+        DREF_TRY(settle(peer, receive(peer, &cause), &cause, err));
+
+    if (peer->next.frame.size > 0)
+        *out_message = &peer->next.message;
+    return DREF_OK;
+}
+
+void dref_peer_release(dref_peer *peer)
+{
+    peer->next.frame = (dref_view){0};
+    if (peer->ring)
+        dref_ring_consume(peer->ring, peer->next_span);
+}

@@ -1,0 +1,307 @@
+#include "worker/team.h"
+
+#include <sched.h>
+
+#include "common/clock.h"
+
+/* Members usually arrive within a fraction of the time that waking one would take. */
+#define SPIN_NS (2 * DREF_MICROSECOND)
+#define YIELD_NS (300 * DREF_MICROSECOND)
+
+/* How long a broken connection waits to be explained by a loss. */
+#define GRACE_NS DREF_SECOND
+
+/* ---- Members ---- */
+
+static void add_member(dref_team *team, int rank)
+{
+    if (rank == team->step->roster->rank)
+        team->self = team->count;
+    team->peers[team->count] = NULL;
+    team->ranks[team->count++] = rank;
+}
+
+static void add_members(dref_team *team, dref_rankset ranks)
+{
+    DREF_RANKSET_EACH (rank, &ranks)
+        add_member(team, rank);
+}
+
+/* The ranks that pairs connect to `rank`, itself included. */
+static dref_rankset connected_to(const dref_op_collective *collective, int rank)
+{
+    dref_rankset ranks = dref_rankset_of(rank);
+
+    for (bool grew = true; grew;) {
+        grew = false;
+        for (size_t i = 0; i < collective->group_count; i++) {
+            const int32_t *pair = collective->groups[i].ranks;
+            if (dref_rankset_has(&ranks, pair[0]) != dref_rankset_has(&ranks, pair[1])) {
+                dref_rankset_add(&ranks, pair[0]);
+                dref_rankset_add(&ranks, pair[1]);
+                grew = true;
+            }
+        }
+    }
+    return ranks;
+}
+
+static void add_own_group(dref_team *team, const dref_op_collective *collective)
+{
+    for (size_t i = 0; i < collective->group_count && team->self < 0; i++) {
+        team->count = 0;
+        for (size_t j = 0; j < collective->groups[i].count; j++)
+            add_member(team, collective->groups[i].ranks[j]);
+    }
+}
+
+void dref_team_init(dref_team *team, dref_step *step)
+{
+    team->step = step;
+    team->count = 0;
+    team->self = -1;
+    team->advanced = team->troubled = team->armed = team->ended_here = false;
+    team->idle_since = team->troubled_since = 0;
+
+    const dref_command *command = step->command;
+    bool is_collective = command->op == DREF_OP_COLLECTIVE;
+    if (is_collective && command->collective.kind == DREF_SEND)
+        add_members(team, connected_to(&command->collective, step->roster->rank));
+    else if (is_collective && command->collective.group_count > 0)
+        add_own_group(team, &command->collective);
+    else
+        add_members(team, dref_command_ranks(command, step->roster->size));
+}
+
+bool dref_team_find_loss(const dref_team *team, int index, dref_error *out_claim)
+{
+    const dref_member *member = dref_team_member(team, index);
+    dref_peers *peers = team->step->shop->peers;
+
+    if (member->incarnation == 0)
+        dref_claim_report(&member->loss, out_claim);
+    else if (!dref_peers_have_news(peers) ||
+             !dref_peers_find_loss(peers, member->incarnation, out_claim))
+        return false;
+
+    out_claim->worker = team->ranks[index];
+    out_claim->depth = 1;
+    return true;
+}
+
+/* ---- Messages ---- */
+
+/* `trouble` has just been written. */
+static void note_trouble(dref_team *team, int index)
+{
+    dref_error_prefix(&team->trouble, "the link to rank %d (%s) failed", team->ranks[index],
+                      dref_team_member(team, index)->name);
+    team->troubled = true;
+}
+
+/* A member keeps its connection for the whole collective: a new one would lack what was sent. */
+static dref_peer *reach(dref_team *team, int index)
+{
+    const dref_member *member = dref_team_member(team, index);
+    if (!team->peers[index] && member->incarnation != 0 &&
+        dref_peers_reach(team->step->shop->peers, member->incarnation, member->peer_url,
+                         &team->peers[index], &team->trouble) != DREF_OK)
+        note_trouble(team, index);
+    return team->peers[index];
+}
+
+static dref_tag tag_of(const dref_team *team, dref_round round)
+{
+    return (dref_tag){.sequence = team->step->sequence, .step = round};
+}
+
+static int compare_tags(dref_tag a, dref_tag b)
+{
+    if (a.sequence != b.sequence)
+        return a.sequence < b.sequence ? -1 : 1;
+    if (a.iteration != b.iteration)
+        return a.iteration < b.iteration ? -1 : 1;
+    return (a.step > b.step) - (a.step < b.step);
+}
+
+bool dref_team_post(dref_team *team, int index, dref_round round, dref_message *message,
+                    const dref_source *source)
+{
+    dref_peer *peer = reach(team, index);
+    message->parcel.tag = tag_of(team, round);
+
+    bool posted = false;
+    if (peer && dref_peer_post(peer, message, source, &posted, &team->trouble) != DREF_OK)
+        note_trouble(team, index);
+    team->advanced |= posted;
+    return posted;
+}
+
+void dref_team_flush(dref_team *team, int index)
+{
+    dref_peer_flush(team->peers[index]);
+}
+
+const dref_parcel *dref_team_peek(dref_team *team, int index, dref_round round,
+                                  dref_message_kind kind)
+{
+    for (dref_peer *peer = reach(team, index); peer; dref_team_release(team, index)) {
+        const dref_message *message;
+        if (dref_peer_peek(peer, &message, &team->trouble) != DREF_OK)
+            note_trouble(team, index);
+        if (!message)
+            return NULL;
+
+        int order = compare_tags(message->parcel.tag, tag_of(team, round));
+        if (order == 0 && message->kind == kind)
+            return &message->parcel;
+
+        if (order == 0) {
+            dref_team_refuse(team, index, "a message of the wrong kind");
+            return NULL;
+        }
+        if (order > 0) {
+            /* The message keeps for its own collective, and the news of why is on its way. */
+            dref_error_set(&team->trouble, DREF_UNAVAILABLE, "it left this collective early");
+            note_trouble(team, index);
+            return NULL;
+        }
+    }
+    return NULL;
+}
+
+void dref_team_release(dref_team *team, int index)
+{
+    dref_peer_release(team->peers[index]);
+    team->advanced = true;
+}
+
+void dref_team_refuse(dref_team *team, int index, const char *what)
+{
+    dref_error_set(&team->trouble, DREF_UNAVAILABLE, "it sent %s", what);
+    dref_peer_break(team->peers[index], &team->trouble);
+    note_trouble(team, index);
+}
+
+/* ---- Waiting ---- */
+
+static dref_ring *ring_of(const dref_team *team, int index)
+{
+    return team->peers[index] ? dref_peer_ring(team->peers[index]) : NULL;
+}
+
+/* False if every doorbell was armed before the last pass, so that sleeping would miss nothing. */
+static bool arm(dref_team *team)
+{
+    bool is_new = !team->armed;
+
+    for (int i = 0; i < team->count; i++) {
+        struct pollfd *doorbell = &team->doorbells[i];
+        if (!team->armed)
+            *doorbell = (struct pollfd){.fd = -1};
+
+        dref_ring *ring = ring_of(team, i);
+        if (!doorbell->events && (ring || i == team->self)) {
+            doorbell->fd = ring ? dref_ring_arm(ring) : dref_peers_arm(team->step->shop->peers);
+            doorbell->events = POLLIN;
+            is_new = true;
+        }
+    }
+
+    team->armed = true;
+    return is_new;
+}
+
+static void disarm(dref_team *team)
+{
+    for (int i = 0; team->armed && i < team->count; i++) {
+        const struct pollfd *doorbell = &team->doorbells[i];
+        if (i == team->self)
+            dref_peers_disarm(team->step->shop->peers, doorbell->revents);
+        else if (doorbell->events)
+            dref_ring_disarm(ring_of(team, i), doorbell->revents);
+    }
+    team->armed = false;
+}
+
+static bool is_ended_by_news(dref_team *team, bool caller_minds_losses)
+{
+    dref_peers *peers = team->step->shop->peers;
+    if (!dref_peers_have_news(peers))
+        return false;
+
+    for (int i = 0; i < team->count && !caller_minds_losses; i++) {
+        if (dref_team_find_loss(team, i, &team->ending))
+            return true;
+    }
+    if (dref_peers_find_abandon(peers, team->step->sequence, &team->ending))
+        return true;
+
+    team->ended_here = dref_peers_find_stop(peers, &team->ending);
+    return team->ended_here;
+}
+
+static bool is_out_of_grace(dref_team *team, bool troubled, int64_t now)
+{
+    if (!troubled || !team->troubled_since)
+        team->troubled_since = troubled ? now : 0;
+    if (!troubled || now - team->troubled_since < GRACE_NS)
+        return false;
+
+    team->ending = team->trouble;
+    team->ended_here = true;
+    return true;
+}
+
+static void sleep_until_rung(dref_team *team, int64_t now)
+{
+    int64_t grace_left = team->troubled_since + GRACE_NS - now;
+    int timeout_ms = team->troubled_since ? (int)(grace_left / DREF_MILLISECOND) + 1 : -1;
+
+    poll(team->doorbells, (nfds_t)team->count, timeout_ms);
+    disarm(team);
+}
+
+bool dref_team_wait(dref_team *team, bool caller_minds_losses)
+{
+    bool advanced = team->advanced;
+    bool troubled = team->troubled;
+    team->advanced = team->troubled = false;
+    if (advanced) {
+        team->idle_since = 0;
+        disarm(team);
+        return true;
+    }
+
+    int64_t now = dref_clock_ns();
+    if (is_ended_by_news(team, caller_minds_losses) || is_out_of_grace(team, troubled, now))
+        return false;
+
+    if (!team->idle_since)
+        team->idle_since = now;
+    if (now - team->idle_since >= YIELD_NS) {
+        if (!arm(team))
+            sleep_until_rung(team, now);
+    } else if (now - team->idle_since >= SPIN_NS) {
+        sched_yield();
+    }
+    return true;
+}
+
+void dref_team_fini(dref_team *team)
+{
+    disarm(team);
+}
+
+void dref_team_abandon(const dref_team *team)
+{
+    const dref_step *step = team->step;
+    dref_error cause = team->ending;
+    cause.sequence = step->sequence;
+
+    dref_message message = {
+        .kind = DREF_MESSAGE_ABANDON,
+        .notice = {.error = &cause, .session = step->roster->session},
+    };
+    step->shop->outlet.send(step->shop->outlet.context, &message);
+}

@@ -1,0 +1,113 @@
+#include "worker/vote.h"
+
+typedef struct tally {
+    dref_team *team;
+    const dref_vote *vote;
+    dref_message ballot;
+    dref_rankset told; /* by index in the team */
+    dref_rankset heard;
+} tally;
+
+static void record(tally *count, int index, const dref_parcel *ballot)
+{
+    const dref_vote *vote = count->vote;
+    if (ballot->claim)
+        dref_claim_merge(vote->claim, dref_claim_make(ballot->claim));
+    if (vote->types)
+        vote->types[index] = ballot->type;
+    if (vote->holdings)
+        vote->holdings[index] = ballot->holding ? *ballot->holding : (dref_holding){0};
+
+    dref_rankset_add(&count->heard, index);
+}
+
+static void tell(tally *count, int index)
+{
+    if (!dref_team_post(count->team, index, count->vote->round, &count->ballot, NULL))
+        return;
+
+    if (count->vote->rider)
+        dref_exchange_post(count->vote->rider, index);
+    dref_team_flush(count->team, index);
+    dref_rankset_add(&count->told, index);
+}
+
+static void hear(tally *count, int index)
+{
+    const dref_parcel *ballot =
+        dref_team_peek(count->team, index, count->vote->round, DREF_MESSAGE_VOTE);
+    if (!ballot)
+        return;
+
+    if (ballot->claim && (ballot->claim->code == DREF_OK || ballot->claim->root == 0)) {
+        dref_team_refuse(count->team, index, "a claim without a cause");
+        return;
+    }
+    record(count, index, ballot);
+    dref_team_release(count->team, index);
+}
+
+static bool is_settled(const tally *count, int index)
+{
+    return dref_rankset_has(&count->told, index) && dref_rankset_has(&count->heard, index);
+}
+
+static void settle_if_lost(tally *count, int index)
+{
+    dref_error loss;
+    if (!dref_team_find_loss(count->team, index, &loss))
+        return;
+
+    record(count, index, &(dref_parcel){.claim = &loss});
+    dref_rankset_add(&count->told, index);
+    count->team->advanced = true;
+}
+
+/* True when all members are settled. */
+static bool make_pass(tally *count, bool minds_losses)
+{
+    int size = count->team->count;
+    for (int i = 0; i < size; i++) {
+        if (!dref_rankset_has(&count->told, i))
+            tell(count, i);
+    }
+
+    bool all_settled = true;
+    for (int i = 0; i < size; i++) {
+        if (!dref_rankset_has(&count->heard, i))
+            hear(count, i);
+        if (minds_losses && !is_settled(count, i))
+            settle_if_lost(count, i);
+        all_settled &= is_settled(count, i);
+    }
+    return all_settled;
+}
+
+bool dref_vote_run(dref_team *team, const dref_vote *vote)
+{
+    tally count = {
+        .team = team,
+        .vote = vote,
+        .ballot = {.kind = DREF_MESSAGE_VOTE},
+        .told = dref_rankset_of(team->self),
+        .heard = dref_rankset_of(team->self),
+    };
+
+    dref_error claim;
+    if (vote->claim->cause) {
+        dref_claim_report(vote->claim, &claim);
+        count.ballot.parcel.claim = &claim;
+    }
+    if (vote->types)
+        count.ballot.parcel.type = vote->types[team->self];
+    if (vote->holdings)
+        count.ballot.parcel.holding = &vote->holdings[team->self];
+
+    /* Every survivor casts its opening vote. It may leave before any later one, on a loss. */
+    bool minds_losses = vote->round == DREF_ROUND_OPENING;
+    while (!make_pass(&count, minds_losses)) {
+        if (!dref_team_wait(team, minds_losses))
+            return false;
+    }
+    return true;
+}
