@@ -1,0 +1,304 @@
+#include "common/tensor_writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/memory.h"
+#include "common/npy.h"
+#include "common/safetensors.h"
+#include "common/text.h"
+
+#define INDEX_SUFFIX ".index.json"
+#define SAFETENSORS_SUFFIX ".safetensors"
+
+enum {
+    WIDEST_ELEMENT = 8
+};
+
+/* A file that is written under a temporary name beside its own. */
+typedef struct draft {
+    struct draft *next;
+    char path[PATH_MAX];
+    char temporary[PATH_MAX + 64];
+} draft;
+
+typedef struct writer {
+    draft *drafts;
+    draft **tail;
+    dref_bytes header; /* of the file at hand */
+} writer;
+
+static const char *name_in(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static dref_status no_memory(dref_error *err)
+{
+    return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to write a file");
+}
+
+/* ---- Drafts ---- */
+
+static dref_status open_draft(writer *self, const char *path, int *out_fd, dref_error *err)
+{
+    struct stat old;
+    bool replaces = stat(path, &old) == 0;
+    if (replaces && !S_ISREG(old.st_mode))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s exists, and is not a regular file", path);
+    if (!replaces && errno != ENOENT)
+        return dref_fail_errno(err, errno, "cannot write %s", path);
+
+    draft *added = dref_calloc(1, sizeof *added);
+    if (!added)
+        return no_memory(err);
+    snprintf(added->path, sizeof added->path, "%s", path);
+    snprintf(added->temporary, sizeof added->temporary, "%.*s.dref-%d-%" PRIx64,
+             (int)(name_in(path) - path), path, (int)gettid(), (uint64_t)dref_clock_ns());
+
+    /* A file that was private stays so. */
+    mode_t mode = replaces ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
+    *out_fd = open(added->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (*out_fd < 0) {
+        int problem = errno;
+        dref_dealloc(added);
+        return dref_fail_errno(err, problem, "cannot write %s", path);
+    }
+
+    *self->tail = added;
+    self->tail = &added->next;
+    return DREF_OK;
+}
+
+/* Returns an errno. */
+static int write_all(int fd, const char *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, bytes + done, size - done);
+        if (written < 0 && errno != EINTR)
+            return errno;
+        done += written > 0 ? (size_t)written : 0;
+    }
+    return 0;
+}
+
+/* Drafts a file of the header and then the tensors: wider elements first, so that all align. */
+static dref_status write_draft(writer *self, const char *path, const dref_keyed_tensor *tensors,
+                               size_t count, dref_error *err)
+{
+    int fd = -1;
+    if (self->header.failed)
+        return no_memory(err);
+    DREF_TRY(open_draft(self, path, &fd, err));
+
+    int problem = write_all(fd, self->header.data, self->header.size);
+    for (size_t width = WIDEST_ELEMENT; width > 0; width /= 2) {
+        for (size_t i = 0; i < count && !problem; i++) {
+            if (dref_dtype_block_size(tensors[i].type.dtype) == width)
+                problem = write_all(fd, tensors[i].data, dref_type_bytes(&tensors[i].type));
+        }
+    }
+    if (close(fd) != 0 && !problem)
+        problem = errno;
+
+    dref_bytes_truncate(&self->header, 0);
+    return problem ? dref_fail_errno(err, problem, "cannot write %s", path) : DREF_OK;
+}
+
+/* Gives the drafts their names if all went well, and removes them otherwise. */
+static dref_status finish(writer *self, dref_status status, dref_error *err)
+{
+    while (self->drafts) {
+        draft *first = self->drafts;
+        if (status == DREF_OK && rename(first->temporary, first->path) != 0)
+            status = dref_fail_errno(err, errno, "cannot write %s", first->path);
+        if (status != DREF_OK)
+            unlink(first->temporary);
+
+        self->drafts = first->next;
+        dref_dealloc(first);
+    }
+    dref_bytes_fini(&self->header);
+    return status;
+}
+
+/* ---- Formats ---- */
+
+static int append_text(const char *text, size_t size, void *bytes)
+{
+    dref_bytes_append(bytes, text, size);
+    return 0;
+}
+
+/* Appends `json` and releases it, unless building it has `failed`. */
+static void append_json(dref_bytes *bytes, json_t *json, bool failed, size_t flags)
+{
+    if (failed || json_dump_callback(json, append_text, bytes, flags) != 0)
+        bytes->failed = true;
+    json_decref(json);
+}
+
+static json_t *describe(const dref_type *type, size_t offset)
+{
+    json_t *shape = json_array();
+    for (int axis = 0; axis < type->rank; axis++) {
+        if (json_array_append_new(shape, json_integer(type->shape[axis])) != 0) {
+            json_decref(shape);
+            return NULL;
+        }
+    }
+    size_t end = offset + dref_type_bytes(type);
+    return json_pack("{s:s, s:o, s:[II]}", "dtype", dref_safetensors_dtype(type->dtype), "shape",
+                     shape, "data_offsets", (json_int_t)offset, (json_int_t)end);
+}
+
+static dref_status write_safetensors(writer *self, const char *path,
+                                     const dref_keyed_tensor *tensors, size_t count,
+                                     dref_error *err)
+{
+    json_t *entries = json_object();
+    bool failed = !entries;
+    size_t offset = 0;
+    for (size_t width = WIDEST_ELEMENT; width > 0; width /= 2) {
+        for (size_t i = 0; i < count && !failed; i++) {
+            const dref_type *type = &tensors[i].type;
+            if (dref_dtype_block_size(type->dtype) == width) {
+                failed = json_object_set_new(entries, tensors[i].key, describe(type, offset)) != 0;
+                offset += dref_type_bytes(type);
+            }
+        }
+    }
+
+    dref_bytes *header = &self->header;
+    uint64_t length = 0;
+    dref_bytes_append(header, &length, sizeof length);
+    append_json(header, entries, failed, JSON_COMPACT);
+    dref_bytes_printf(header, "%*s", (int)(-header->size % WIDEST_ELEMENT), "");
+    if (header->failed)
+        return no_memory(err);
+
+    length = header->size - sizeof length;
+    memcpy(header->data, &length, sizeof length);
+    return write_draft(self, path, tensors, count, err);
+}
+
+/* How many of the first tensors go in one file. */
+static size_t shard_length(const dref_keyed_tensor *tensors, size_t count, size_t limit)
+{
+    size_t length = 1;
+    for (size_t size = dref_type_bytes(&tensors[0].type); length < count; length++) {
+        size += dref_type_bytes(&tensors[length].type);
+        if (size > limit)
+            break;
+    }
+    return length;
+}
+
+/* "model.safetensors.index.json" gets "model-00001-of-00002.safetensors", as in transformers. */
+static dref_status write_shards(writer *self, const char *path, const dref_keyed_tensor *tensors,
+                                size_t count, size_t limit, json_t *files, dref_error *err)
+{
+    size_t stem = strlen(path) - strlen(INDEX_SUFFIX);
+    if (dref_text_ends_with(path, SAFETENSORS_SUFFIX INDEX_SUFFIX))
+        stem -= strlen(SAFETENSORS_SUFFIX);
+
+    size_t total = 0;
+    for (size_t done = 0; done < count; total++)
+        done += shard_length(tensors + done, count - done, limit);
+
+    for (size_t done = 0, number = 1; done < count; number++) {
+        char shard[PATH_MAX + 64];
+        snprintf(shard, sizeof shard, "%.*s-%05zu-of-%05zu" SAFETENSORS_SUFFIX, (int)stem, path,
+                 number, total);
+
+        size_t length = shard_length(tensors + done, count - done, limit);
+        DREF_TRY(write_safetensors(self, shard, tensors + done, length, err));
+        for (; length > 0; length--) {
+            if (json_object_set_new(files, tensors[done++].key, json_string(name_in(shard))) != 0)
+                return no_memory(err);
+        }
+    }
+    return DREF_OK;
+}
+
+static dref_status write_index(writer *self, const char *path, const dref_keyed_tensor *tensors,
+                               size_t count, size_t limit, dref_error *err)
+{
+    DREF_TRY(dref_text_check_name("the name of an index", name_in(path), NAME_MAX, err));
+
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += dref_type_bytes(&tensors[i].type);
+
+    json_t *index =
+        json_pack("{s:{s:I}, s:{}}", "metadata", "total_size", (json_int_t)size, "weight_map");
+    dref_status status =
+        write_shards(self, path, tensors, count, limit, json_object_get(index, "weight_map"), err);
+    append_json(&self->header, index, status != DREF_OK, JSON_INDENT(2) | JSON_SORT_KEYS);
+    DREF_TRY(status);
+
+    dref_bytes_printf(&self->header, "\n");
+    return write_draft(self, path, NULL, 0, err);
+}
+
+static dref_status check_entry(const dref_keyed_tensor *tensor, json_t *seen, dref_error *err)
+{
+    DREF_TRY(dref_text_check_name("a tensor's key", tensor->key, DREF_MAX_TEXT, err));
+    if (strcmp(tensor->key, DREF_SAFETENSORS_METADATA) == 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the key '%s' is reserved", tensor->key);
+    if (json_object_get(seen, tensor->key))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the key '%s' is given twice", tensor->key);
+    if (!dref_safetensors_dtype(tensor->type.dtype))
+        return dref_fail(err, DREF_UNSUPPORTED,
+                         "a safetensors file cannot hold '%s', which is %s; convert it to f32",
+                         tensor->key, dref_dtype_name(tensor->type.dtype));
+    return json_object_set_new(seen, tensor->key, json_null()) == 0 ? DREF_OK : no_memory(err);
+}
+
+static dref_status check_entries(const dref_keyed_tensor *tensors, size_t count, dref_error *err)
+{
+    json_t *seen = json_object();
+    dref_status status = DREF_OK;
+    for (size_t i = 0; i < count && status == DREF_OK; i++)
+        status = check_entry(&tensors[i], seen, err);
+    json_decref(seen);
+    return status;
+}
+
+static dref_status write_format(writer *self, const char *path, const dref_keyed_tensor *tensors,
+                                size_t count, size_t shard_limit, dref_error *err)
+{
+    if (dref_text_ends_with(path, ".npy")) {
+        if (count != 1)
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "a .npy file holds one tensor, not %zu",
+                             count);
+        DREF_TRY(dref_npy_write_header(&tensors[0].type, &self->header, err));
+        return write_draft(self, path, tensors, count, err);
+    }
+
+    bool is_index = dref_text_ends_with(path, INDEX_SUFFIX);
+    if (!is_index && !dref_text_ends_with(path, SAFETENSORS_SUFFIX))
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "cannot tell which format to write: '%s' must end with .npy, "
+                         ".safetensors or .index.json",
+                         path);
+
+    DREF_TRY(check_entries(tensors, count, err));
+    return is_index ? write_index(self, path, tensors, count, shard_limit, err)
+                    : write_safetensors(self, path, tensors, count, err);
+}
+
+dref_status dref_tensors_write(const char *path, const dref_keyed_tensor *tensors, size_t count,
+                               size_t shard_limit, dref_error *err)
+{
+    writer self = {.tail = &self.drafts};
+    return finish(&self, write_format(&self, path, tensors, count, shard_limit, err), err);
+}
