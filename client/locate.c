@@ -9,6 +9,8 @@
 
 #include "common/config.h"
 
+#define SYSTEM_CONTROLLER "ipc:///run/dref/controller.sock"
+
 dref_status dref_locate_user_folder(bool create, char out_folder[PATH_MAX], dref_error *err)
 {
     const char *runtime = dref_config_text("XDG_RUNTIME_DIR");
@@ -57,6 +59,7 @@ dref_status dref_locate_controller(const char *given, char *url, size_t capacity
     if (!given)
         given = dref_config_text("DREF_CONTROLLER");
 
+    const char *moved = dref_config_text("DREF_SYSTEM_CONTROLLER");
     char folder[PATH_MAX];
     pid_t supervisor;
     int length;
@@ -66,7 +69,7 @@ dref_status dref_locate_controller(const char *given, char *url, size_t capacity
              dref_locate_supervisor(folder, &supervisor))
         length = snprintf(url, capacity, "ipc://%s/" DREF_SOCKET_FILE, folder);
     else
-        length = snprintf(url, capacity, DREF_SYSTEM_CONTROLLER);
+        length = snprintf(url, capacity, "%s", moved ? moved : SYSTEM_CONTROLLER);
 
     if (length < 0 || (size_t)length >= capacity)
         return dref_fail(err, DREF_INVALID_ARGUMENT,

@@ -7,14 +7,12 @@
 
 #include "common/status.h"
 
-#define DREF_SYSTEM_CONTROLLER "ipc:///run/dref/controller.sock"
-
 /* In a local cluster's folder. The supervisor of `dref up` holds a POSIX lock on the second. */
 #define DREF_SOCKET_FILE "controller.sock"
 #define DREF_LOCK_FILE "lock"
 
 /* Gives the first of: `given` (which may be NULL), DREF_CONTROLLER, the user's `dref up` cluster if
- * it is running, and the system's. Dials nothing. */
+ * it is running, and the system's, which DREF_SYSTEM_CONTROLLER can move. Dials nothing. */
 dref_status dref_locate_controller(const char *given, char *url, size_t capacity, dref_error *err);
 
 /* Gives $XDG_RUNTIME_DIR/dref, or else /tmp/dref-UID, and makes it if asked to. Fails if it is
