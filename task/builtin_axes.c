@@ -1,0 +1,209 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "task/invocation.h"
+
+/* ---- Reductions ---- */
+
+/* Has the task see the input as [before, axes `first` to `end - 1`, after], without the third if
+ * no axis comes after. Returns whether it is there. */
+static bool view_around(const dref_invocation *call, int first, int end)
+{
+    const dref_type *x = &call->args[0].type;
+    int64_t shape[] = {dref_type_span(x, 0, first), dref_type_span(x, first, end),
+                       dref_type_span(x, end, x->rank)};
+    bool has_inner = end < x->rank;
+    dref_invocation_set_view(call, 0, shape, has_inner ? 3 : 2);
+    return has_inner;
+}
+
+static dref_status reduce(const dref_invocation *call, dref_dtype dtype, bool has_identity)
+{
+    const dref_type *x = &call->args[0].type;
+    int first = 0;
+    int end = x->rank;
+    if (dref_invocation_has(call, "axis")) {
+        DREF_TRY(dref_invocation_axis(call, dref_invocation_integer(call, "axis", 0), &first));
+        end = first + 1;
+    }
+    if (!has_identity && dref_type_span(x, first, end) == 0)
+        return dref_invocation_refuse(call, "there are no elements to choose from");
+
+    bool keeps_axes = dref_invocation_flag(call, "keepdims");
+    dref_type output = {.dtype = dtype};
+    for (int axis = 0; axis < x->rank; axis++) {
+        bool is_reduced = first <= axis && axis < end;
+        if (!is_reduced || keeps_axes)
+            output.shape[output.rank++] = is_reduced ? 1 : x->shape[axis];
+    }
+    DREF_TRY(dref_invocation_set_output(call, &output));
+
+    bool has_inner = view_around(call, first, end);
+    return dref_invocation_fill(call, DREF_TEMPLATE_REDUCE, {"name", .text = call->name},
+                                {"dtype", .text = dref_dtype_name(dtype)},
+                                {"inner", .count = has_inner});
+}
+
+dref_status dref_rule_sum(const dref_invocation *call)
+{
+    dref_dtype dtype = call->args[0].type.dtype;
+    if (!dref_dtype_is(dtype, DREF_CLASS_FLOAT))
+        dtype = dref_dtype_is(dtype, DREF_CLASS_UNSIGNED) ? DREF_U64 : DREF_I64;
+    return reduce(call, dtype, true);
+}
+
+dref_status dref_rule_extreme(const dref_invocation *call)
+{
+    return reduce(call, call->args[0].type.dtype, false);
+}
+
+dref_status dref_rule_place(const dref_invocation *call)
+{
+    return reduce(call, DREF_I64, false);
+}
+
+dref_status dref_rule_softmax(const dref_invocation *call)
+{
+    int axis;
+    DREF_TRY(dref_invocation_need_floats(call));
+    DREF_TRY(dref_invocation_axis(call, dref_invocation_integer(call, "axis", -1), &axis));
+    DREF_TRY(dref_invocation_set_output(call, &call->args[0].type));
+
+    bool has_inner = view_around(call, axis, axis + 1);
+    return dref_invocation_fill(call, DREF_TEMPLATE_SOFTMAX, {"inner", .count = has_inner});
+}
+
+/* ---- Transposing ---- */
+
+/* Reads an order of axes such as "1,0,2" or "(1, 0, -1)". */
+static bool parse_order(const char *text, int rank, int *order)
+{
+    const char *separators = " ,()[]";
+    unsigned seen = 0;
+
+    for (int i = 0; i < rank; i++) {
+        text += strspn(text, separators);
+        char *end;
+        long axis = strtol(text, &end, 10);
+        if (end == text || axis < -rank || axis >= rank)
+            return false;
+
+        order[i] = (int)(axis < 0 ? axis + rank : axis);
+        seen |= 1U << order[i];
+        text = end;
+    }
+    return seen == (1U << rank) - 1 && text[strspn(text, separators)] == '\0';
+}
+
+/* Axis i of the output is axis `order[i]` of the input. */
+static dref_status choose_order(const dref_invocation *call, int rank, int *order)
+{
+    const char *axes = dref_invocation_string(call, "axes");
+    bool swaps = dref_invocation_has(call, "axis0");
+    if (swaps != dref_invocation_has(call, "axis1") || (swaps && axes))
+        return dref_invocation_refuse(call, "give either 'axes', or both 'axis0' and 'axis1'");
+    if (axes && !parse_order(axes, rank, order))
+        return dref_invocation_refuse(call, "'axes' must name each of the %d axes once, not \"%s\"",
+                                      rank, axes);
+    if (axes)
+        return DREF_OK;
+
+    for (int i = 0; i < rank; i++)
+        order[i] = swaps ? i : rank - 1 - i;
+    if (!swaps)
+        return DREF_OK;
+
+    int first;
+    int second;
+    DREF_TRY(dref_invocation_axis(call, dref_invocation_integer(call, "axis0", 0), &first));
+    DREF_TRY(dref_invocation_axis(call, dref_invocation_integer(call, "axis1", 0), &second));
+    order[first] = second;
+    order[second] = first;
+    return DREF_OK;
+}
+
+typedef struct name_list {
+    char text[DREF_MAX_RANK * sizeof "N0, "];
+} name_list;
+
+static name_list names_in_order(char letter, const int *order, int rank)
+{
+    name_list list = {""};
+    for (int i = 0; i < rank; i++) {
+        size_t size = strlen(list.text);
+        snprintf(list.text + size, sizeof list.text - size, "%c%d, ", letter, order[i]);
+    }
+    return list;
+}
+
+dref_status dref_rule_transpose(const dref_invocation *call)
+{
+    const dref_type *x = &call->args[0].type;
+    int order[DREF_MAX_RANK] = {0};
+    DREF_TRY(choose_order(call, x->rank, order));
+
+    dref_type output = *x;
+    for (int i = 0; i < x->rank; i++)
+        output.shape[i] = x->shape[order[i]];
+    DREF_TRY(dref_invocation_set_output(call, &output));
+
+    name_list sizes = names_in_order('N', order, x->rank);
+    name_list indices = names_in_order('i', order, x->rank);
+    return dref_invocation_fill(call, DREF_TEMPLATE_TRANSPOSE, {"axes", .count = x->rank},
+                                {"sizes", .text = sizes.text}, {"indices", .text = indices.text});
+}
+
+/* ---- Joining ---- */
+
+static bool agree_off_axis(const dref_type *a, const dref_type *b, int axis)
+{
+    for (int i = 0; i < a->rank; i++) {
+        if (i != axis && a->shape[i] != b->shape[i])
+            return false;
+    }
+    return a->rank == b->rank;
+}
+
+/* A float comes first, as in NumPy: f16 holds both i8 and u8, but not the i16 that they make. */
+static dref_dtype common_dtype(const dref_invocation *call)
+{
+    dref_dtype dtype = DREF_BOOL;
+    for (size_t i = 0; i < call->arg_count; i++) {
+        if (dref_dtype_is(call->args[i].type.dtype, DREF_CLASS_FLOAT))
+            dtype = call->args[i].type.dtype;
+    }
+    for (size_t i = 0; i < call->arg_count; i++)
+        dtype = dref_dtype_promote(dtype, call->args[i].type.dtype);
+    return dtype;
+}
+
+dref_status dref_rule_concat(const dref_invocation *call)
+{
+    dref_type output = call->args[0].type;
+    if (output.rank == 0)
+        return dref_invocation_refuse(call, "tensors of rank 0 cannot be joined");
+
+    int axis;
+    DREF_TRY(dref_invocation_axis(call, dref_invocation_integer(call, "axis", 0), &axis));
+    output.dtype = common_dtype(call);
+    output.shape[axis] = 0;
+
+    for (size_t i = 0; i < call->arg_count; i++) {
+        const dref_type *part = &call->args[i].type;
+        if (!agree_off_axis(&output, part, axis))
+            return dref_invocation_refuse(
+                call, "input %zu, %s, may differ from input 0 only along axis %d", i,
+                dref_type_format(part).text, axis);
+
+        /* Checked at each step, so that the sum cannot overflow. */
+        output.shape[axis] += part->shape[axis];
+        DREF_TRY(dref_invocation_set_output(call, &output));
+        dref_invocation_view(call, i, dref_type_span(part, 0, axis),
+                             dref_type_span(part, axis, part->rank));
+    }
+    return dref_invocation_fill(call, DREF_TEMPLATE_CONCAT,
+                                {"inputs", .count = (int)call->arg_count},
+                                {"dtype", .text = dref_dtype_name(output.dtype)});
+}
