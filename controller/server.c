@@ -2,14 +2,13 @@
 
 #include <stdatomic.h>
 #include <unistd.h>
-#include <uv.h>
 
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/map.h"
 #include "common/memory.h"
 #include "controller/core.h"
-#include "protocol/link.h"
+#include "protocol/loop.h"
 
 enum {
     MESSAGES_IN_TURN = 1024, /* so that one busy connection cannot starve the others */
@@ -18,11 +17,7 @@ enum {
 };
 
 typedef struct server {
-    uv_loop_t loop;
-    uv_async_t wakeup;
-    uv_timer_t ticker;
-    uv_signal_t signals[2];
-
+    dref_loop loop;
     dref_core *core;
     dref_listener *listeners[DREF_MAX_LISTENERS];
     dref_map connections;
@@ -38,19 +33,12 @@ typedef struct connection {
     bool ended;
 } connection;
 
-/* ---- On nng's threads ---- */
-
-static void wake_server(void *context)
-{
-    server *self = context;
-    uv_async_send(&self->wakeup);
-}
-
+/* On any thread. */
 static void wake_connection(void *context)
 {
     connection *peer = context;
     peer->readable = true;
-    wake_server(peer->server);
+    dref_loop_wake(&peer->server->loop);
 }
 
 /* ---- Actions ---- */
@@ -117,7 +105,7 @@ static void accept_some(server *self, dref_listener *listener)
 {
     for (int accepted = 0; accept_one(self, listener);) {
         if (++accepted == ACCEPTS_IN_TURN) {
-            wake_server(self);
+            dref_loop_wake(&self->loop);
             break;
         }
     }
@@ -169,8 +157,9 @@ static void hear_some(server *self, connection *peer)
     wake_connection(peer);
 }
 
-static void serve(server *self)
+static void serve(void *context)
 {
+    server *self = context;
     for (size_t i = 0; i < DREF_MAX_LISTENERS && self->listeners[i]; i++)
         accept_some(self, self->listeners[i]);
     DREF_MAP_EACH (entry, &self->connections)
@@ -180,22 +169,17 @@ static void serve(server *self)
     dref_map_remove_if(&self->connections, flush_or_drop, NULL);
 }
 
-static void on_wakeup(uv_async_t *wakeup)
+static void on_tick(void *context)
 {
-    serve(wakeup->loop->data);
-}
-
-static void on_tick(uv_timer_t *ticker)
-{
-    server *self = ticker->loop->data;
+    server *self = context;
     dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_TICK});
     serve(self);
 }
 
-static void on_signal(uv_signal_t *handle, int number)
+static void on_stop(void *context)
 {
-    dref_log(DREF_LOG_INFO, "stopping on signal %d", number);
-    uv_stop(handle->loop);
+    server *self = context;
+    dref_loop_stop(&self->loop);
 }
 
 /* ---- Lifetime ---- */
@@ -217,35 +201,17 @@ static dref_status start(server *self, const dref_server_config *config, dref_er
     };
     DREF_TRY(dref_core_create(&core, &self->core, err));
 
-    static const int stops[] = {SIGTERM, SIGINT};
-    int result = uv_async_init(&self->loop, &self->wakeup, on_wakeup);
-    for (size_t i = 0; result == 0 && i < DREF_COUNT(stops); i++) {
-        result = uv_signal_init(&self->loop, &self->signals[i]);
-        if (result == 0)
-            result = uv_signal_start(&self->signals[i], on_signal, stops[i]);
-    }
-    if (result != 0)
-        return dref_fail_errno(err, -result, "cannot start the event loop");
-
     uint64_t tick_ms = (uint64_t)(dref_core_tick_ns(self->core) / DREF_MILLISECOND);
-    uv_timer_init(&self->loop, &self->ticker);
-    uv_timer_start(&self->ticker, on_tick, tick_ms, tick_ms);
+    dref_loop_set_timer(&self->loop, tick_ms, tick_ms);
 
     for (size_t i = 0; i < config->url_count; i++) {
-        DREF_TRY(dref_listener_create(config->urls[i], (dref_waker){wake_server, self},
+        DREF_TRY(dref_listener_create(config->urls[i], dref_loop_waker(&self->loop),
                                       &self->listeners[i], err));
         dref_log(DREF_LOG_INFO, "listening on %s", config->urls[i]);
     }
     return DREF_OK;
 }
 
-static void close_handle(uv_handle_t *handle, void *context)
-{
-    (void)context;
-    uv_close(handle, NULL);
-}
-
-/* Links go before the handle that their wakers use. */
 static void stop(server *self)
 {
     for (size_t i = 0; i < DREF_MAX_LISTENERS; i++)
@@ -254,23 +220,17 @@ static void stop(server *self)
         destroy_connection(entry->value);
     dref_map_fini(&self->connections);
     dref_core_destroy(self->core);
-
-    uv_walk(&self->loop, close_handle, NULL);
-    uv_run(&self->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&self->loop);
+    dref_loop_fini(&self->loop);
 }
 
 dref_status dref_server_run(const dref_server_config *config, dref_error *err)
 {
     server self = {0};
-    int result = uv_loop_init(&self.loop);
-    if (result != 0)
-        return dref_fail_errno(err, -result, "cannot start the event loop");
-    self.loop.data = &self;
+    DREF_TRY(dref_loop_init(&self.loop, (dref_loop_handlers){serve, on_tick, on_stop, &self}, err));
 
     dref_status status = start(&self, config, err);
     if (status == DREF_OK)
-        uv_run(&self.loop, UV_RUN_DEFAULT);
+        dref_loop_run(&self.loop);
     stop(&self);
     return status;
 }

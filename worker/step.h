@@ -43,7 +43,15 @@ typedef struct dref_step {
 void dref_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
                    uint64_t sequence);
 
+/* The end of every command, and the whole of a free, which needs no session. */
+void dref_step_free_inputs(dref_table *table, const dref_command *command);
+
 /* ---- For ops ---- */
+
+/* Finds a register's value or its claim. A request does this itself: its `inputs` are not set. */
+dref_status dref_step_look_up(const dref_step *step, const dref_operand *operand,
+                              const dref_item **out_item, const dref_claim **out_claim,
+                              dref_error *err);
 
 /* Lends input `index`, a register, if it is one of `wanted`, as dref_item_expect has it. */
 dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted,
@@ -56,6 +64,7 @@ void dref_step_fail(dref_step *step, dref_error *err);
 
 /* Answers the command's request, with `error` if it is not NULL. */
 void dref_step_answer(const dref_step *step, const dref_error *error);
+void dref_step_answer_with(const dref_step *step, dref_answer answer);
 
 /* This worker's part of `whole`, among the ranks that take part. `shard` may be NULL. */
 dref_status dref_step_part(const dref_step *step, const dref_type *whole, const dref_split *shard,

@@ -1,0 +1,116 @@
+/* The event loop of a daemon: wake-ups from its links, one timer, and the signals that stop it.
+ *
+ * It is all in this header because libdref, which has the rest of this layer, does without libuv.
+ */
+#ifndef DREF_PROTOCOL_LOOP_H
+#define DREF_PROTOCOL_LOOP_H
+
+#include <uv.h>
+
+#include "common/log.h"
+#include "protocol/link.h"
+
+/* All are called on the loop's thread. Wake-ups that come close together make one call. */
+typedef struct dref_loop_handlers {
+    void (*on_wake)(void *context);
+    void (*on_timer)(void *context);
+    void (*on_stop)(void *context); /* SIGTERM or SIGINT */
+    void *context;
+} dref_loop_handlers;
+
+typedef struct dref_loop {
+    uv_loop_t uv;
+    uv_async_t wakeup;
+    uv_timer_t timer;
+    uv_signal_t signals[2];
+    dref_loop_handlers handlers;
+} dref_loop;
+
+static inline void dref_loop_woken(uv_async_t *wakeup)
+{
+    const dref_loop_handlers *handlers = wakeup->loop->data;
+    handlers->on_wake(handlers->context);
+}
+
+static inline void dref_loop_timed(uv_timer_t *timer)
+{
+    const dref_loop_handlers *handlers = timer->loop->data;
+    handlers->on_timer(handlers->context);
+}
+
+static inline void dref_loop_signalled(uv_signal_t *signal, int number)
+{
+    const dref_loop_handlers *handlers = signal->loop->data;
+    dref_log(DREF_LOG_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    handlers->on_stop(handlers->context);
+}
+
+static inline void dref_loop_close_handle(uv_handle_t *handle, void *context)
+{
+    (void)context;
+    uv_close(handle, NULL);
+}
+
+/* Whatever has the loop's waker must be destroyed first. A second signal can no longer kill the
+ * process, which is on its way out. */
+static inline void dref_loop_fini(dref_loop *loop)
+{
+    uv_walk(&loop->uv, dref_loop_close_handle, NULL);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    uv_loop_close(&loop->uv);
+}
+
+static inline dref_status dref_loop_init(dref_loop *loop, dref_loop_handlers handlers,
+                                         dref_error *err)
+{
+    int result = uv_loop_init(&loop->uv);
+    if (result != 0)
+        return dref_fail_errno(err, -result, "cannot start the event loop");
+
+    loop->handlers = handlers;
+    loop->uv.data = &loop->handlers;
+    uv_timer_init(&loop->uv, &loop->timer);
+    result = uv_async_init(&loop->uv, &loop->wakeup, dref_loop_woken);
+    for (int i = 0; result == 0 && i < 2; i++) {
+        result = uv_signal_init(&loop->uv, &loop->signals[i]);
+        if (result == 0)
+            result = uv_signal_start(&loop->signals[i], dref_loop_signalled, i ? SIGINT : SIGTERM);
+    }
+    if (result == 0)
+        return DREF_OK;
+
+    dref_loop_fini(loop);
+    return dref_fail_errno(err, -result, "cannot start the event loop");
+}
+
+/* Any thread. */
+static inline void dref_loop_wake(void *loop)
+{
+    uv_async_send(&((dref_loop *)loop)->wakeup);
+}
+
+static inline dref_waker dref_loop_waker(dref_loop *loop)
+{
+    return (dref_waker){dref_loop_wake, loop};
+}
+
+/* Replaces the timer. It goes off once if `repeat_ms` is 0. */
+static inline void dref_loop_set_timer(dref_loop *loop, uint64_t delay_ms, uint64_t repeat_ms)
+{
+    uv_timer_start(&loop->timer, dref_loop_timed, delay_ms, repeat_ms);
+}
+
+/* Runs until dref_loop_stop. */
+static inline void dref_loop_run(dref_loop *loop)
+{
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+}
+
+static inline void dref_loop_stop(dref_loop *loop)
+{
+    uv_stop(&loop->uv);
+}
+
+#endif

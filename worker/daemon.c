@@ -1,0 +1,110 @@
+#include "worker/daemon.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "protocol/loop.h"
+
+enum {
+    FIRST_RETRY_MS = 5,
+    LONGEST_RETRY_MS = 500,
+    PARTING_MS = 2000, /* for the command in progress, after a signal */
+};
+
+typedef struct io_thread {
+    dref_loop loop;
+    const dref_worker_setup *setup;
+    dref_incarnation *incarnation;
+    uint64_t retry_ms;
+    bool parting;
+    dref_error failure;
+} io_thread;
+
+static void give_up(io_thread *self, const dref_error *cause)
+{
+    self->failure = *cause;
+    dref_loop_stop(&self->loop);
+}
+
+static void dial(io_thread *self)
+{
+    dref_error cause;
+    if (dref_incarnation_create(self->setup, dref_loop_waker(&self->loop), &self->incarnation,
+                                &cause) != DREF_OK)
+        give_up(self, &cause);
+}
+
+static void dial_later(io_thread *self, dref_life life, const dref_error *cause)
+{
+    if (life == DREF_LIFE_OVER) {
+        dref_log(DREF_LOG_WARNING, "out of service, and all registers are dropped: %s",
+                 cause->message);
+        self->retry_ms = FIRST_RETRY_MS;
+    } else if (self->retry_ms == FIRST_RETRY_MS) {
+        dref_log(DREF_LOG_INFO, "waiting for the controller at %s: %s", self->setup->controller,
+                 cause->message);
+    }
+
+    dref_loop_set_timer(&self->loop, self->retry_ms, 0);
+    self->retry_ms = DREF_MIN_OF(2 * self->retry_ms, (uint64_t)LONGEST_RETRY_MS);
+}
+
+static void on_wake(void *context)
+{
+    io_thread *self = context;
+    dref_error cause;
+    dref_life life =
+        self->incarnation ? dref_incarnation_serve(self->incarnation, &cause) : DREF_LIFE_GOES_ON;
+    if (life == DREF_LIFE_GOES_ON)
+        return;
+
+    dref_incarnation_destroy(self->incarnation);
+    self->incarnation = NULL;
+    if (self->parting)
+        dref_loop_stop(&self->loop);
+    else if (life == DREF_LIFE_REFUSED)
+        give_up(self, &cause);
+    else
+        dial_later(self, life, &cause);
+}
+
+static void on_timer(void *context)
+{
+    io_thread *self = context;
+    if (!self->parting) {
+        dial(self);
+    } else if (self->incarnation) {
+        dref_log(DREF_LOG_WARNING, "leaving a command unfinished");
+        _exit(EXIT_SUCCESS);
+    }
+}
+
+static void on_stop(void *context)
+{
+    io_thread *self = context;
+    self->parting = true;
+    if (!self->incarnation) {
+        dref_loop_stop(&self->loop);
+        return;
+    }
+
+    dref_error cause;
+    dref_error_set(&cause, DREF_CANCELLED, "the worker was told to stop");
+    dref_incarnation_end(self->incarnation, &cause);
+    dref_loop_set_timer(&self->loop, PARTING_MS, 0);
+    on_wake(self);
+}
+
+dref_status dref_daemon_run(const dref_worker_setup *setup, dref_error *err)
+{
+    io_thread self = {.setup = setup, .retry_ms = FIRST_RETRY_MS};
+    DREF_TRY(
+        dref_loop_init(&self.loop, (dref_loop_handlers){on_wake, on_timer, on_stop, &self}, err));
+
+    dref_loop_set_timer(&self.loop, 0, 0);
+    dref_loop_run(&self.loop);
+    dref_incarnation_destroy(self.incarnation);
+    dref_loop_fini(&self.loop);
+    return self.failure.code == DREF_OK ? DREF_OK : dref_error_copy(err, &self.failure);
+}

@@ -1,0 +1,242 @@
+#include "worker/executor.h"
+
+#include "common/memory.h"
+#include "common/text.h"
+#include "protocol/codec.h"
+#include "worker/ops.h"
+#include "worker/peers.h"
+#include "worker/pins.h"
+
+#define PUBLISH(executor, figure, value)                                                           \
+    atomic_store_explicit(&(executor)->figures.figure, value, memory_order_relaxed)
+
+struct dref_executor {
+    dref_workshop shop;
+    uint64_t incarnation;
+    dref_map rosters;
+    dref_decoder messages;
+    dref_decoder commands;
+    int64_t credit_owed;
+
+    atomic_bool stopping;
+    struct {
+        _Atomic uint64_t finished;
+        _Atomic uint64_t registers;
+        _Atomic uint64_t claims;
+        _Atomic uint64_t bytes;
+        _Atomic uint64_t pooled_bytes;
+        _Atomic(const char *) doing;
+    } figures;
+};
+
+dref_status dref_executor_create(const dref_executor_config *config, dref_executor **out_executor,
+                                 dref_error *err)
+{
+    *out_executor = NULL;
+    dref_executor *executor = dref_calloc(1, sizeof *executor);
+    if (!executor)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the executor");
+
+    executor->incarnation = config->incarnation;
+    dref_workshop *shop = &executor->shop;
+    *shop = (dref_workshop){
+        .backend = config->backend,
+        .library = config->library,
+        .peers = config->peers,
+        .allowed = config->allowed,
+        .outlet = config->outlet,
+    };
+
+    dref_status status = dref_pool_create(shop->backend, config->memory_limit, &shop->pool, err);
+    if (status == DREF_OK)
+        status = dref_pins_create(shop->backend, &shop->pins, err);
+    if (status != DREF_OK) {
+        dref_executor_destroy(executor);
+        return status;
+    }
+    *out_executor = executor;
+    return DREF_OK;
+}
+
+static void close_roster(dref_roster *roster)
+{
+    dref_uploads_discard(roster);
+    dref_roster_destroy(roster);
+}
+
+void dref_executor_destroy(dref_executor *executor)
+{
+    if (!executor)
+        return;
+
+    DREF_MAP_EACH (entry, &executor->rosters)
+        close_roster(entry->value);
+    dref_map_fini(&executor->rosters);
+    dref_pins_destroy(executor->shop.pins);
+    dref_table_fini(&executor->shop.table);
+    dref_pool_destroy(executor->shop.pool);
+    dref_decoder_fini(&executor->messages);
+    dref_decoder_fini(&executor->commands);
+    dref_dealloc(executor);
+}
+
+/* ---- What other threads see ---- */
+
+static void publish(dref_executor *executor)
+{
+    const dref_workshop *shop = &executor->shop;
+    PUBLISH(executor, registers, dref_table_count(&shop->table));
+    PUBLISH(executor, claims, shop->table.claim_count);
+    PUBLISH(executor, bytes, dref_pool_used_bytes(shop->pool));
+    PUBLISH(executor, pooled_bytes, dref_pool_idle_bytes(shop->pool));
+    PUBLISH(executor, doing, NULL);
+}
+
+dref_worker_state dref_executor_state(const dref_executor *executor)
+{
+    dref_worker_state state = {
+        .finished = executor->figures.finished,
+        .registers = executor->figures.registers,
+        .claims = executor->figures.claims,
+        .bytes = executor->figures.bytes,
+        .pooled_bytes = executor->figures.pooled_bytes,
+        .compiles = executor->shop.backend->compiles,
+    };
+
+    const char *doing = executor->figures.doing;
+    dref_text_format(state.doing, sizeof state.doing, "%s", doing ? doing : "");
+    return state;
+}
+
+dref_pins *dref_executor_pins(const dref_executor *executor)
+{
+    return executor->shop.pins;
+}
+
+void dref_executor_stop(dref_executor *executor)
+{
+    executor->stopping = true;
+}
+
+bool dref_executor_can_rest(const dref_executor *executor)
+{
+    return dref_pool_idle_bytes(executor->shop.pool) > 0;
+}
+
+void dref_executor_rest(dref_executor *executor)
+{
+    dref_pool_trim(executor->shop.pool);
+    publish(executor);
+}
+
+/* ---- Commands ---- */
+
+static void repay(dref_executor *executor, int64_t cost)
+{
+    executor->credit_owed += cost;
+    if (executor->credit_owed < DREF_WORKER_CREDIT / 4)
+        return;
+
+    dref_outlet *outlet = &executor->shop.outlet;
+    outlet->send(outlet->context,
+                 &(dref_message){.kind = DREF_MESSAGE_CREDIT, .credit = executor->credit_owed});
+    executor->credit_owed = 0;
+}
+
+static dref_status run_command(dref_executor *executor, dref_roster *roster, dref_view frame,
+                               uint64_t sequence, dref_error *err)
+{
+    dref_message message;
+    DREF_TRY(dref_decode(&executor->commands, frame, &message, err));
+    if (message.kind != DREF_MESSAGE_COMMAND)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a batch holds something but commands");
+
+    const dref_command *command = &message.command;
+    if (command->op == DREF_OP_FREE) {
+        dref_step_free_inputs(&executor->shop.table, command);
+    } else if (roster) {
+        PUBLISH(executor, doing, dref_command_name(command));
+        dref_step_run(&executor->shop, roster, command, sequence);
+    } else {
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a command is of an unknown session");
+    }
+
+    PUBLISH(executor, finished, sequence);
+    publish(executor);
+    repay(executor, dref_command_cost(command, frame.size));
+    return DREF_OK;
+}
+
+static dref_status run_batch(dref_executor *executor, const dref_batch *batch, dref_error *err)
+{
+    dref_roster *roster = dref_map_get(&executor->rosters, batch->session);
+    dref_view rest = batch->commands;
+    dref_view frame;
+
+    for (uint64_t sequence = batch->sequence; dref_frame_take(&rest, &frame); sequence++) {
+        if (atomic_load_explicit(&executor->stopping, memory_order_relaxed))
+            return dref_fail(err, DREF_CANCELLED, "the executor was stopped");
+        DREF_TRY(run_command(executor, roster, frame, sequence, err));
+    }
+
+    if (rest.size > 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a batch ends within a command");
+    return DREF_OK;
+}
+
+/* ---- Sessions ---- */
+
+static dref_status open_session(dref_executor *executor, const dref_session_info *info,
+                                dref_error *err)
+{
+    dref_roster *roster = dref_map_get(&executor->rosters, info->id);
+    if (roster) {
+        dref_roster_update(roster, info);
+        return DREF_OK;
+    }
+
+    DREF_TRY(dref_roster_create(info, executor->incarnation, &roster, err));
+    if (dref_map_put(&executor->rosters, info->id, roster))
+        return DREF_OK;
+
+    dref_roster_destroy(roster);
+    return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a session");
+}
+
+static void end_session(dref_executor *executor, uint64_t session)
+{
+    dref_roster *roster = dref_map_remove(&executor->rosters, session);
+    if (roster)
+        close_roster(roster);
+    dref_pins_remove_session(executor->shop.pins, session);
+    publish(executor);
+}
+
+static void reach_loss(dref_executor *executor, const dref_notice *loss)
+{
+    DREF_MAP_EACH (entry, &executor->rosters)
+        dref_roster_lose(entry->value, loss->incarnation, loss->error);
+    dref_peers_forget(executor->shop.peers, loss->incarnation);
+}
+
+dref_status dref_executor_run(dref_executor *executor, dref_view frame, dref_error *err)
+{
+    dref_message message;
+    DREF_TRY(dref_decode(&executor->messages, frame, &message, err));
+
+    switch (message.kind) {
+    case DREF_MESSAGE_BATCH:
+        return run_batch(executor, &message.batch, err);
+    case DREF_MESSAGE_SESSION:
+        return open_session(executor, &message.session, err);
+    case DREF_MESSAGE_END:
+        end_session(executor, message.session.id);
+        return DREF_OK;
+    case DREF_MESSAGE_LOST:
+        reach_loss(executor, &message.notice);
+        return DREF_OK;
+    default:
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a message of kind %d is not for a worker",
+                         message.kind);
+    }
+}

@@ -1,0 +1,43 @@
+/* Runs what the controller has put in order, for one incarnation. It has no thread or socket of its
+ * own: frames go in, and messages come out of the outlet. One thread runs it, except where a
+ * function says otherwise. */
+#ifndef DREF_WORKER_EXECUTOR_H
+#define DREF_WORKER_EXECUTOR_H
+
+#include "worker/step.h"
+
+typedef struct dref_executor dref_executor;
+
+/* All that this points to outlives the executor. */
+typedef struct dref_executor_config {
+    dref_backend *backend;
+    dref_library *library;
+    struct dref_peers *peers;
+    const struct dref_folders *allowed;
+    uint64_t memory_limit;
+    uint64_t incarnation;
+    dref_outlet outlet;
+} dref_executor_config;
+
+dref_status dref_executor_create(const dref_executor_config *config, dref_executor **out_executor,
+                                 dref_error *err);
+
+/* Accepts NULL. */
+void dref_executor_destroy(dref_executor *executor);
+
+/* Runs a BATCH, SESSION, END or LOST. A command that fails makes claims; this fails only if the
+ * executor can no longer follow the order, which ends the incarnation. */
+dref_status dref_executor_run(dref_executor *executor, dref_view frame, dref_error *err);
+
+/* Whether a rest would give memory back; and a rest. */
+bool dref_executor_can_rest(const dref_executor *executor);
+void dref_executor_rest(dref_executor *executor);
+
+/* Any thread. Makes dref_executor_run fail before its next command. */
+void dref_executor_stop(dref_executor *executor);
+
+/* Any thread. */
+dref_worker_state dref_executor_state(const dref_executor *executor);
+struct dref_pins *dref_executor_pins(const dref_executor *executor);
+
+#endif

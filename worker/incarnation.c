@@ -1,0 +1,214 @@
+#include "worker/incarnation.h"
+
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/memory.h"
+#include "common/text.h"
+#include "worker/peers.h"
+#include "worker/pins.h"
+#include "worker/runner.h"
+
+enum {
+    MESSAGES_IN_TURN = 256
+};
+
+/* It has `peers` once the controller has said hello, and the rest once that has welcomed it. */
+struct dref_incarnation {
+    const dref_worker_setup *setup;
+    dref_waker waker;
+    dref_link *link;
+    dref_peers *peers;
+    dref_executor *executor;
+    dref_runner *runner;
+
+    dref_error ending;
+    bool refused;
+    char chunk[DREF_CHUNK];
+};
+
+dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker waker,
+                                    dref_incarnation **out_incarnation, dref_error *err)
+{
+    *out_incarnation = NULL;
+    dref_incarnation *self = dref_calloc(1, sizeof *self);
+    if (!self)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to dial the controller");
+
+    self->setup = setup;
+    self->waker = waker;
+    dref_status status = dref_link_dial(setup->controller, waker, &self->link, err);
+    if (status != DREF_OK) {
+        dref_incarnation_destroy(self);
+        return status;
+    }
+
+    dref_message hello = dref_hello_message();
+    dref_link_send(self->link, &hello);
+    *out_incarnation = self;
+    return DREF_OK;
+}
+
+void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause)
+{
+    if (incarnation->ending.code != DREF_OK)
+        return;
+
+    incarnation->ending = *cause;
+    dref_link_close(incarnation->link);
+    if (incarnation->runner) {
+        dref_runner_stop(incarnation->runner);
+        dref_peers_stop(incarnation->peers);
+    }
+}
+
+void dref_incarnation_destroy(dref_incarnation *incarnation)
+{
+    if (!incarnation)
+        return;
+
+    if (incarnation->runner)
+        dref_peers_stop(incarnation->peers);
+    dref_runner_destroy(incarnation->runner);
+    dref_executor_destroy(incarnation->executor);
+    dref_peers_destroy(incarnation->peers);
+    dref_link_destroy(incarnation->link);
+    dref_dealloc(incarnation);
+}
+
+/* ---- Joining ---- */
+
+static dref_status join(dref_incarnation *self, const dref_message *hello, dref_error *err)
+{
+    const dref_worker_setup *setup = self->setup;
+    DREF_TRY(dref_hello_check(hello, "the controller", "this worker", err));
+    DREF_TRY(dref_peers_create(setup->controller, &self->peers, err));
+
+    dref_join offer = {
+        .pid = getpid(),
+        .threads = setup->backend->threads,
+        .memory_limit = setup->memory_limit,
+    };
+    gethostname(offer.host, sizeof offer.host - 1);
+    dref_text_format(offer.name, sizeof offer.name, "%s", setup->name);
+    dref_text_format(offer.peer_url, sizeof offer.peer_url, "%s", dref_peers_url(self->peers));
+    dref_text_format(offer.device, sizeof offer.device, "%s", setup->backend->device);
+    dref_text_format(offer.backend, sizeof offer.backend, "%s", setup->backend->description);
+
+    dref_link_send(self->link, &(dref_message){.kind = DREF_MESSAGE_JOIN, .join = &offer});
+    return DREF_OK;
+}
+
+static void send_to_controller(void *link, const dref_message *message)
+{
+    dref_link_send(link, message);
+}
+
+static dref_status begin(dref_incarnation *self, const dref_message *welcome, dref_error *err)
+{
+    if (welcome->kind != DREF_MESSAGE_WELCOME)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the controller did not answer the join");
+
+    const dref_worker_setup *setup = self->setup;
+    dref_executor_config config = {
+        .backend = setup->backend,
+        .library = setup->library,
+        .peers = self->peers,
+        .allowed = setup->allowed,
+        .memory_limit = setup->memory_limit,
+        .incarnation = welcome->welcome.incarnation,
+        .outlet = {send_to_controller, self->link},
+    };
+    dref_peers_start(self->peers, config.incarnation);
+    DREF_TRY(dref_executor_create(&config, &self->executor, err));
+    DREF_TRY(dref_runner_create(self->executor, self->waker, &self->runner, err));
+
+    dref_log(DREF_LOG_INFO, "'%s' is in service at %s, on %s (%s)", setup->name, setup->controller,
+             setup->backend->device, setup->backend->description);
+    return DREF_OK;
+}
+
+/* ---- In service ---- */
+
+static void answer_ping(dref_incarnation *self, uint64_t ping)
+{
+    dref_message message = {.kind = DREF_MESSAGE_STATE};
+    message.state = dref_executor_state(self->executor);
+    message.state.ping = ping;
+    dref_link_send(self->link, &message);
+}
+
+static void answer_fetch(dref_incarnation *self, const dref_transfer *fetch)
+{
+    dref_message message = {.kind = DREF_MESSAGE_DATA, .transfer = *fetch};
+    if (fetch->size <= sizeof self->chunk &&
+        dref_pins_read(dref_executor_pins(self->executor), fetch, self->chunk))
+        message.transfer.data = (dref_view){self->chunk, fetch->size};
+    dref_link_send(self->link, &message);
+}
+
+static dref_status handle(dref_incarnation *self, const dref_received *received, dref_error *err)
+{
+    const dref_message *message = &received->message;
+    if (message->kind == DREF_MESSAGE_REFUSED)
+        return dref_error_copy(err, message->notice.error);
+    if (!self->peers)
+        return join(self, message, err);
+    if (!self->runner)
+        return begin(self, message, err);
+
+    switch (message->kind) {
+    case DREF_MESSAGE_PING:
+        answer_ping(self, message->ping);
+        return DREF_OK;
+    case DREF_MESSAGE_FETCH:
+        answer_fetch(self, &message->transfer);
+        return DREF_OK;
+    case DREF_MESSAGE_ABANDON:
+        dref_peers_notify_abandon(self->peers, message->notice.error);
+        return DREF_OK;
+    case DREF_MESSAGE_LOST: /* overtakes the queue, and has its place in it too */
+        dref_peers_notify_loss(self->peers, message->notice.incarnation, message->notice.error);
+        return dref_runner_submit(self->runner, received->frame, err);
+    default:
+        return dref_runner_submit(self->runner, received->frame, err);
+    }
+}
+
+static dref_status hear(dref_incarnation *self, dref_error *err)
+{
+    for (int heard = 0; heard < MESSAGES_IN_TURN; heard++) {
+        dref_received received;
+        DREF_TRY(dref_link_receive(self->link, &received, err));
+        if (received.frame.size == 0)
+            return DREF_OK;
+
+        dref_status status = handle(self, &received, err);
+        if (status != DREF_OK) {
+            self->refused = !self->runner;
+            return status;
+        }
+    }
+
+    self->waker.wake(self->waker.context);
+    return DREF_OK;
+}
+
+dref_life dref_incarnation_serve(dref_incarnation *incarnation, dref_error *out_cause)
+{
+    const dref_error *stopped =
+        incarnation->runner ? dref_runner_ending(incarnation->runner) : NULL;
+    dref_error cause;
+    if (stopped)
+        dref_incarnation_end(incarnation, stopped);
+    else if (incarnation->ending.code == DREF_OK && hear(incarnation, &cause) != DREF_OK)
+        dref_incarnation_end(incarnation, &cause);
+
+    if (incarnation->ending.code == DREF_OK || (incarnation->runner && !stopped))
+        return DREF_LIFE_GOES_ON;
+
+    *out_cause = incarnation->ending;
+    if (incarnation->refused)
+        return DREF_LIFE_REFUSED;
+    return stopped ? DREF_LIFE_OVER : DREF_LIFE_UNBORN;
+}

@@ -1,0 +1,42 @@
+/* One life of a worker: from dialling the controller until that link ends. Its registers end with
+ * it. I/O thread only; nothing here waits for the executor but the destructor. */
+#ifndef DREF_WORKER_INCARNATION_H
+#define DREF_WORKER_INCARNATION_H
+
+#include "backends/function.h"
+#include "common/tensor_file.h"
+#include "protocol/link.h"
+
+typedef struct dref_incarnation dref_incarnation;
+
+/* What lasts from one life to the next. */
+typedef struct dref_worker_setup {
+    const char *controller;
+    const char *name;
+    uint64_t memory_limit;
+    const dref_folders *allowed;
+    dref_backend *backend;
+    dref_library *library;
+} dref_worker_setup;
+
+typedef enum dref_life {
+    DREF_LIFE_GOES_ON,
+    DREF_LIFE_UNBORN,  /* the controller was not reached */
+    DREF_LIFE_REFUSED, /* it could not join, and trying again would not help */
+    DREF_LIFE_OVER,    /* it served, and its executor has stopped */
+} dref_life;
+
+/* `waker` asks, from any thread, for dref_incarnation_serve to be called. */
+dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker waker,
+                                    dref_incarnation **out_incarnation, dref_error *err);
+
+/* Accepts NULL. */
+void dref_incarnation_destroy(dref_incarnation *incarnation);
+
+/* Handles what has come from the controller. If the life has ended, `out_cause` says why. */
+dref_life dref_incarnation_serve(dref_incarnation *incarnation, dref_error *out_cause);
+
+/* Leaves the cluster at once. The life ends when the command in progress has. */
+void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause);
+
+#endif

@@ -1,0 +1,155 @@
+/* Functions: making them, and calling them and the built-ins. */
+#include "worker/ops.h"
+
+dref_status dref_run_define(dref_step *step, dref_error *err)
+{
+    const dref_op_function *task = &step->command->function;
+    dref_item *output = &step->outputs[0];
+    DREF_TRY(dref_function_create(step->shop->library, task->text, task->name, task->attrs,
+                                  task->attr_count, &output->function, err));
+    output->kind = DREF_KIND_FUNCTION;
+    return DREF_OK;
+}
+
+typedef struct call {
+    dref_step *step;
+    size_t first; /* the input that is argument 0 */
+    size_t count;
+    const dref_plan *plan;
+    dref_memory *inputs[DREF_MAX_ARGUMENTS];
+    dref_memory *outputs[DREF_MAX_ARGUMENTS];
+    uint64_t overwrites; /* a bit for each output whose register's own buffer is written */
+} call;
+
+static dref_status describe_argument(call *self, size_t index, dref_task_arg *out_arg,
+                                     dref_error *err)
+{
+    const dref_operand *operand = &self->step->command->inputs[self->first + index];
+    self->inputs[index] = NULL;
+    if (!operand->reg) {
+        *out_arg = (dref_task_arg){.scalar = operand->scalar};
+        return DREF_OK;
+    }
+
+    const dref_item *item;
+    DREF_TRY(dref_step_input(self->step, self->first + index, DREF_WANT_TENSOR | DREF_WANT_SCALAR,
+                             &item, err));
+    if (item->kind == DREF_KIND_TENSOR) {
+        *out_arg = (dref_task_arg){.type = item->type, .scalar.kind = DREF_KIND_TENSOR};
+        self->inputs[index] = item->buffer->memory;
+    } else {
+        *out_arg = (dref_task_arg){.scalar = item->scalar};
+    }
+    return DREF_OK;
+}
+
+static dref_status make_plan(call *self, dref_error *err)
+{
+    const dref_step *step = self->step;
+    const dref_op_function *callee = &step->command->function;
+    dref_task_arg args[DREF_MAX_ARGUMENTS];
+    dref_plan_request request = {
+        .builtin = callee->name,
+        .attrs = callee->attrs,
+        .attr_count = callee->attr_count,
+        .args = args,
+        .arg_count = self->count,
+        .worker_rank = step->roster->rank,
+        .num_workers = step->roster->size,
+    };
+
+    if (!callee->name) {
+        const dref_item *function;
+        DREF_TRY(dref_step_input(step, 0, DREF_WANT_FUNCTION, &function, err));
+        request.function = function->function;
+    }
+    for (size_t i = 0; i < self->count; i++)
+        DREF_TRY(describe_argument(self, i, &args[i], err));
+
+    DREF_TRY(dref_library_plan(step->shop->library, &request, &self->plan, err));
+    if (self->plan->output_count != step->command->output_count)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the function has %zu outputs, not %zu",
+                         self->plan->output_count, step->command->output_count);
+    return DREF_OK;
+}
+
+/* A buffer may be written in place only if nobody could see its old contents again: no other
+ * register, no pinned read, and no other argument of this call. */
+static bool is_exclusive(const call *self, size_t argument)
+{
+    if (self->step->inputs[self->first + argument]->buffer->references > 1)
+        return false;
+
+    for (size_t i = 0; i < self->count; i++) {
+        if (i != argument && self->inputs[i] == self->inputs[argument])
+            return false;
+    }
+    return true;
+}
+
+static dref_status prepare_shared(call *self, size_t index, size_t argument, dref_error *err)
+{
+    dref_step *step = self->step;
+    const dref_item *input = step->inputs[self->first + argument];
+    const dref_operand *source = &step->command->inputs[self->first + argument];
+    bool same_register = source->reg == step->command->outputs[index].reg;
+    dref_item *output = &step->outputs[index];
+
+    if ((same_register || source->use == DREF_USE_LAST) && is_exclusive(self, argument)) {
+        *output = dref_item_share(input);
+        output->type = self->plan->outputs[index];
+        self->overwrites |= (uint64_t)same_register << index;
+        return DREF_OK;
+    }
+
+    dref_backend *backend = step->shop->backend;
+    dref_stripe whole = dref_stripe_run(0, input->buffer->size);
+    DREF_TRY(dref_item_init_tensor(output, step->shop->pool, &self->plan->outputs[index], err));
+    self->inputs[argument] = output->buffer->memory;
+    return backend->ops->copy(backend, output->buffer->memory, input->buffer->memory, &whole, err);
+}
+
+static dref_status prepare_outputs(call *self, dref_error *err)
+{
+    const dref_plan *plan = self->plan;
+
+    for (size_t i = 0; i < plan->output_count; i++) {
+        dref_item *output = &self->step->outputs[i];
+        if (plan->shares[i] >= 0)
+            DREF_TRY(prepare_shared(self, i, (size_t)plan->shares[i], err));
+        else
+            DREF_TRY(dref_item_init_tensor(output, self->step->shop->pool, &plan->outputs[i], err));
+        self->outputs[i] = output->buffer->memory;
+    }
+    return DREF_OK;
+}
+
+static dref_status launch(call *self, dref_error *err)
+{
+    dref_buffer *scratch = NULL;
+    if (self->plan->scratch_size > 0 &&
+        dref_pool_alloc(self->step->shop->pool, self->plan->scratch_size, &scratch, err) !=
+            DREF_OK) {
+        dref_error_prefix(err, "scratch memory");
+        return err->code;
+    }
+
+    self->step->touched = self->overwrites;
+    dref_launch_memory memory = {self->inputs, self->outputs, scratch ? scratch->memory : NULL};
+    dref_status status = dref_plan_launch(self->plan, &memory, err);
+    dref_buffer_release(scratch);
+    return status;
+}
+
+dref_status dref_run_call(dref_step *step, dref_error *err)
+{
+    call self;
+    self.step = step;
+    self.first = step->command->function.name ? 0 : 1;
+    self.count = step->command->input_count - self.first;
+    self.overwrites = 0;
+
+    DREF_TRY(make_plan(&self, err));
+    DREF_TRY(prepare_outputs(&self, err));
+    return launch(&self, err);
+}

@@ -1,0 +1,158 @@
+/* Sizes are rounded up to classes, four to each doubling, and a released buffer waits in its class
+ * for the next request. Idle buffers may fill the room that busy ones have needed before, and a
+ * little more, so pooling barely raises a worker's peak. */
+#include "worker/pool.h"
+
+#include "common/memory.h"
+#include "common/text.h"
+
+enum {
+    SMALLEST_SHIFT = 6,
+    STEP_SHIFT = 2,
+    STEPS = 1 << STEP_SHIFT,
+    CLASS_COUNT = (64 - SMALLEST_SHIFT) * STEPS,
+    SLACK = 8 << 20,
+};
+
+struct dref_pool {
+    dref_backend *backend;
+    uint64_t limit;
+    uint64_t used; /* the sizes that were asked for */
+    uint64_t idle; /* the capacities that wait */
+    uint64_t peak; /* of `used`, since the last trim */
+    dref_buffer *classes[CLASS_COUNT];
+};
+
+static size_t class_of(size_t size)
+{
+    if (size <= 1 << SMALLEST_SHIFT)
+        return 0;
+
+    int shift = 63 - __builtin_clzll(size - 1);
+    size_t step = (size - 1) >> (shift - STEP_SHIFT) & (STEPS - 1);
+    return (size_t)(shift - SMALLEST_SHIFT) * STEPS + step + 1;
+}
+
+static size_t capacity_of(size_t bin)
+{
+    return (STEPS + bin % STEPS) << (SMALLEST_SHIFT - STEP_SHIFT + bin / STEPS);
+}
+
+dref_status dref_pool_create(dref_backend *backend, uint64_t limit, dref_pool **out_pool,
+                             dref_error *err)
+{
+    *out_pool = dref_calloc(1, sizeof **out_pool);
+    if (!*out_pool)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the pool");
+
+    (*out_pool)->backend = backend;
+    (*out_pool)->limit = DREF_MIN_OF(limit, (uint64_t)INT64_MAX);
+    return DREF_OK;
+}
+
+void dref_pool_destroy(dref_pool *pool)
+{
+    if (pool)
+        dref_pool_trim(pool);
+    dref_dealloc(pool);
+}
+
+static dref_buffer *take_idle(dref_pool *pool, size_t bin)
+{
+    dref_buffer *buffer = pool->classes[bin];
+    if (buffer) {
+        pool->classes[bin] = buffer->next_idle;
+        pool->idle -= capacity_of(bin);
+    }
+    return buffer;
+}
+
+/* The largest go first: they give the most back for the least work. */
+static void evict(dref_pool *pool, uint64_t allowance)
+{
+    for (size_t bin = CLASS_COUNT; bin-- > 0 && pool->idle > allowance;) {
+        for (dref_buffer *buffer; pool->idle > allowance && (buffer = take_idle(pool, bin));) {
+            pool->backend->ops->release(pool->backend, buffer->memory, capacity_of(bin));
+            dref_dealloc(buffer);
+        }
+    }
+}
+
+void dref_pool_trim(dref_pool *pool)
+{
+    evict(pool, 0);
+    pool->peak = pool->used;
+}
+
+static dref_status make_buffer(dref_pool *pool, size_t size, dref_buffer **out_buffer,
+                               dref_error *err)
+{
+    uint64_t used = pool->used + size;
+    uint64_t ceiling = DREF_MIN_OF(DREF_MAX_OF(pool->peak, used) + SLACK, pool->limit);
+    evict(pool, ceiling - used);
+
+    dref_buffer *buffer = dref_calloc(1, sizeof *buffer);
+    if (!buffer)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a buffer's record");
+
+    dref_backend *backend = pool->backend;
+    size_t capacity = capacity_of(class_of(size));
+    dref_status status = backend->ops->alloc(backend, capacity, &buffer->memory, err);
+    if (status == DREF_OUT_OF_MEMORY && pool->idle > 0) {
+        evict(pool, 0);
+        status = backend->ops->alloc(backend, capacity, &buffer->memory, err);
+    }
+    if (status != DREF_OK) {
+        dref_error_prefix(err, "cannot allocate %s", dref_size_format(size).text);
+        dref_dealloc(buffer);
+        return status;
+    }
+
+    buffer->pool = pool;
+    *out_buffer = buffer;
+    return DREF_OK;
+}
+
+dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffer, dref_error *err)
+{
+    *out_buffer = NULL;
+    if (size > pool->limit - pool->used)
+        return dref_fail(err, DREF_OUT_OF_MEMORY,
+                         "cannot allocate %s: the memory limit is %s, and %s are in use",
+                         dref_size_format(size).text, dref_size_format(pool->limit).text,
+                         dref_size_format(pool->used).text);
+
+    dref_buffer *buffer = take_idle(pool, class_of(size));
+    if (!buffer)
+        DREF_TRY(make_buffer(pool, size, &buffer, err));
+
+    buffer->size = size;
+    buffer->references = 1;
+    pool->used += size;
+    pool->peak = DREF_MAX_OF(pool->peak, pool->used);
+    *out_buffer = buffer;
+    return DREF_OK;
+}
+
+void dref_buffer_release(dref_buffer *buffer)
+{
+    if (!buffer || --buffer->references > 0)
+        return;
+
+    dref_pool *pool = buffer->pool;
+    size_t bin = class_of(buffer->size);
+    pool->used -= buffer->size;
+    pool->idle += capacity_of(bin);
+    buffer->next_idle = pool->classes[bin];
+    pool->classes[bin] = buffer;
+}
+
+uint64_t dref_pool_used_bytes(const dref_pool *pool)
+{
+    return pool->used;
+}
+
+uint64_t dref_pool_idle_bytes(const dref_pool *pool)
+{
+    return pool->idle;
+}

@@ -1,0 +1,70 @@
+#include "worker/roster.h"
+
+#include "common/memory.h"
+#include "common/text.h"
+
+dref_status dref_roster_create(const dref_session_info *info, uint64_t incarnation,
+                               dref_roster **out_roster, dref_error *err)
+{
+    *out_roster = NULL;
+    size_t rank = 0;
+    while (rank < info->member_count && info->members[rank].incarnation != incarnation)
+        rank++;
+    if (rank == info->member_count)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "this worker is not among a session's");
+
+    dref_roster *roster = dref_calloc(1, sizeof *roster + info->member_count * sizeof(dref_member));
+    if (!roster)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a session");
+
+    roster->session = info->id;
+    roster->rank = (int)rank;
+    roster->size = (int)info->member_count;
+    roster->check_finite = info->check_finite;
+    dref_roster_update(roster, info);
+    *out_roster = roster;
+    return DREF_OK;
+}
+
+void dref_roster_destroy(dref_roster *roster)
+{
+    if (!roster)
+        return;
+
+    for (int rank = 0; rank < roster->size; rank++)
+        dref_claim_fini(&roster->members[rank].loss);
+    dref_map_fini(&roster->uploads);
+    dref_dealloc(roster);
+}
+
+static void record_loss(dref_roster *roster, int rank, const dref_error *cause)
+{
+    dref_error loss = *cause;
+    loss.worker = rank;
+    dref_claim_fini(&roster->members[rank].loss);
+    roster->members[rank].loss = dref_claim_make(&loss);
+}
+
+void dref_roster_update(dref_roster *roster, const dref_session_info *info)
+{
+    for (int rank = 0; rank < roster->size && (size_t)rank < info->member_count; rank++) {
+        const dref_member_info *given = &info->members[rank];
+        dref_member *member = &roster->members[rank];
+
+        dref_text_format(member->name, sizeof member->name, "%s", given->name);
+        dref_text_format(member->peer_url, sizeof member->peer_url, "%s", given->peer_url);
+        member->incarnation = given->incarnation;
+        if (given->loss)
+            record_loss(roster, rank, given->loss);
+    }
+}
+
+void dref_roster_lose(dref_roster *roster, uint64_t incarnation, const dref_error *cause)
+{
+    for (int rank = 0; rank < roster->size; rank++) {
+        if (roster->members[rank].incarnation == incarnation) {
+            roster->members[rank].incarnation = 0;
+            record_loss(roster, rank, cause);
+        }
+    }
+}

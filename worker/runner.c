@@ -1,0 +1,152 @@
+#include "worker/runner.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "common/clock.h"
+#include "common/memory.h"
+#include "protocol/codec.h"
+
+#define REST_AFTER DREF_SECOND
+
+struct dref_runner {
+    dref_executor *executor;
+    dref_waker waker;
+    pthread_t thread;
+    dref_bytes running;
+    dref_error ending;
+    atomic_bool ended;
+
+    pthread_mutex_t lock; /* for all below */
+    pthread_cond_t changed;
+    dref_bytes queued;
+    bool stopping;
+};
+
+static bool has_news(const dref_runner *runner)
+{
+    return runner->queued.size > 0 || runner->stopping;
+}
+
+/* An idle worker gives its pooled memory back once, and then sleeps until there is work. */
+static void await_news(dref_runner *runner)
+{
+    if (!has_news(runner) && dref_executor_can_rest(runner->executor)) {
+        struct timespec deadline = dref_clock_timespec(dref_clock_ns() + REST_AFTER);
+        int result = 0;
+        while (!has_news(runner) && result != ETIMEDOUT)
+            result =
+                pthread_cond_clockwait(&runner->changed, &runner->lock, CLOCK_MONOTONIC, &deadline);
+
+        if (!has_news(runner)) {
+            dref_bytes_fini(&runner->queued);
+            pthread_mutex_unlock(&runner->lock);
+            dref_bytes_fini(&runner->running);
+            dref_executor_rest(runner->executor);
+            pthread_mutex_lock(&runner->lock);
+        }
+    }
+
+    while (!has_news(runner))
+        pthread_cond_wait(&runner->changed, &runner->lock);
+}
+
+static dref_status run_queued(dref_runner *runner, dref_error *err)
+{
+    dref_bytes_truncate(&runner->running, 0);
+
+    pthread_mutex_lock(&runner->lock);
+    await_news(runner);
+    bool stopping = runner->stopping;
+    dref_bytes frames = runner->queued;
+    runner->queued = runner->running;
+    runner->running = frames;
+    pthread_mutex_unlock(&runner->lock);
+
+    if (stopping)
+        return dref_fail(err, DREF_CANCELLED, "the executor was stopped");
+
+    dref_view rest = dref_bytes_view(&runner->running);
+    for (dref_view frame; dref_frame_take(&rest, &frame);)
+        DREF_TRY(dref_executor_run(runner->executor, frame, err));
+    return DREF_OK;
+}
+
+static void *run(void *context)
+{
+    dref_runner *runner = context;
+    pthread_setname_np(pthread_self(), "dref:executor");
+    while (run_queued(runner, &runner->ending) == DREF_OK)
+        continue;
+
+    runner->ended = true;
+    runner->waker.wake(runner->waker.context);
+    return NULL;
+}
+
+static void release(dref_runner *runner)
+{
+    pthread_cond_destroy(&runner->changed);
+    pthread_mutex_destroy(&runner->lock);
+    dref_bytes_fini(&runner->queued);
+    dref_bytes_fini(&runner->running);
+    dref_dealloc(runner);
+}
+
+dref_status dref_runner_create(dref_executor *executor, dref_waker ended, dref_runner **out_runner,
+                               dref_error *err)
+{
+    *out_runner = NULL;
+    dref_runner *runner = dref_calloc(1, sizeof *runner);
+    if (!runner)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the executor's queue");
+
+    runner->executor = executor;
+    runner->waker = ended;
+    pthread_mutex_init(&runner->lock, NULL);
+    pthread_cond_init(&runner->changed, NULL);
+
+    int result = pthread_create(&runner->thread, NULL, run, runner);
+    if (result != 0) {
+        release(runner);
+        return dref_fail_errno(err, result, "cannot start the executor's thread");
+    }
+    *out_runner = runner;
+    return DREF_OK;
+}
+
+void dref_runner_destroy(dref_runner *runner)
+{
+    if (!runner)
+        return;
+
+    dref_runner_stop(runner);
+    pthread_join(runner->thread, NULL);
+    release(runner);
+}
+
+dref_status dref_runner_submit(dref_runner *runner, dref_view frame, dref_error *err)
+{
+    pthread_mutex_lock(&runner->lock);
+    dref_bytes_append(&runner->queued, frame.data, frame.size);
+    bool failed = runner->queued.failed;
+    pthread_mutex_unlock(&runner->lock);
+
+    pthread_cond_signal(&runner->changed);
+    return failed ? dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to queue commands") : DREF_OK;
+}
+
+void dref_runner_stop(dref_runner *runner)
+{
+    dref_executor_stop(runner->executor);
+
+    pthread_mutex_lock(&runner->lock);
+    runner->stopping = true;
+    pthread_mutex_unlock(&runner->lock);
+    pthread_cond_signal(&runner->changed);
+}
+
+const dref_error *dref_runner_ending(const dref_runner *runner)
+{
+    return runner->ended ? &runner->ending : NULL;
+}

@@ -1,0 +1,280 @@
+#include "worker/step.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/log.h"
+#include "common/text.h"
+#include "worker/finite.h"
+#include "worker/ops.h"
+
+static const struct op {
+    dref_status (*run)(dref_step *step, dref_error *err);
+    bool always;       /* it runs under a claim too */
+    bool new_elements; /* its outputs may hold numbers that no check has seen */
+} ops[DREF_OP_COUNT] = {
+    [DREF_OP_UPLOAD] = {dref_run_upload},
+    [DREF_OP_COMMIT] = {dref_run_commit, .always = true, .new_elements = true},
+    [DREF_OP_ALLOC] = {dref_run_alloc},
+    [DREF_OP_LOAD] = {dref_run_load, .new_elements = true},
+    [DREF_OP_KEYS] = {dref_run_keys},
+    [DREF_OP_COPY] = {dref_run_copy},
+    [DREF_OP_RESHAPE] = {dref_run_reshape},
+    [DREF_OP_SLICE] = {dref_run_slice},
+    [DREF_OP_DEFINE] = {dref_run_define},
+    [DREF_OP_CALL] = {dref_run_call, .new_elements = true},
+    [DREF_OP_COLLECTIVE] = {dref_run_collective, .always = true, .new_elements = true},
+    [DREF_OP_ROLLBACK] = {dref_run_rollback},
+    [DREF_OP_READ] = {dref_run_read},
+    [DREF_OP_RELEASE] = {dref_run_release},
+    [DREF_OP_SYNC] = {dref_run_sync},
+};
+
+/* ---- Failures ---- */
+
+static const char *callee(const dref_step *step)
+{
+    const dref_command *command = step->command;
+    if (command->op != DREF_OP_CALL)
+        return NULL;
+    if (command->function.name)
+        return command->function.name;
+
+    const dref_item *function = step->inputs[0];
+    return function && function->kind == DREF_KIND_FUNCTION ? dref_function_name(function->function)
+                                                            : NULL;
+}
+
+static void locate(const dref_step *step, dref_error *err)
+{
+    const dref_command *command = step->command;
+    const char *name = callee(step);
+
+    err->worker = step->roster->rank;
+    memcpy(err->worker_name, step->roster->members[err->worker].name, sizeof err->worker_name);
+    dref_text_format(err->command, sizeof err->command, "%s%s%s", dref_command_name(command),
+                     name ? " " : "", name ? name : "");
+    if (command->file)
+        dref_text_format(err->source, sizeof err->source, "%s:%d", command->file, command->line);
+}
+
+void dref_step_fail(dref_step *step, dref_error *err)
+{
+    locate(step, err);
+    err->root = err->sequence = step->sequence;
+    err->depth = 0;
+    dref_claim_merge(&step->claim, dref_claim_make(err));
+    dref_log(DREF_LOG_DEBUG, "%s failed: %s", err->command, err->message);
+
+    dref_message failure = {
+        .kind = DREF_MESSAGE_FAILURE,
+        .notice = {.error = err, .session = step->roster->session},
+    };
+    step->shop->outlet.send(step->shop->outlet.context, &failure);
+}
+
+void dref_step_answer(const dref_step *step, const dref_error *error)
+{
+    dref_step_answer_with(step, (dref_answer){.error = error});
+}
+
+void dref_step_answer_with(const dref_step *step, dref_answer answer)
+{
+    answer.session = step->roster->session;
+    answer.request = step->command->request;
+    answer.rank = step->roster->rank;
+    step->shop->outlet.send(step->shop->outlet.context,
+                            &(dref_message){.kind = DREF_MESSAGE_ANSWER, .answer = answer});
+}
+
+/* ---- Inputs ---- */
+
+static dref_status fail_stale(const dref_operand *operand, dref_error *err)
+{
+    return dref_fail(err, DREF_NOT_FOUND,
+                     "register %" PRIu64 " has been freed, or is not this session's", operand->reg);
+}
+
+dref_status dref_step_look_up(const dref_step *step, const dref_operand *operand,
+                              const dref_item **out_item, const dref_claim **out_claim,
+                              dref_error *err)
+{
+    *out_item = NULL;
+    *out_claim = NULL;
+    if (operand->use == DREF_USE_STALE)
+        return fail_stale(operand, err);
+
+    const dref_slot *slot = dref_table_slot(&step->shop->table, operand->reg);
+    if (slot && !slot->claim.cause) {
+        *out_item = &slot->item;
+        return DREF_OK;
+    }
+
+    /* The controller vouches for the register, so one without a slot went with an earlier life. */
+    *out_claim = slot ? &slot->claim : &step->roster->members[step->roster->rank].loss;
+    if (!(*out_claim)->cause)
+        return dref_fail(err, DREF_OUT_OF_MEMORY,
+                         "the worker had no memory to keep register %" PRIu64, operand->reg);
+    return DREF_OK;
+}
+
+/* Fills the step's inputs, and its claim if it is to be skipped. */
+static dref_status gather(dref_step *step, dref_error *err)
+{
+    const dref_command *command = step->command;
+    dref_status status = DREF_OK;
+
+    for (size_t i = 0; i < command->input_count; i++) {
+        const dref_claim *claim;
+        step->inputs[i] = NULL;
+        if (!command->inputs[i].reg)
+            continue;
+
+        if (dref_step_look_up(step, &command->inputs[i], &step->inputs[i], &claim, err) != DREF_OK)
+            status = err->code;
+        else if (claim)
+            dref_claim_merge(&step->claim, dref_claim_share(claim, 1));
+    }
+
+    for (size_t i = 0; i < command->output_count; i++) {
+        if (command->outputs[i].use == DREF_USE_STALE)
+            status = fail_stale(&command->outputs[i], err);
+    }
+    return step->claim.cause ? DREF_OK : status;
+}
+
+dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted,
+                            const dref_item **out_item, dref_error *err)
+{
+    *out_item = step->inputs[index];
+    dref_status status = dref_item_expect(*out_item, wanted, err);
+    if (status == DREF_OK)
+        return DREF_OK;
+
+    const dref_command *command = step->command;
+    uint64_t reg = command->inputs[index].reg;
+    bool function_first = command->op == DREF_OP_CALL && !command->function.name;
+    if (function_first && index == 0)
+        return dref_fail(err, status, "the function, register %" PRIu64 ", %s", reg, err->message);
+    return dref_fail(err, status, "input %zu, register %" PRIu64 ", %s", index - function_first,
+                     reg, err->message);
+}
+
+dref_status dref_step_part(const dref_step *step, const dref_type *whole, const dref_split *shard,
+                           dref_part *out_part, dref_error *err)
+{
+    if (!shard) {
+        *out_part = dref_part_whole(whole);
+        return DREF_OK;
+    }
+
+    dref_rankset ranks = dref_command_ranks(step->command, step->roster->size);
+    return dref_part_split(whole, shard,
+                           (size_t)dref_rankset_count_below(&ranks, step->roster->rank),
+                           (size_t)dref_rankset_count(&ranks), out_part, err);
+}
+
+/* ---- Outputs ---- */
+
+static dref_status check_finite(const dref_step *step, dref_error *err)
+{
+    for (size_t i = 0; i < step->command->output_count; i++) {
+        dref_status status = dref_finite_check(step->shop->backend, &step->outputs[i], err);
+        if (status != DREF_OK) {
+            dref_error_prefix(err, "output %zu", i);
+            return status;
+        }
+    }
+    return DREF_OK;
+}
+
+/* If not even a claim can be stored, a later use finds no slot, and says why. */
+static void claim_outputs(dref_step *step)
+{
+    const dref_command *command = step->command;
+    dref_attempt attempt = {step->sequence, dref_command_ranks(command, step->roster->size), false};
+
+    for (size_t i = 0; i < command->output_count; i++) {
+        dref_item_fini(&step->outputs[i]);
+        attempt.touched = step->touched >> i & 1;
+        if (command->outputs[i].use != DREF_USE_STALE)
+            dref_table_set_claim(&step->shop->table, command->outputs[i].reg, &step->claim,
+                                 &attempt, NULL);
+    }
+    dref_claim_fini(&step->claim);
+}
+
+/* A rank that took no part has only its fresh outputs to make, and they are absent. */
+static void install_outputs(dref_step *step, bool took_part)
+{
+    for (size_t i = 0; i < step->command->output_count; i++) {
+        const dref_operand *output = &step->command->outputs[i];
+        if (output->use == DREF_USE_FRESH || (took_part && output->use != DREF_USE_STALE))
+            dref_table_register(&step->shop->table, output->reg, &step->outputs[i], step->sequence,
+                                NULL);
+        else
+            dref_item_fini(&step->outputs[i]);
+    }
+}
+
+/* ---- The step ---- */
+
+static void run_request(dref_step *step)
+{
+    dref_error err;
+    if (ops[step->command->op].run(step, &err) == DREF_OK)
+        return;
+
+    if (!err.root)
+        locate(step, &err);
+    dref_step_answer(step, &err);
+}
+
+static void run_op(dref_step *step)
+{
+    const struct op *op = &ops[step->command->op];
+    dref_error err;
+    if (gather(step, &err) != DREF_OK)
+        dref_step_fail(step, &err);
+    if (step->claim.cause && !op->always)
+        return;
+
+    dref_status status = op->run(step, &err);
+    if (status == DREF_OK && step->roster->check_finite && op->new_elements && !step->claim.cause)
+        status = check_finite(step, &err);
+    if (status != DREF_OK)
+        dref_step_fail(step, &err);
+}
+
+void dref_step_free_inputs(dref_table *table, const dref_command *command)
+{
+    for (size_t i = 0; i < command->input_count; i++)
+        dref_table_free(table, command->inputs[i].reg, command->inputs[i].use);
+}
+
+void dref_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
+                   uint64_t sequence)
+{
+    /* The arrays are large, so only the parts in use are set. */
+    dref_step step;
+    step.shop = shop;
+    step.roster = roster;
+    step.command = command;
+    step.sequence = sequence;
+    step.touched = 0;
+    step.claim = (dref_claim){0};
+    for (size_t i = 0; i < command->output_count; i++)
+        step.outputs[i].kind = DREF_KIND_ABSENT;
+
+    bool takes_part = ops[command->op].run && dref_command_is_on(command, roster->rank);
+    if (takes_part && command->request)
+        run_request(&step);
+    else if (takes_part)
+        run_op(&step);
+
+    if (step.claim.cause)
+        claim_outputs(&step);
+    else
+        install_outputs(&step, takes_part);
+    dref_step_free_inputs(&shop->table, command);
+}
