@@ -1,0 +1,89 @@
+#include "client/failures.h"
+
+#include <inttypes.h>
+
+#include "common/memory.h"
+
+enum {
+    MAX_UNSEEN = 1024,
+    SEEN_GENERATION = 1 << 14, /* more commands than credits let one rank lag behind another */
+};
+
+static bool is_seen(const dref_failures *failures, uint64_t root)
+{
+    return dref_map_find(&failures->seen[0], root) || dref_map_find(&failures->seen[1], root);
+}
+
+void dref_failures_add(dref_failures *failures, const dref_error *failure)
+{
+    if (!failure->root || is_seen(failures, failure->root))
+        return;
+
+    dref_error *kept = dref_map_get(&failures->unseen, failure->root);
+    if (kept) {
+        if (dref_error_precedes(failure, kept))
+            *kept = *failure;
+        return;
+    }
+
+    kept = failures->unseen.count < MAX_UNSEEN ? dref_malloc(sizeof *kept) : NULL;
+    if (kept && dref_map_put(&failures->unseen, failure->root, kept)) {
+        *kept = *failure;
+        return;
+    }
+
+    dref_dealloc(kept);
+    if (failure->root > failures->last_dropped) {
+        failures->last_dropped = failure->root;
+        failures->dropped++;
+    }
+}
+
+void dref_failures_see(dref_failures *failures, uint64_t root)
+{
+    if (!root)
+        return;
+
+    if (failures->seen[0].count == SEEN_GENERATION) {
+        dref_map_fini(&failures->seen[1]);
+        failures->seen[1] = failures->seen[0];
+        failures->seen[0] = (dref_map){0};
+    }
+
+    /* Without memory for the mark, the worst is that a sync reports the failure again. */
+    dref_map_insert(&failures->seen[0], root);
+    dref_dealloc(dref_map_remove(&failures->unseen, root));
+}
+
+dref_status dref_failures_take(dref_failures *failures, dref_error *err)
+{
+    const dref_error *first = NULL;
+    DREF_MAP_EACH (entry, &failures->unseen) {
+        if (!first || entry->key < first->root)
+            first = entry->value;
+    }
+
+    if (first) {
+        dref_status code = dref_error_copy(err, first);
+        dref_failures_see(failures, first->root);
+        return code;
+    }
+
+    uint64_t dropped = failures->dropped;
+    failures->dropped = 0;
+    if (dropped > 0)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED,
+                         "at least %" PRIu64 " more commands failed while the session already "
+                         "kept %d unseen failures",
+                         dropped, MAX_UNSEEN);
+    return DREF_OK;
+}
+
+void dref_failures_fini(dref_failures *failures)
+{
+    DREF_MAP_EACH (entry, &failures->unseen)
+        dref_dealloc(entry->value);
+    dref_map_fini(&failures->unseen);
+    dref_map_fini(&failures->seen[0]);
+    dref_map_fini(&failures->seen[1]);
+}

@@ -1,0 +1,268 @@
+#include "client/functions.h"
+
+#include <inttypes.h>
+
+#include "client/submit.h"
+#include "common/memory.h"
+#include "task/builtin.h"
+
+typedef struct defined {
+    dref_task *task;
+    size_t references;
+} defined;
+
+static void destroy(defined *function)
+{
+    if (function)
+        dref_task_destroy(function->task);
+    dref_dealloc(function);
+}
+
+void dref_functions_follow(dref_session *session, const dref_command *command)
+{
+    for (size_t i = 0; i < command->input_count; i++) {
+        const dref_operand *input = &command->inputs[i];
+        defined *function =
+            input->use == DREF_USE_LAST ? dref_map_get(&session->functions, input->reg) : NULL;
+        if (function && --function->references == 0)
+            destroy(dref_map_remove(&session->functions, input->reg));
+    }
+}
+
+void dref_functions_retain(dref_session *session, dref_reg reg)
+{
+    defined *function = dref_map_get(&session->functions, reg);
+    if (function)
+        function->references++;
+}
+
+void dref_functions_fini(dref_session *session)
+{
+    DREF_MAP_EACH (entry, &session->functions)
+        destroy(entry->value);
+    dref_map_fini(&session->functions);
+}
+
+/* ---- Defining ---- */
+
+/* Takes `task` over, even on failure. */
+static dref_status remember(dref_session *session, dref_reg reg, dref_task *task, dref_error *err)
+{
+    defined *function = dref_map_get(&session->functions, reg);
+    if (function) {
+        dref_task_destroy(function->task);
+        function->task = task;
+        return DREF_OK;
+    }
+
+    function = dref_malloc(sizeof *function);
+    if (function && dref_map_put(&session->functions, reg, function)) {
+        *function = (defined){.task = task, .references = 1};
+        return DREF_OK;
+    }
+
+    dref_dealloc(function);
+    dref_task_destroy(task);
+    return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a function");
+}
+
+static dref_status check_attrs(const dref_attr *attrs, size_t count, dref_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!attrs || !attrs[i].name ||
+            (attrs[i].value.kind == DREF_KIND_STRING && !attrs[i].value.string))
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "attr %zu is NULL", i);
+    }
+    return DREF_OK;
+}
+
+dref_status dref_define(dref_session *session, const char *text, const char *name,
+                        const dref_attr *attrs, size_t attr_count, const dref_options *options,
+                        dref_reg *out_function, dref_error *err)
+{
+    if (!text || !out_function)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s is NULL", text ? "out_function" : "text");
+
+    dref_task *task;
+    DREF_TRY(check_attrs(attrs, attr_count, err));
+    DREF_TRY(dref_task_create(text, name, attrs, attr_count, &task, err));
+
+    dref_command define = {.op = DREF_OP_DEFINE, .function = {name, attrs, attr_count, text}};
+    dref_status status = dref_submit_making(session, define, options, out_function, err);
+    if (status == DREF_OK)
+        status = dref_session_enter(session, err);
+    if (status != DREF_OK) {
+        dref_task_destroy(task);
+        return status;
+    }
+
+    status = dref_session_leave(session, remember(session, *out_function, task, err));
+    if (status != DREF_OK && !dref_options_output(options, 0))
+        dref_free(session, *out_function, NULL);
+    return status;
+}
+
+static dref_status find(const dref_session *session, dref_reg reg, const dref_task **out_task,
+                        dref_error *err)
+{
+    const defined *function = dref_map_get(&session->functions, reg);
+    if (!function)
+        return dref_fail(err, DREF_NOT_FOUND,
+                         "register %" PRIu64 " is not a function that this session has defined, "
+                         "or it has been freed",
+                         reg);
+
+    *out_task = function->task;
+    return DREF_OK;
+}
+
+static dref_function_info describe(const dref_task *task)
+{
+    const dref_signature *signature = dref_task_signature(task);
+    dref_function_info info = {
+        .name = dref_task_name(task),
+        .input_count = signature->max_inputs,
+        .output_count = signature->output_count,
+    };
+
+    for (size_t i = 0; i < info.input_count; i++) {
+        info.input_names[i] = dref_task_input_name(task, i);
+        info.input_is_scalar[i] = dref_task_input_is_scalar(task, i);
+    }
+    for (size_t i = 0; i < info.output_count; i++)
+        info.shares[i] = (int)signature->shares[i];
+    return info;
+}
+
+dref_status dref_describe(dref_session *session, dref_reg function, dref_function_info *out_info,
+                          dref_error *err)
+{
+    if (!out_info)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "out_info is NULL");
+    DREF_TRY(dref_session_enter(session, err));
+
+    const dref_task *task;
+    dref_status status = find(session, function, &task, err);
+    if (status == DREF_OK)
+        *out_info = describe(task);
+    return dref_session_leave(session, status);
+}
+
+/* ---- Calling ---- */
+
+typedef struct call {
+    const char *name;
+    const dref_signature *signature;
+    dref_reg function; /* or 0, for a built-in */
+    dref_op_function builtin;
+    const dref_arg *args;
+    size_t arg_count;
+    const dref_options *options;
+    dref_reg *out_regs;
+    size_t out_count;
+} call;
+
+static dref_status check_counts(const call *self, dref_error *err)
+{
+    const dref_signature *signature = self->signature;
+    size_t least = signature->min_inputs;
+    size_t most = signature->max_inputs;
+
+    if (least == most && self->arg_count != least)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s takes %zu argument%s, not %zu", self->name,
+                         least, least == 1 ? "" : "s", self->arg_count);
+    if (self->arg_count < least || self->arg_count > most)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s takes %zu to %zu arguments, not %zu",
+                         self->name, least, most, self->arg_count);
+    if (self->out_count != signature->output_count)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s has %zu output%s, not %zu", self->name,
+                         signature->output_count, signature->output_count == 1 ? "" : "s",
+                         self->out_count);
+    if (!self->args && self->arg_count > 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "args is NULL");
+    return DREF_OK;
+}
+
+static dref_operand choose_output(const call *self, size_t index)
+{
+    dref_reg chosen = dref_options_output(self->options, index);
+    int shared = (int)self->signature->shares[index];
+    if (!chosen && shared >= 0 && !self->args[shared].last)
+        chosen = self->args[shared].reg;
+    return dref_operand_of_output(chosen);
+}
+
+static dref_status send_call(dref_session *session, const call *self, dref_error *err)
+{
+    DREF_TRY(check_counts(self, err));
+
+    dref_operand inputs[DREF_MAX_INPUTS];
+    dref_operand outputs[DREF_MAX_ARGUMENTS];
+    dref_message message = dref_command_message((dref_command){
+        .op = DREF_OP_CALL, .inputs = inputs, .outputs = outputs, .function = self->builtin});
+    dref_command *command = &message.command;
+    DREF_TRY(dref_options_apply(session, self->options, command, err));
+
+    if (self->function)
+        inputs[command->input_count++] = (dref_operand){.reg = self->function};
+    for (size_t i = 0; i < self->arg_count; i++)
+        inputs[command->input_count++] = dref_operand_of_arg(self->args[i]);
+    for (size_t i = 0; i < self->out_count; i++) {
+        outputs[command->output_count++] = choose_output(self, i);
+        if (!self->out_regs && !outputs[i].reg)
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "there is nowhere to put output %zu", i);
+    }
+
+    DREF_TRY(dref_submit(session, &message, &(dref_wait){.timeout = DREF_FOREVER}, err));
+    for (size_t i = 0; self->out_regs && i < self->out_count; i++)
+        self->out_regs[i] = outputs[i].reg;
+    return DREF_OK;
+}
+
+dref_status dref_apply(dref_session *session, dref_reg function, const dref_arg *args,
+                       size_t arg_count, const dref_options *options, dref_reg *out_regs,
+                       size_t out_count, dref_error *err)
+{
+    DREF_TRY(dref_session_enter(session, err));
+
+    const dref_task *task;
+    dref_status status = find(session, function, &task, err);
+    if (status == DREF_OK) {
+        call self = {
+            .name = dref_task_name(task),
+            .signature = dref_task_signature(task),
+            .function = function,
+            .args = args,
+            .arg_count = arg_count,
+            .options = options,
+            .out_regs = out_regs,
+            .out_count = out_count,
+        };
+        status = send_call(session, &self, err);
+    }
+    return dref_session_leave(session, status);
+}
+
+dref_status dref_call(dref_session *session, const char *name, const dref_arg *args,
+                      size_t arg_count, const dref_attr *attrs, size_t attr_count,
+                      const dref_options *options, dref_reg *out_reg, dref_error *err)
+{
+    if (!name)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the built-in's name is NULL");
+
+    const dref_builtin *builtin;
+    DREF_TRY(dref_builtin_find(name, &builtin, err));
+
+    call self = {
+        .name = name,
+        .signature = dref_builtin_signature(builtin),
+        .builtin = {.name = name, .attrs = attrs, .attr_count = attr_count},
+        .args = args,
+        .arg_count = arg_count,
+        .options = options,
+        .out_regs = out_reg,
+        .out_count = 1,
+    };
+    DREF_TRY(dref_session_enter(session, err));
+    return dref_session_leave(session, send_call(session, &self, err));
+}

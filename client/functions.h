@@ -1,0 +1,16 @@
+/* The functions that a session has defined. It keeps their signatures, so that a call needs no
+ * round trip. These are called with the session's lock held. */
+#ifndef DREF_CLIENT_FUNCTIONS_H
+#define DREF_CLIENT_FUNCTIONS_H
+
+#include "client/session.h"
+
+/* Forgets the functions whose last reference a command, just sent, gave up. */
+void dref_functions_follow(dref_session *session, const dref_command *command);
+
+/* Counts one more reference to `reg`, if it is a function. */
+void dref_functions_retain(dref_session *session, dref_reg reg);
+
+void dref_functions_fini(dref_session *session);
+
+#endif

@@ -1,0 +1,77 @@
+/* The inside of a session.
+ *
+ * One lock guards it all. Callers' threads take it to send, and wait on `changed`. What comes from
+ * the controller is handled on nng's threads, under the same lock, so libdref has no thread of its
+ * own. Every function here but dref_session_enter is called with the lock held. */
+#ifndef DREF_CLIENT_SESSION_H
+#define DREF_CLIENT_SESSION_H
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "client/dref.h"
+#include "client/failures.h"
+#include "protocol/link.h"
+
+typedef struct dref_session_rank {
+    char name[DREF_MAX_WORKER_NAME + 1];
+    int fetches; /* unanswered */
+} dref_session_rank;
+
+struct dref_session {
+    /* These do not change once dref_connect has returned. */
+    char url[DREF_MAX_URL + 1];
+    dref_interrupt interrupt;
+    dref_link *link;
+    dref_session_rank *ranks;
+    int size;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool greeted;
+    bool closing;
+    dref_error ending; /* why the session is over, once it is */
+
+    uint64_t messages_heard;
+    int64_t silence_limit_ns;
+
+    dref_lease leases[2]; /* in the order of their use */
+    int64_t credit;
+    uint64_t last_number; /* of requests and uploads */
+
+    dref_map futures;                   /* the unfinished ones, by request */
+    TAILQ_HEAD(, dref_future) fetching; /* those with bytes yet to ask for */
+    int fetches;
+
+    dref_failures failures;
+    dref_map functions;
+};
+
+/* Takes the lock, unless this process may not touch the session. */
+dref_status dref_session_enter(dref_session *session, dref_error *err);
+
+/* Gives the lock up, and returns `status`. */
+dref_status dref_session_leave(dref_session *session, dref_status status);
+
+/* Fails if the session has ended, or is ending. */
+dref_status dref_session_check(const dref_session *session, dref_error *err);
+
+/* Ends the session, and all waits, with `unavailable` or the cause's own code. */
+void dref_session_end(dref_session *session, const dref_error *cause);
+
+/* The patience of one call, which may wait several times. Set the first members only. */
+typedef struct dref_wait {
+    double timeout;
+    bool uninterruptible;
+
+    int64_t deadline;
+    int64_t next_look;
+    int64_t silence;
+    uint64_t messages_heard;
+} dref_wait;
+
+/* Sends what is queued, and sleeps until something may have changed. Fails when the session has
+ * ended, the time is up or the user interrupts. Call it in a loop around the condition. */
+dref_status dref_session_wait(dref_session *session, dref_wait *wait, dref_error *err);
+
+#endif

@@ -1,0 +1,51 @@
+/* Turning a caller's arguments into a command, and sending it. */
+#ifndef DREF_CLIENT_SUBMIT_H
+#define DREF_CLIENT_SUBMIT_H
+
+#include "client/session.h"
+
+static inline dref_message dref_command_message(dref_command command)
+{
+    return (dref_message){.kind = DREF_MESSAGE_COMMAND, .command = command};
+}
+
+static inline dref_operand dref_operand_of_arg(dref_arg arg)
+{
+    if (!arg.reg)
+        return (dref_operand){.scalar = arg.scalar};
+    return (dref_operand){.reg = arg.reg, .use = arg.last ? DREF_USE_LAST : DREF_USE_BORROW};
+}
+
+/* An existing register; or, for 0, a fresh one, which gets its id when the command is sent. */
+static inline dref_operand dref_operand_of_output(dref_reg reg)
+{
+    return (dref_operand){.reg = reg, .use = reg ? DREF_USE_BORROW : DREF_USE_FRESH};
+}
+
+/* The register that `options`, which may be NULL, choose for output `index`, or 0. */
+dref_reg dref_options_output(const dref_options *options, size_t index);
+
+/* Sets the command's ranks and source. Needs no lock. */
+dref_status dref_options_apply(const dref_session *session, const dref_options *options,
+                               dref_command *command, dref_error *err);
+
+/* Checks `split`, which may be NULL, as far as that can be done without a tensor. */
+dref_status dref_split_check(const dref_split *split, dref_error *err);
+
+typedef struct dref_path {
+    char text[DREF_MAX_PATH + 1];
+} dref_path;
+
+/* Makes `path` absolute, since a worker's folder is not its client's. */
+dref_status dref_path_anchor(const char *path, dref_path *out_path, dref_error *err);
+
+/* With the lock held: checks a command, gives ids to its fresh outputs, and queues it. It waits for
+ * credit, unless `wait` is NULL. On failure nothing has changed. */
+dref_status dref_submit(dref_session *session, dref_message *message, dref_wait *wait,
+                        dref_error *err);
+
+/* Without the lock: all of the above, for a command with one output, which is added here. */
+dref_status dref_submit_making(dref_session *session, dref_command command,
+                               const dref_options *options, dref_reg *out_reg, dref_error *err);
+
+#endif

@@ -1,0 +1,193 @@
+/* Values go to workers in pieces, which are staged, and one commit installs them. The lock is taken
+ * for each piece, so a large upload does not hold other threads back. */
+#include "client/submit.h"
+#include "common/memory.h"
+#include "common/split.h"
+
+enum {
+    WIDEST_ELEMENT = 8,
+    PIECE = DREF_CHUNK / WIDEST_ELEMENT, /* elements, when converting: whole quantised blocks */
+};
+
+typedef struct upload {
+    dref_session *session;
+    dref_rankset ranks;
+    uint64_t id; /* 0 until a piece has been sent */
+    dref_wait wait;
+    char *room; /* for packing and converting: two chunks, made when first needed */
+} upload;
+
+static dref_status send_piece(upload *self, const dref_rankset *to, dref_op_upload piece,
+                              dref_error *err)
+{
+    dref_session *session = self->session;
+    DREF_TRY(dref_session_enter(session, err));
+
+    piece.id = self->id ? self->id : ++session->last_number;
+    dref_message message =
+        dref_command_message((dref_command){.op = DREF_OP_UPLOAD, .on = *to, .upload = piece});
+    dref_status status = dref_submit(session, &message, &self->wait, err);
+    if (status == DREF_OK)
+        self->id = piece.id;
+    return dref_session_leave(session, status);
+}
+
+/* Gives `count` elements of a part from `start` on, as `dtype`. They are in place if they can be.
+ */
+static dref_status take_elements(upload *self, const dref_value *value, const dref_part *part,
+                                 dref_dtype dtype, size_t start, size_t count, dref_view *out_data,
+                                 dref_error *err)
+{
+    dref_dtype stored = value->type.dtype;
+    bool scattered = part->stripe.count > 1;
+    if ((scattered || dtype != stored) && !self->room)
+        self->room = dref_malloc(2 * DREF_CHUNK);
+    if ((scattered || dtype != stored) && !self->room)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for an upload");
+
+    size_t position = dref_dtype_size(stored, start);
+    *out_data = (dref_view){self->room, dref_dtype_size(dtype, count)};
+    if (scattered)
+        dref_stripe_pack(&part->stripe, value->data, position, dref_dtype_size(stored, count),
+                         self->room);
+    else
+        out_data->data = (const char *)value->data + part->stripe.offset + position;
+    if (dtype == stored)
+        return DREF_OK;
+
+    const char *source = out_data->data;
+    out_data->data = self->room + DREF_CHUNK;
+    return dref_convert(stored, source, dtype, self->room + DREF_CHUNK, count, err);
+}
+
+static dref_status send_part(upload *self, const dref_rankset *to, const dref_value *value,
+                             const dref_part *part, dref_dtype dtype, dref_error *err)
+{
+    dref_op_upload piece = {.header = {.kind = DREF_KIND_TENSOR, .type = part->type}};
+    piece.header.type.dtype = dtype;
+    size_t size;
+    DREF_TRY(dref_type_size(&piece.header.type, &size, err));
+    if (size == 0)
+        return send_piece(self, to, piece, err);
+
+    size_t total = dref_type_elements(&part->type);
+    size_t step = dtype != value->type.dtype ? PIECE
+                                             : DREF_CHUNK / dref_dtype_block_size(dtype) *
+                                                   dref_dtype_block_elements(dtype);
+    for (size_t start = 0; start < total; start += step) {
+        size_t count = DREF_MIN_OF(total - start, step);
+        piece.offset = dref_dtype_size(dtype, start);
+        DREF_TRY(take_elements(self, value, part, dtype, start, count, &piece.data, err));
+        DREF_TRY(send_piece(self, to, piece, err));
+    }
+    return DREF_OK;
+}
+
+static dref_status send_shards(upload *self, const dref_value *value, const dref_split *shard,
+                               dref_dtype dtype, dref_error *err)
+{
+    size_t count = (size_t)dref_rankset_count(&self->ranks);
+    size_t index = 0;
+
+    DREF_RANKSET_EACH (rank, &self->ranks) {
+        dref_rankset to = dref_rankset_of(rank);
+        dref_part part;
+        DREF_TRY(dref_part_split(&value->type, shard, index++, count, &part, err));
+        DREF_TRY(send_part(self, &to, value, &part, dtype, err));
+    }
+    return DREF_OK;
+}
+
+static dref_status send_tensor(upload *self, const dref_rankset *to, const dref_value *value,
+                               const dref_placement *placement, dref_error *err)
+{
+    size_t size;
+    DREF_TRY(dref_type_size(&value->type, &size, err));
+    if (size > 0 && !value->data)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the data of %s is NULL",
+                         dref_type_format(&value->type).text);
+
+    dref_dtype dtype = placement->dtype != DREF_NO_DTYPE ? placement->dtype : value->type.dtype;
+    if (placement->shard)
+        return send_shards(self, value, placement->shard, dtype, err);
+
+    dref_part whole = dref_part_whole(&value->type);
+    return send_part(self, to, value, &whole, dtype, err);
+}
+
+static dref_status send_value(upload *self, const dref_rankset *to, const dref_value *value,
+                              const dref_placement *placement, dref_error *err)
+{
+    if (value->kind == DREF_KIND_TENSOR)
+        return send_tensor(self, to, value, placement, err);
+    if (placement->shard || placement->dtype != DREF_NO_DTYPE)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "only a tensor can be sharded or converted");
+
+    dref_op_upload piece = {.header = {.kind = value->kind, .scalar = value->scalar}};
+    piece.header.scalar.kind = value->kind;
+    return send_piece(self, to, piece, err);
+}
+
+static dref_status begin(upload *self, dref_session *session, const dref_options *options,
+                         dref_error *err)
+{
+    dref_command command = {0};
+    DREF_TRY(dref_options_apply(session, options, &command, err));
+
+    *self = (upload){
+        .session = session,
+        .ranks = dref_command_ranks(&command, dref_num_workers(session)),
+        .wait = {.timeout = DREF_FOREVER},
+    };
+    return DREF_OK;
+}
+
+/* Commits what was staged if `status` is good, and otherwise has the workers drop it. */
+static dref_status finish(upload *self, dref_status status, const dref_options *options,
+                          dref_reg *out_reg, dref_error *err)
+{
+    dref_dealloc(self->room);
+    dref_command commit = {.op = DREF_OP_COMMIT, .upload.id = self->id};
+    if (status == DREF_OK)
+        status = dref_submit_making(self->session, commit, options, out_reg, err);
+
+    if (status != DREF_OK && self->id && dref_session_enter(self->session, NULL) == DREF_OK) {
+        dref_message discard = dref_command_message(commit);
+        dref_session_leave(self->session, dref_submit(self->session, &discard, NULL, NULL));
+    }
+    return status;
+}
+
+static const dref_placement as_it_is;
+
+dref_status dref_put(dref_session *session, const dref_value *value,
+                     const dref_placement *placement, const dref_options *options,
+                     dref_reg *out_reg, dref_error *err)
+{
+    if (!value)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the value is NULL");
+
+    upload self;
+    DREF_TRY(begin(&self, session, options, err));
+    dref_status status =
+        send_value(&self, &self.ranks, value, placement ? placement : &as_it_is, err);
+    return finish(&self, status, options, out_reg, err);
+}
+
+dref_status dref_put_each(dref_session *session, const dref_value *values, size_t count,
+                          const dref_options *options, dref_reg *out_reg, dref_error *err)
+{
+    upload self;
+    DREF_TRY(begin(&self, session, options, err));
+    if (!values || count != (size_t)dref_rankset_count(&self.ranks))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%zu values were given for %d workers",
+                         values ? count : 0, dref_rankset_count(&self.ranks));
+
+    dref_status status = DREF_OK;
+    DREF_RANKSET_EACH (rank, &self.ranks) {
+        dref_rankset to = dref_rankset_of(rank);
+        if (status == DREF_OK)
+            status = send_value(&self, &to, values++, &as_it_is, err);
+    }
+    return finish(&self, status, options, out_reg, err);
+}
