@@ -8,7 +8,7 @@
 #include "controller/state.h"
 
 enum {
-    COUNTER_BITS = 48,
+    COUNTER_BITS = 40,
     TICKS_IN_LIMIT = 10,
 };
 

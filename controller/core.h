@@ -40,8 +40,9 @@ typedef struct dref_core_config {
     void *context;
 } dref_core_config;
 
+/* Ids start below 2^52, so that readers of JSON who have only doubles get them right. */
 enum {
-    DREF_MAX_EPOCH = (1 << 15) - 1
+    DREF_MAX_EPOCH = (1 << 12) - 1
 };
 
 dref_status dref_core_create(const dref_core_config *config, dref_core **out_core, dref_error *err);
