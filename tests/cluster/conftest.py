@@ -31,6 +31,7 @@ def private_environment():
         patch.setenv("PATH", str(support.BUILD / "bin"), prepend=os.pathsep)
         patch.setenv("DREF_CACHE_DIR", str(support.BUILD / "test-cache"))
         patch.setenv("DREF_CONTROLLER", f"ipc://{folder}/no-controller")
+        patch.setenv("DREF_SYSTEM_CONTROLLER", f"ipc://{folder}/no-system-controller")
         patch.setenv("XDG_RUNTIME_DIR", folder)
         patch.setenv("XDG_STATE_HOME", folder)
         yield
