@@ -85,3 +85,24 @@ def connect(shared_cluster):
 @pytest.fixture
 def session(connect):
     return connect(2)
+
+
+@pytest.fixture(scope="session")
+def interpreting_cluster(tmp_path_factory):
+    with contextlib.closing(support.Daemons(tmp_path_factory.getbasetemp())) as own:
+        yield own.start(2, env={"DREF_INTERPRET": "1"})
+
+
+@pytest.fixture(params=["interpreted", "compiled"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def task_session(request, engine):
+    """A session on two workers that interpret their tasks, and then on two that compile them."""
+    if engine == "compiled":
+        yield request.getfixturevalue("session")
+        return
+    with contextlib.closing(request.getfixturevalue("interpreting_cluster").connect()) as opened:
+        yield opened
