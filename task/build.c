@@ -126,24 +126,17 @@ static bool is_integer(const dref_expr *expr, int64_t value)
     return is_constant(expr) && expr->dtype == DREF_I64 && expr->constant.integer == value;
 }
 
-/* What is left of `i * 1 + 0` once attrs are filled in, or NULL if the op does something. */
-static const dref_expr *without_identity(dref_op op, const dref_expr *a, const dref_expr *b)
-{
-    if (op == DREF_OP_ADD || op == DREF_OP_MULTIPLY) {
-        int64_t identity = op == DREF_OP_MULTIPLY;
-        return is_integer(a, identity) ? b : is_integer(b, identity) ? a : NULL;
-    }
-    if (op == DREF_OP_SUBTRACT || op == DREF_OP_FLOOR_DIVIDE)
-        return is_integer(b, op == DREF_OP_FLOOR_DIVIDE) ? a : NULL;
-    return NULL;
-}
-
 const dref_expr *dref_build_op(dref_compilation *compilation, dref_op op, const dref_expr *a,
                                const dref_expr *b)
 {
-    const dref_expr *same = b ? without_identity(op, a, b) : NULL;
-    if (same)
-        return same;
+    /* Attrs leave subscripts such as `i * 1 + 0`, which would hide that a load is contiguous. */
+    bool commutes = op == DREF_OP_ADD || op == DREF_OP_MULTIPLY;
+    int64_t identity = op == DREF_OP_MULTIPLY || op == DREF_OP_FLOOR_DIVIDE;
+    if (b && commutes && is_integer(a, identity))
+        return b;
+    if (b && (commutes || op == DREF_OP_SUBTRACT || op == DREF_OP_FLOOR_DIVIDE) &&
+        is_integer(b, identity))
+        return a;
 
     dref_dtype dtype = op == DREF_OP_ISNAN || op >= DREF_OP_LESS ? DREF_BOOL : a->dtype;
     return keep(compilation,

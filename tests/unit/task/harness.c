@@ -148,27 +148,30 @@ static dref_status interpret(const dref_binding *binding, const char *const *val
     const dref_type *output_types = &binding->types[typed->first_output];
     void *inputs[DREF_MAX_ARGUMENTS] = {0};
     void *outputs[DREF_MAX_ARGUMENTS] = {0};
+    void *owned[2 * DREF_MAX_ARGUMENTS];
+    size_t owned_count = 0;
 
     for (int i = 0; i < typed->first_output; i++) {
         int position = typed->tensors[i].position;
-        inputs[position] = make_tensor(&binding->types[i], values ? values[position] : "");
+        owned[owned_count] = make_tensor(&binding->types[i], values ? values[position] : "");
+        inputs[position] = owned[owned_count++];
     }
-    for (size_t i = 0; i < signature->output_count; i++)
-        outputs[i] = signature->shares[i] >= 0 ? inputs[signature->shares[i]]
-                                               : garbage(dref_type_bytes(&output_types[i]));
+    for (size_t i = 0; i < signature->output_count; i++) {
+        if (signature->shares[i] >= 0)
+            outputs[i] = inputs[signature->shares[i]];
+        else
+            outputs[i] = owned[owned_count++] = garbage(dref_type_bytes(&output_types[i]));
+    }
     void *scratch = garbage(binding->scratch_size);
 
     dref_status status = dref_interpret(binding, inputs, outputs, scratch, err);
-    for (size_t i = 0; i < signature->output_count; i++) {
-        if (stream && status == DREF_OK) {
-            fputs(i ? "; " : "", stream);
-            print_tensor(stream, seen_as ? seen_as : &output_types[i], outputs[i]);
-        }
-        if (signature->shares[i] < 0)
-            free(outputs[i]);
+    for (size_t i = 0; stream && status == DREF_OK && i < signature->output_count; i++) {
+        fputs(i ? "; " : "", stream);
+        print_tensor(stream, seen_as ? seen_as : &output_types[i], outputs[i]);
     }
-    for (size_t i = 0; i < DREF_MAX_ARGUMENTS; i++)
-        free(inputs[i]);
+
+    for (size_t i = 0; i < owned_count; i++)
+        free(owned[i]);
     free(scratch);
     return status;
 }
