@@ -124,6 +124,9 @@ PyObject *dref_py_value_adopt(dref_value *value);
 PyObject *dref_py_register_create(PyTypeObject *type, dref_py_session *session, dref_reg id);
 void dref_py_register_dealloc(dref_py_register *self);
 
+/* Gives up the reference, if `self` holds one. */
+void dref_py_register_give_up(dref_py_register *self);
+
 /* The object that holds `reg`'s reference. Borrowed; fails if the register has been freed. */
 dref_py_register *dref_py_register_holder(dref_py_register *reg);
 

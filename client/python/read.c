@@ -7,7 +7,6 @@ static bool to_read_options(dref_py_register *reg, PyObject *worker, PyObject *c
 {
     *out_options = (dref_read_options){
         .concat = concat && concat != Py_None,
-        .last = reg->origin != NULL,
         .widen = true,
     };
     return (!worker || dref_py_to_int(worker, &out_options->worker)) &&
@@ -24,13 +23,10 @@ static dref_status get(dref_py_register *reg, const dref_read_options *options, 
     return status;
 }
 
-/* A read that was refused at once, timed out or was interrupted leaves the reference alone. */
-static bool gave_up(const dref_py_register *reg, const dref_read_options *options,
-                    dref_status status, const dref_error *err)
+/* A read that timed out, was interrupted or was sent to no worker may be tried again. */
+static bool was_answered(const dref_py_register *reg, const dref_read_options *options,
+                         dref_status status)
 {
-    if (!options->last || status == DREF_OK || err->root != 0)
-        return options->last;
-
     bool refused = !options->concat && !dref_worker_name(reg->session->handle, options->worker);
     return !refused && status != DREF_TIMEOUT && status != DREF_CANCELLED;
 }
@@ -49,8 +45,8 @@ PyObject *dref_py_get(dref_py_register *self, PyObject *args, PyObject *keywords
     dref_value value;
     dref_error err;
     dref_status status = get(self, &options, seconds, &value, &err);
-    if (gave_up(self, &options, status, &err))
-        self->origin->held = false;
+    if (self->origin && was_answered(self, &options, status))
+        dref_py_register_give_up(self->origin);
     return dref_py_check(status, &err) ? dref_py_value_adopt(&value) : NULL;
 }
 
@@ -176,8 +172,8 @@ PyObject *dref_py_get_async(dref_py_register *self, PyObject *args, PyObject *ke
         return NULL;
     }
 
-    if (options.last)
-        self->origin->held = false;
+    if (self->origin)
+        dref_py_register_give_up(self->origin);
     return PyObject_CallFunction(dref_py.future_class, "(N)", read);
 }
 

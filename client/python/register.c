@@ -32,7 +32,7 @@ dref_py_register *dref_py_register_holder(dref_py_register *reg)
 }
 
 /* A free fails only if the session has ended, which freed the register too. */
-static void give_up(dref_py_register *self)
+void dref_py_register_give_up(dref_py_register *self)
 {
     if (self->held)
         dref_free(self->session->handle, self->id, NULL);
@@ -41,7 +41,7 @@ static void give_up(dref_py_register *self)
 
 void dref_py_register_dealloc(dref_py_register *self)
 {
-    give_up(self);
+    dref_py_register_give_up(self);
     Py_XDECREF((PyObject *)self->origin);
     Py_DECREF(&self->session->base);
     dref_py_free_object(&self->base);
@@ -50,7 +50,7 @@ void dref_py_register_dealloc(dref_py_register *self)
 static PyObject *register_free(dref_py_register *self, PyObject *unused)
 {
     (void)unused;
-    give_up(origin_of(self));
+    dref_py_register_give_up(origin_of(self));
     Py_RETURN_NONE;
 }
 

@@ -1,0 +1,190 @@
+"""GPT-2 and Llama, tensor-parallel, with a KV cache.
+
+Every worker has all of the residual stream `x`, and its own share of the attention heads, of the
+MLP's columns and of the vocabulary. Attention and the MLP each end in an allreduce, which adds the
+shares up. Weights stay in the dtype that they are stored in; activations are f32.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import dref
+from config import Config
+from dref import Register
+
+OPS = Path(__file__).with_name("ops.task").read_text("utf-8")
+
+Weights = dict[str, Register]
+
+
+class Decoder(ABC):
+    """What both families share. `context` is the most tokens that the cache holds."""
+
+    def __init__(self, s: dref.Session, folder: Path, config: Config, context: int) -> None:
+        config.check_workers(s.num_workers)
+        if context > config.positions:
+            raise ValueError(f"the model takes at most {config.positions} tokens, not {context}")
+        self.s, self.config, self.context = s, config, context
+
+        index = folder / "model.safetensors.index.json"
+        self.path = index if index.exists() else folder / "model.safetensors"
+        self.append = s.task(OPS, "append")
+        self.merge_heads = s.task(OPS, "merge_heads")
+        self.embed_part = s.task(OPS, "embed")
+
+        self.table = s.load(self.path, self.load_weights(), shard=0)
+        self.head = self.table if config.tied else s.load(self.path, "lm_head.weight", shard=0)
+        parts = np.array_split(np.arange(config.vocabulary), s.num_workers)
+        self.first_token = s.put_each([int(part[0]) for part in parts])
+
+        shape = (config.kv_heads, context, config.head_size)
+        self.keys = [s.zeros(shape, "f32", shard=0) for _ in range(config.layers)]
+        self.values = [s.zeros(shape, "f32", shard=0) for _ in range(config.layers)]
+        s.sync()
+
+    @abstractmethod
+    def load_weights(self) -> str:
+        """Loads all but the embedding and the output layer, and returns the embedding's key."""
+
+    @abstractmethod
+    def transform(self, x: Register, pos: int) -> Register:
+        """Takes embeddings [S, D] through all layers, and returns the last token's state [1, D]."""
+
+    def attend(self, layer: int, q: Register, k: Register, v: Register, pos: int) -> Register:
+        keys = self.append(self.keys[layer], k, pos)
+        values = self.append(self.values[layer], v, pos)
+        heads = self.s.call("attention", q, keys, values, pos, causal=True)
+        merged: Register = self.merge_heads(heads)
+        return merged
+
+    def forward(self, ids: Register, pos: int) -> Register:
+        """The logits [1, V] of the token after `ids`, which start at `pos`. Nothing waits."""
+        x = self.s.allreduce(self.embed_part(self.table, ids, self.first_token))
+        return self.s.allgather(self.s.call("linear", self.transform(x, pos), self.head), axis=1)
+
+    def generate(self, prompt: Sequence[int], count: int) -> Iterator[tuple[int, Register]]:
+        """Yields the `count` likeliest next tokens in turn, each with its logits."""
+        if not prompt or not all(0 <= token < self.config.vocabulary for token in prompt):
+            raise ValueError(f"the prompt must be one or more ids below {self.config.vocabulary}")
+        if len(prompt) + count > self.context:
+            raise ValueError(f"{len(prompt)} + {count} tokens do not fit in {self.context}")
+
+        logits = self.forward(self.s.put(np.array(prompt, np.int64)), 0)
+        for step in range(count):
+            token = self.s.call("argmax", logits, axis=1)
+            chosen, chosen_from = token.get_async(), logits
+            # The token stays on the workers, so the next step is queued before it is known here.
+            if step + 1 < count:
+                logits = self.forward(token, len(prompt) + step)
+            yield int(chosen.result()[0]), chosen_from
+
+
+class GPT2(Decoder):
+    def load_weights(self) -> str:
+        s, size = self.s, self.config.head_size
+        self.add_positions = s.task(OPS, "add_positions")
+        self.affine = s.task(OPS, "affine")
+        self.affine_gelu = s.task(OPS, "affine_gelu")
+        self.residual = s.task(OPS, "residual")
+        self.split_qkv = s.task(OPS, "split_qkv", D=size)
+
+        splits: dict[str, dict[str, Any]] = {
+            "ln_1.weight": {},
+            "ln_1.bias": {},
+            "attn.c_attn.weight": {"shard": 1, "sections": 3, "unit": size},
+            "attn.c_attn.bias": {"shard": 0, "sections": 3, "unit": size},
+            "attn.c_proj.weight": {"shard": 0, "unit": size},
+            "attn.c_proj.bias": {},
+            "ln_2.weight": {},
+            "ln_2.bias": {},
+            "mlp.c_fc.weight": {"shard": 1},
+            "mlp.c_fc.bias": {"shard": 0},
+            "mlp.c_proj.weight": {"shard": 0},
+            "mlp.c_proj.bias": {},
+        }
+        root = "" if "wte.weight" in s.keys(self.path) else "transformer."
+        self.layers = [
+            {key: s.load(self.path, f"{root}h.{n}.{key}", **split) for key, split in splits.items()}
+            for n in range(self.config.layers)
+        ]
+        self.ends = {
+            key: s.load(self.path, root + key) for key in ("wpe.weight", "ln_f.weight", "ln_f.bias")
+        }
+        return f"{root}wte.weight"
+
+    def norm(self, x: Register, w: Weights, name: str) -> Register:
+        gain, bias = w[f"{name}.weight"], w[f"{name}.bias"]
+        return self.s.call("layer_norm", x, gain, bias, eps=self.config.eps)
+
+    def transform(self, x: Register, pos: int) -> Register:
+        s = self.s
+        x = self.add_positions(x, self.ends["wpe.weight"], pos)
+        for layer, w in enumerate(self.layers):
+            h = self.norm(x, w, "ln_1")
+            q, k, v = self.split_qkv(self.affine(h, w["attn.c_attn.weight"], w["attn.c_attn.bias"]))
+            h = self.attend(layer, q, k, v, pos) @ w["attn.c_proj.weight"]
+            x = self.residual(x, s.allreduce(h), w["attn.c_proj.bias"])
+
+            h = self.affine_gelu(self.norm(x, w, "ln_2"), w["mlp.c_fc.weight"], w["mlp.c_fc.bias"])
+            x = self.residual(x, s.allreduce(h @ w["mlp.c_proj.weight"]), w["mlp.c_proj.bias"])
+        return self.norm(x.slice(0, -1), self.ends, "ln_f")
+
+
+class Llama(Decoder):
+    def load_weights(self) -> str:
+        s, size = self.s, self.config.head_size
+        self.split_heads = s.task(OPS, "split_heads", D=size)
+        self.swiglu = s.task(OPS, "swiglu")
+
+        # The query heads that share a key and value head must be on its worker.
+        group = size * self.config.heads // self.config.kv_heads
+        splits: dict[str, dict[str, Any]] = {
+            "input_layernorm": {},
+            "self_attn.q_proj": {"shard": 0, "unit": group},
+            "self_attn.k_proj": {"shard": 0, "unit": size},
+            "self_attn.v_proj": {"shard": 0, "unit": size},
+            "self_attn.o_proj": {"shard": 1, "unit": group},
+            "post_attention_layernorm": {},
+            "mlp.gate_proj": {"shard": 0},
+            "mlp.up_proj": {"shard": 0},
+            "mlp.down_proj": {"shard": 1},
+        }
+        self.layers = [
+            {
+                key: s.load(self.path, f"model.layers.{n}.{key}.weight", **split)
+                for key, split in splits.items()
+            }
+            for n in range(self.config.layers)
+        ]
+        self.final_gain = s.load(self.path, "model.norm.weight")
+        return "model.embed_tokens.weight"
+
+    def transform(self, x: Register, pos: int) -> Register:
+        s, eps, theta = self.s, self.config.eps, self.config.rope_theta
+        for layer, w in enumerate(self.layers):
+            h = s.call("rms_norm", x, w["input_layernorm"], eps=eps)
+            q, k, v = (
+                self.split_heads(s.call("linear", h, w[f"self_attn.{part}_proj"])) for part in "qkv"
+            )
+            q, k = s.call("rope", q, pos, theta=theta), s.call("rope", k, pos, theta=theta)
+            h = self.attend(layer, q, k, v, pos)
+            x += s.allreduce(s.call("linear", h, w["self_attn.o_proj"]))
+
+            h = s.call("rms_norm", x, w["post_attention_layernorm"], eps=eps)
+            gate, up = (
+                s.call("linear", h, w["mlp.gate_proj"]),
+                s.call("linear", h, w["mlp.up_proj"]),
+            )
+            x += s.allreduce(s.call("linear", self.swiglu(gate, up), w["mlp.down_proj"]))
+        return s.call("rms_norm", x.slice(0, -1), self.final_gain, eps=eps)
+
+
+def load(s: dref.Session, folder: Path, context: int) -> Decoder:
+    """Loads the model in `folder`, which the workers must be able to read."""
+    config = Config.read(folder)
+    family = GPT2 if config.family == "gpt2" else Llama
+    return family(s, folder, config, context)

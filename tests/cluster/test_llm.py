@@ -1,0 +1,186 @@
+"""The language-model example on tiny random checkpoints, against NumPy with no cache or shards."""
+
+import json
+
+import numpy as np
+import pytest
+
+import decoder
+import support
+
+VOCABULARY, POSITIONS, LAYERS, WIDTH, HIDDEN = 53, 24, 2, 48, 70
+PROMPT = [52, 0, 17, 18, 35]
+TOKENS = 6
+
+GPT2 = {
+    "model_type": "gpt2",
+    "vocab_size": VOCABULARY,
+    "n_positions": POSITIONS,
+    "n_layer": LAYERS,
+    "n_embd": WIDTH,
+    "n_head": 3,
+    "layer_norm_epsilon": 1e-5,
+}
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": VOCABULARY,
+    "max_position_embeddings": POSITIONS,
+    "num_hidden_layers": LAYERS,
+    "hidden_size": WIDTH,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 3,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 100,
+    "tie_word_embeddings": True,
+}
+
+
+def gpt2_shapes():
+    matrices = {
+        "attn.c_attn": (WIDTH, 3 * WIDTH),
+        "attn.c_proj": (WIDTH, WIDTH),
+        "mlp.c_fc": (WIDTH, HIDDEN),
+        "mlp.c_proj": (HIDDEN, WIDTH),
+    }
+    layer = matrices | {"ln_1": (WIDTH,), "ln_2": (WIDTH,)}
+    parts = {f"h.{n}.{name}": shape for n in range(LAYERS) for name, shape in layer.items()}
+    shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (POSITIONS, WIDTH)}
+    for name, shape in (parts | {"ln_f": (WIDTH,)}).items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    return shapes
+
+
+def llama_shapes():
+    layer = {
+        "input_layernorm": (WIDTH,),
+        "self_attn.q_proj": (WIDTH, WIDTH),
+        "self_attn.k_proj": (WIDTH // 2, WIDTH),
+        "self_attn.v_proj": (WIDTH // 2, WIDTH),
+        "self_attn.o_proj": (WIDTH, WIDTH),
+        "post_attention_layernorm": (WIDTH,),
+        "mlp.gate_proj": (HIDDEN, WIDTH),
+        "mlp.up_proj": (HIDDEN, WIDTH),
+        "mlp.down_proj": (WIDTH, HIDDEN),
+    }
+    parts = {f"layers.{n}.{name}": shape for n in range(LAYERS) for name, shape in layer.items()}
+    parts |= {"embed_tokens": (VOCABULARY, WIDTH), "norm": (WIDTH,)}
+    return {f"model.{name}.weight": shape for name, shape in parts.items()}
+
+
+def heads_of(x, count):
+    return x.reshape(len(x), count, -1).swapaxes(0, 1)
+
+
+def attention(q, k, v):
+    k, v = (np.repeat(part, len(q) // len(part), axis=0) for part in (k, v))
+    scores = q @ k.swapaxes(1, 2) / np.sqrt(q.shape[2])
+    weights = np.tril(np.exp(scores - scores.max(axis=2, keepdims=True)))
+    return np.hstack(weights / weights.sum(axis=2, keepdims=True) @ v)
+
+
+def gpt2_logits(w, ids):
+    def affine(x, name):
+        return x @ w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    def norm(x, name):
+        x = (x - x.mean(axis=1, keepdims=True)) / np.sqrt(x.var(axis=1, keepdims=True) + 1e-5)
+        return x * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    x = w["wte.weight"][ids] + w["wpe.weight"][: len(ids)]
+    for n in range(LAYERS):
+        qkv = heads_of(affine(norm(x, f"h.{n}.ln_1"), f"h.{n}.attn.c_attn"), 9)
+        x = x + affine(attention(*np.split(qkv, 3)), f"h.{n}.attn.c_proj")
+        h = affine(norm(x, f"h.{n}.ln_2"), f"h.{n}.mlp.c_fc")
+        h = h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))
+        x = x + affine(h, f"h.{n}.mlp.c_proj")
+    return norm(x, "ln_f")[-1] @ w["wte.weight"].T
+
+
+def llama_logits(w, ids):
+    def linear(x, name):
+        return x @ w[f"model.{name}.weight"].T
+
+    def norm(x, name):
+        return x / np.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-5) * w[f"model.{name}.weight"]
+
+    def rope(x):
+        half = x.shape[2] // 2
+        angles = np.outer(np.arange(len(ids)), LLAMA["rope_theta"] ** (-np.arange(half) / half))
+        turned = (x[..., :half] + 1j * x[..., half:]) * np.exp(1j * angles)
+        return np.concatenate([turned.real, turned.imag], axis=2)
+
+    x = w["model.embed_tokens.weight"][ids]
+    for layer in (f"layers.{n}" for n in range(LAYERS)):
+        h = norm(x, f"{layer}.input_layernorm")
+        q = rope(heads_of(linear(h, f"{layer}.self_attn.q_proj"), 6))
+        k = rope(heads_of(linear(h, f"{layer}.self_attn.k_proj"), 3))
+        v = heads_of(linear(h, f"{layer}.self_attn.v_proj"), 3)
+        x = x + linear(attention(q, k, v), f"{layer}.self_attn.o_proj")
+        h = norm(x, f"{layer}.post_attention_layernorm")
+        gate, up = linear(h, f"{layer}.mlp.gate_proj"), linear(h, f"{layer}.mlp.up_proj")
+        x = x + linear(gate / (1 + np.exp(-gate)) * up, f"{layer}.mlp.down_proj")
+    return linear(norm(x, "norm")[-1], "embed_tokens")
+
+
+FAMILIES = {"gpt2": (GPT2, gpt2_shapes, gpt2_logits), "llama": (LLAMA, llama_shapes, llama_logits)}
+
+
+def write_checkpoint(folder, family, rng):
+    """Returns the weights. They are multiples of 1/64 below 1, which bf16 holds exactly."""
+    config, shapes, _ = FAMILIES[family]
+    weights = {key: rng.integers(-24, 25, shape) / 64 for key, shape in shapes().items()}
+    (folder / "config.json").write_text(json.dumps(config))
+    support.write_safetensors(folder / "model.safetensors", weights, bf16=family == "llama")
+    return weights
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_decoding_matches_numpy(connect, tmp_path, rng, family, workers):
+    weights = write_checkpoint(tmp_path, family, rng)
+    model = decoder.load(connect(workers), tmp_path, context=len(PROMPT) + TOKENS)
+
+    # The second prompt starts on a cache that the first has filled.
+    for prompt in (PROMPT, PROMPT[1:2]):
+        ids = list(prompt)
+        for token, logits in model.generate(prompt, TOKENS):
+            expected = FAMILIES[family][2](weights, ids)
+            np.testing.assert_allclose(logits.get(workers - 1)[0], expected, atol=1e-4)
+            assert token == logits.get().argmax()
+            ids.append(token)
+        assert len(ids) == len(prompt) + TOKENS
+
+
+def test_weights_keep_their_dtype_and_the_tied_embedding_is_held_once(session, tmp_path, rng):
+    write_checkpoint(tmp_path, "llama", rng)
+    model = decoder.load(session, tmp_path, context=8)
+
+    assert model.head is model.table
+    assert model.table.dtype == "bf16"
+    assert [model.table.shape(rank) for rank in range(2)] == [(27, WIDTH), (26, WIDTH)]
+    assert [model.keys[0].shape(rank) for rank in range(2)] == [(2, 8, 8), (1, 8, 8)]
+
+
+@pytest.mark.parametrize(
+    ("workers", "context", "change", "complaint"),
+    [
+        (4, 8, {}, "1 to 3 workers, not 4"),
+        (2, POSITIONS + 1, {}, f"at most {POSITIONS} tokens"),
+        (2, 8, {"model_type": "bert"}, "model_type is 'bert'"),
+        (2, 8, {"rope_parameters": {"rope_type": "yarn"}}, "rope_type is 'yarn'"),
+        (2, 8, {"hidden_size": None}, "has no n_embd or hidden_size"),
+    ],
+)
+def test_what_cannot_work_is_refused_without_the_weights(
+    connect, tmp_path, workers, context, change, complaint
+):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | change))
+    with pytest.raises(ValueError, match=complaint):
+        decoder.load(connect(workers), tmp_path, context)
+
+
+@pytest.mark.parametrize("prompt", [[], [VOCABULARY], [-1], [0] * 8])
+def test_a_bad_prompt_is_refused(session, tmp_path, rng, prompt):
+    write_checkpoint(tmp_path, "gpt2", rng)
+    with pytest.raises(ValueError, match=r"the prompt must be|do not fit"):
+        next(decoder.load(session, tmp_path, context=8).generate(prompt, 1))
