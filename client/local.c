@@ -23,6 +23,7 @@
 #include "common/memory.h"
 
 #define IPC_SCHEME "ipc://"
+#define BEYOND_ANY_MEMORY (UINT64_C(1) << 62)
 
 enum {
     INTERRUPT_PERIOD_MS = 100,
@@ -56,9 +57,9 @@ static dref_status check_options(const dref_cluster_options *options, dref_error
     if (options->workers < 0 || options->workers > DREF_MAX_WORKERS)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a cluster has 1 to %d workers, not %d",
                          DREF_MAX_WORKERS, options->workers);
-    if (options->threads < 0)
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "a worker cannot have %d threads",
-                         options->threads);
+    if (options->threads < 0 || options->threads > DREF_LOCAL_MAX_THREADS)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a worker has 1 to %d threads, not %d",
+                         DREF_LOCAL_MAX_THREADS, options->threads);
     if (options->device && (!*options->device || strlen(options->device) > MAX_DEVICE))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is not a device", options->device);
     return DREF_OK;
@@ -110,7 +111,8 @@ static dref_status start_supervisor(dref_cluster *cluster, const char *program, 
     if (options->threads)
         snprintf(flags[count++], sizeof *flags, "--threads=%d", options->threads);
     if (options->memory_limit)
-        snprintf(flags[count++], sizeof *flags, "--memory-limit=%" PRIu64, options->memory_limit);
+        snprintf(flags[count++], sizeof *flags, "--memory-limit=%" PRIu64,
+                 DREF_MIN_OF(options->memory_limit, BEYOND_ANY_MEMORY));
     for (size_t i = 0; i < count; i++)
         arguments[2 + i] = flags[i];
     arguments[2 + count] = background ? "--background" : NULL;

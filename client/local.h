@@ -8,6 +8,10 @@
 
 #include <dref.h>
 
+enum {
+    DREF_LOCAL_MAX_THREADS = 1024
+};
+
 /* As dref_cluster_start, with `program` as the supervisor. A background cluster is the one of
  * `dref up`: once it is ready it has no owner, and dref_cluster_stop only frees the handle. */
 dref_status dref_cluster_launch(const char *program, bool background,

@@ -3,11 +3,13 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 const char *dref_config_text(const char *variable)
 {
@@ -49,8 +51,9 @@ dref_status dref_config_size(const char *what, const char *text, uint64_t *out_b
         suffix += strcasecmp(suffix + 1, "iB") == 0 ? 2 : 1;
     }
 
-    bool known_suffix = !*suffix || strcasecmp(suffix, "B") == 0;
-    if (!known_suffix || !(amount >= 1 && amount < 0x1p63))
+    /* strtod reads hexadecimal too, and would take the B of "0x1B" for a digit. */
+    bool well_formed = !strpbrk(text, "xX") && (!*suffix || strcasecmp(suffix, "B") == 0);
+    if (!well_formed || !(amount >= 1 && amount < 0x1p63))
         return dref_fail(err, DREF_INVALID_ARGUMENT,
                          "%s is '%s'; it must be a size such as 512M or 2G", what, text);
 
@@ -58,30 +61,63 @@ dref_status dref_config_size(const char *what, const char *text, uint64_t *out_b
     return DREF_OK;
 }
 
-/* The cores that a container's quota pays for, or 0 if there is no quota. */
-static long quota_cores(void)
+/* The first line of a file that starts with `prefix`, without its newline. */
+static bool read_line(const char *path, const char *prefix, char *line, int capacity)
 {
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    FILE *file = fopen(path, "re");
     if (!file)
-        return 0;
+        return false;
 
-    char line[64];
-    bool has_line = fgets(line, sizeof line, file) != NULL;
+    bool found = false;
+    while (!found && fgets(line, capacity, file))
+        found = strncmp(line, prefix, strlen(prefix)) == 0;
     fclose(file);
-    if (!has_line)
-        return 0;
+
+    if (found)
+        line[strcspn(line, "\n")] = '\0';
+    return found;
+}
+
+/* The cores that a cgroup's quota pays for, or LONG_MAX if it has none. */
+static long cgroup_cores(const char *root, const char *group)
+{
+    char path[2 * PATH_MAX];
+    char line[64];
+    snprintf(path, sizeof path, "%s%s/cpu.max", root, group);
+    if (!read_line(path, "", line, sizeof line))
+        return LONG_MAX;
 
     char *rest;
     long quota = strtol(line, &rest, 10);
     long period = strtol(rest, NULL, 10);
-    return quota > 0 && period > 0 ? (quota + period - 1) / period : 0;
+    return quota > 0 && period > 0 ? (quota - 1) / period + 1 : LONG_MAX;
+}
+
+long dref_config_quota(const char *root, const char *group)
+{
+    char above[PATH_MAX];
+    snprintf(above, sizeof above, "%s", group);
+
+    long cores = cgroup_cores(root, above);
+    for (char *slash; (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        long theirs = cgroup_cores(root, above);
+        cores = DREF_MIN_OF(cores, theirs);
+    }
+    return cores;
 }
 
 int dref_config_cores(void)
 {
+    /* The call fails on a machine with more cores than a cpu_set_t has bits. */
     cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : sysconf(_SC_NPROCESSORS_ONLN);
 
-    long quota = quota_cores();
-    return quota > 0 && quota < cores ? (int)quota : cores;
+    static const char unified[] = "0::";
+    char line[PATH_MAX];
+    bool has_group = read_line("/proc/self/cgroup", unified, line, sizeof line);
+    long quota = dref_config_quota("/sys/fs/cgroup", has_group ? line + strlen(unified) : "");
+    return (int)DREF_MAX_OF(DREF_MIN_OF(cores, quota), 1);
 }

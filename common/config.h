@@ -20,4 +20,8 @@ dref_status dref_config_size(const char *what, const char *text, uint64_t *out_b
 /* The cores that this process may use, by its affinity and its cgroup's quota. At least 1. */
 int dref_config_cores(void);
 
+/* The cores that the tightest quota of `group` and the cgroups above it pays for, rounded up, or
+ * LONG_MAX. `root` is where the version 2 hierarchy is mounted. */
+long dref_config_quota(const char *root, const char *group);
+
 #endif

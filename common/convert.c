@@ -1,5 +1,6 @@
 /* Conversion between dtypes on the host. A block of elements is widened to the 64-bit member of
  * its class, which is exact, and then narrowed once. Neither side needs to be aligned. */
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -104,6 +105,21 @@ static uint64_t as_integer(const wide_block *wide, size_t i, int64_t lowest, uin
     return real < 0 ? (uint64_t)(int64_t)real : (uint64_t)real;
 }
 
+/* Element `i` as an f32 that is rounded to odd, so that narrowing it to 16 bits rounds only once.
+ * Of an integer that is too long for an f64, the low bits are first folded into one. */
+static float as_odd_float(const wide_block *wide, size_t i)
+{
+    if (wide->class == DREF_CLASS_FLOAT)
+        return dref_f64_narrow_odd(wide->reals[i]);
+
+    const uint64_t low_bits = (UINT64_C(1) << (64 - DBL_MANT_DIG)) - 1;
+    bool negative = wide->class == DREF_CLASS_SIGNED && wide->integers[i] < 0;
+    uint64_t magnitude = negative ? -wide->naturals[i] : wide->naturals[i];
+    if (magnitude >> DBL_MANT_DIG && magnitude & low_bits)
+        magnitude = (magnitude & ~low_bits) | (low_bits + 1);
+    return dref_f64_narrow_odd(negative ? -(double)magnitude : (double)magnitude);
+}
+
 #define NARROW(element, expression)                                                                \
     for (size_t i = 0; i < count; i++) {                                                           \
         element x = (element)(expression);                                                         \
@@ -115,9 +131,9 @@ static void narrow(const wide_block *wide, size_t count, dref_dtype dtype, uint8
 {
     switch (dtype) {
     case DREF_F16:
-        NARROW(uint16_t, dref_f16_narrow(dref_f64_narrow_odd(AS(double))));
+        NARROW(uint16_t, dref_f16_narrow(as_odd_float(wide, i)));
     case DREF_BF16:
-        NARROW(uint16_t, dref_bf16_narrow(dref_f64_narrow_odd(AS(double))));
+        NARROW(uint16_t, dref_bf16_narrow(as_odd_float(wide, i)));
     case DREF_F32:
         NARROW(float, AS(float));
     case DREF_F64:
@@ -143,6 +159,34 @@ static void narrow(const wide_block *wide, size_t count, dref_dtype dtype, uint8
     }
 }
 
+/* Weights are converted between f32 and 16 bits by the gigabyte, so those skip the wide block. */
+#define DIRECT(from_element, to_element, function)                                                 \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        from_element x;                                                                            \
+        memcpy(&x, source + i * sizeof x, sizeof x);                                               \
+        to_element y = function(x);                                                                \
+        memcpy(target + i * sizeof y, &y, sizeof y);                                               \
+    }                                                                                              \
+    return true
+
+static bool convert_directly(dref_dtype from, const uint8_t *source, dref_dtype to, uint8_t *target,
+                             size_t count)
+{
+    if (from == DREF_BF16 && to == DREF_F32) {
+        DIRECT(uint16_t, float, dref_bf16_widen);
+    }
+    if (from == DREF_F16 && to == DREF_F32) {
+        DIRECT(uint16_t, float, dref_f16_widen);
+    }
+    if (from == DREF_F32 && to == DREF_BF16) {
+        DIRECT(float, uint16_t, dref_bf16_narrow);
+    }
+    if (from == DREF_F32 && to == DREF_F16) {
+        DIRECT(float, uint16_t, dref_f16_narrow);
+    }
+    return false;
+}
+
 dref_status dref_convert(dref_dtype from, const void *source, dref_dtype to, void *target,
                          size_t count, dref_error *err)
 {
@@ -152,6 +196,9 @@ dref_status dref_convert(dref_dtype from, const void *source, dref_dtype to, voi
     if (count % dref_dtype_block_elements(from) != 0)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%zu elements are not whole blocks of %s",
                          count, dref_dtype_name(from));
+    if (count > 0 && (!source || !target))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "the %s of %zu elements is NULL",
+                         source ? "target" : "source", count);
     if (from == to) {
         if (count > 0)
             memcpy(target, source, dref_dtype_size(from, count));
@@ -160,6 +207,9 @@ dref_status dref_convert(dref_dtype from, const void *source, dref_dtype to, voi
     if (dref_dtype_is(to, DREF_CLASS_QUANTISED))
         return dref_fail(err, DREF_UNSUPPORTED, "%s can be stored, but not made from %s",
                          dref_dtype_name(to), dref_dtype_name(from));
+
+    if (convert_directly(from, source, to, target, count))
+        return DREF_OK;
 
     wide_block wide = {0};
     for (size_t done = 0; done < count; done += BLOCK) {

@@ -86,6 +86,7 @@ const char *dref_collective_name(dref_collective_kind kind)
 
 dref_status dref_dtype_parse(const char *name, dref_dtype *out_dtype, dref_error *err)
 {
+    name = name ? name : "";
     for (size_t i = DREF_F16; i < DREF_COUNT(dtype_names); i++) {
         if (strcmp(name, dtype_names[i]) == 0) {
             *out_dtype = (dref_dtype)i;
@@ -100,6 +101,7 @@ dref_status dref_dtype_parse(const char *name, dref_dtype *out_dtype, dref_error
 
 dref_status dref_reduction_parse(const char *name, dref_reduction *out_op, dref_error *err)
 {
+    name = name ? name : "";
     for (size_t i = 0; i < DREF_COUNT(reduction_names); i++) {
         if (strcmp(name, reduction_names[i]) == 0) {
             *out_op = (dref_reduction)i;

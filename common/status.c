@@ -7,6 +7,10 @@
 
 #include "common/text.h"
 
+enum {
+    MIN_CONTEXT = 128
+};
+
 static void set(dref_error *err, dref_status code, const char *format, va_list arguments)
 {
     /* The arguments may point into `err`, so it is overwritten last. */
@@ -14,6 +18,16 @@ static void set(dref_error *err, dref_status code, const char *format, va_list a
     vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
     dref_text_repair(fresh.message);
     *err = fresh;
+}
+
+/* Sets the message to "context: cause". If both do not fit, the context is the first to be cut. */
+static void join(dref_error *err, const char *context, const char *cause)
+{
+    char joined[sizeof err->message] = "";
+    int room = (int)(sizeof joined - sizeof ": ") - (int)strlen(cause);
+    dref_text_format(joined, sizeof joined, "%.*s: %s", DREF_MAX_OF(room, MIN_CONTEXT), context,
+                     cause);
+    memcpy(err->message, joined, sizeof joined);
 }
 
 void dref_error_set(dref_error *err, dref_status code, const char *format, ...)
@@ -58,8 +72,8 @@ dref_status dref_fail_errno(dref_error *err, int error_number, const char *forma
     va_end(arguments);
 
     char words[128];
-    return dref_fail(err, code, "%s: %s", err->message,
-                     strerror_r(error_number, words, sizeof words));
+    join(err, err->message, strerror_r(error_number, words, sizeof words));
+    return code;
 }
 
 void dref_error_prefix(dref_error *err, const char *format, ...)
@@ -73,8 +87,7 @@ void dref_error_prefix(dref_error *err, const char *format, ...)
     set(&context, err->code, format, arguments);
     va_end(arguments);
 
-    dref_error_set(&context, err->code, "%s: %s", context.message, err->message);
-    memcpy(err->message, context.message, sizeof err->message);
+    join(err, context.message, err->message);
 }
 
 dref_status dref_error_copy(dref_error *err, const dref_error *cause)

@@ -151,6 +151,7 @@ static bool parse_shape(const char *text, dref_type *type)
 
 dref_status dref_type_parse(const char *text, dref_type *out_type, dref_error *err)
 {
+    text = text ? text : "";
     const char *start = skip_blanks(text);
     size_t length = strcspn(start, "[ \t");
     dref_type type = {0};

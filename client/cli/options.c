@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/cli/cli.h"
+#include "client/local.h"
 #include "common/config.h"
 
 typedef enum option_kind {
@@ -19,7 +20,6 @@ typedef enum option_kind {
 } option_kind;
 
 enum {
-    MAX_THREADS = 4096,
     MAX_AXIS = DREF_MAX_RANK - 1,
     MAX_WORKER = DREF_MAX_WORKERS - 1,
     GETOPT_WORD = 1,
@@ -40,7 +40,8 @@ static const struct {
                          DREF_MAX_WORKERS},
     [CLI_DEVICE] = {"--device", 0, TEXT, "DEVICE", "the workers' device (default: cpu)"},
     [CLI_THREADS] = {"--threads", 0, INTEGER, "N",
-                     "for each worker (default: the cores are shared out)", 1, MAX_THREADS},
+                     "for each worker (default: the cores are shared out)", 1,
+                     DREF_LOCAL_MAX_THREADS},
     [CLI_MEMORY_LIMIT] = {"--memory-limit", 0, SIZE, "SIZE", "for each worker, such as 2G"},
     [CLI_KEY] = {"--key", 0, TEXT, "TENSOR", "the tensor's key in a safetensors file"},
     [CLI_DTYPE] = {"--dtype", 0, DTYPE, "DTYPE", "convert to this dtype"},
