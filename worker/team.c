@@ -236,9 +236,12 @@ static bool is_ended_by_news(dref_team *team, bool caller_minds_losses)
     }
     if (dref_peers_find_abandon(peers, team->step->sequence, &team->ending))
         return true;
+    if (!dref_peers_find_stop(peers, &team->ending))
+        return false;
 
-    team->ended_here = dref_peers_find_stop(peers, &team->ending);
-    return team->ended_here;
+    /* A worker that is stopping has nothing to tell: the others will hear that it is lost. */
+    team->ended_here = team->ending.code != DREF_CANCELLED;
+    return true;
 }
 
 static bool is_out_of_grace(dref_team *team, bool troubled, int64_t now)

@@ -38,7 +38,7 @@ typedef struct dref_team {
     struct pollfd doorbells[DREF_MAX_WORKERS]; /* this worker's own is at `self` */
 
     dref_error ending; /* why a wait has failed */
-    bool ended_here;   /* and whether this worker found the cause itself */
+    bool ended_here;   /* and whether the others must hear of it from this worker */
 } dref_team;
 
 /* Finds the group of the step's command that this worker is in. */
