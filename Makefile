@@ -55,7 +55,8 @@ $(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu)
 	$(AR) rcs $@ $^
 
 # Kernel text and built-in tasks become lists of bytes, to be included in an array's initialiser.
-EMBEDDED := $(patsubst %,$(BUILD)/embed/%.inc,$(wildcard task/builtins/*.task backends/cpu/kernels/*.h))
+EMBEDDED := $(patsubst %,$(BUILD)/embed/%.inc,common/half.h \
+	$(wildcard task/builtins/*.task backends/cpu/kernels/*.h))
 
 $(BUILD)/embed/%.inc: %
 	@mkdir -p $(@D)

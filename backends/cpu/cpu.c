@@ -3,16 +3,20 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backends/cpu/kernel.h"
 #include "backends/cpu/pages.h"
+#include "backends/cpu/run_contraction.h"
 #include "common/config.h"
+#include "common/log.h"
 #include "common/memory.h"
 #include "common/text.h"
-#include "task/interpreter.h"
 
-static void destroy(dref_backend *backend)
-{
-    dref_dealloc(backend);
-}
+typedef struct cpu_backend {
+    dref_backend base;
+    bool has_compiler;
+    dref_toolchain toolchain;
+    dref_machine machine;
+} cpu_backend;
 
 /* ---- Memory ---- */
 
@@ -81,16 +85,18 @@ static dref_status read_memory(dref_backend *backend, dref_memory *source, size_
 static dref_status compile(dref_backend *backend, const dref_typed_task *task,
                            dref_kernel **out_kernel, dref_error *err)
 {
-    (void)backend;
-    (void)err;
-    *out_kernel = (dref_kernel *)task;
-    return DREF_OK;
+    cpu_backend *cpu = (cpu_backend *)backend;
+    dref_cpu_kernel *kernel;
+    dref_status status =
+        dref_cpu_kernel_create(task, cpu->has_compiler ? &cpu->toolchain : NULL, &kernel, err);
+    *out_kernel = (dref_kernel *)kernel;
+    return status;
 }
 
 static void destroy_kernel(dref_backend *backend, dref_kernel *kernel)
 {
     (void)backend;
-    (void)kernel;
+    dref_cpu_kernel_destroy((dref_cpu_kernel *)kernel);
 }
 
 static dref_status scratch_size(dref_backend *backend, const dref_kernel *kernel,
@@ -106,13 +112,18 @@ static dref_status scratch_size(dref_backend *backend, const dref_kernel *kernel
 static dref_status launch(dref_backend *backend, dref_kernel *kernel, const dref_binding *binding,
                           const dref_launch_memory *memory, dref_error *err)
 {
-    (void)backend;
-    (void)kernel;
-    return dref_interpret(binding, (void *const *)memory->inputs, (void *const *)memory->outputs,
-                          memory->scratch, err);
+    cpu_backend *cpu = (cpu_backend *)backend;
+    return dref_cpu_kernel_run((dref_cpu_kernel *)kernel, &cpu->machine, binding, memory, err);
 }
 
 /* ---- The backend ---- */
+
+static void destroy(dref_backend *backend)
+{
+    cpu_backend *cpu = (cpu_backend *)backend;
+    dref_machine_fini(&cpu->machine);
+    dref_dealloc(cpu);
+}
 
 static const dref_backend_ops ops = {
     .destroy = destroy,
@@ -129,20 +140,48 @@ static const dref_backend_ops ops = {
     .launch = launch,
 };
 
+static dref_status prepare_to_compile(cpu_backend *cpu, const dref_cpu_target *target,
+                                      dref_error *err)
+{
+    dref_toolchain *toolchain = &cpu->toolchain;
+    toolchain->target = dref_cpu_target_portable(target ? target : dref_cpu_target_best());
+    toolchain->compiles = &cpu->base.compiles;
+    dref_cache_init(&toolchain->cache);
+    dref_text_format(cpu->base.description, sizeof cpu->base.description, "%s, %s",
+                     toolchain->target.name, toolchain->compiler.name);
+
+    int threads = cpu->base.threads;
+    return dref_machine_init(&cpu->machine, &toolchain->target, threads,
+                             dref_cpu_contraction_workspace(threads), err);
+}
+
 dref_status dref_cpu_create(int threads, const dref_cpu_target *target, dref_backend **out_backend,
                             dref_error *err)
 {
-    (void)target;
-    *out_backend = dref_malloc(sizeof **out_backend);
-    if (!*out_backend)
+    *out_backend = NULL;
+    cpu_backend *cpu = dref_calloc(1, sizeof *cpu);
+    if (!cpu)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating the CPU backend");
 
-    **out_backend = (dref_backend){
+    cpu->base = (dref_backend){
         .ops = &ops,
         .device = "cpu",
         .description = "interpreter",
         .threads = threads > 0 ? threads : dref_config_cores(),
         .memory_size = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
     };
+
+    bool interprets = dref_config_flag("DREF_INTERPRET");
+    cpu->has_compiler = !interprets && dref_compiler_find(&cpu->toolchain.compiler);
+    if (!interprets && !cpu->has_compiler)
+        dref_log(DREF_LOG_WARNING, "no C compiler was found, so tasks will be interpreted, which "
+                                   "is slow; install gcc, or set DREF_CC");
+
+    dref_status status = cpu->has_compiler ? prepare_to_compile(cpu, target, err) : DREF_OK;
+    if (status != DREF_OK) {
+        destroy(&cpu->base);
+        return status;
+    }
+    *out_backend = &cpu->base;
     return DREF_OK;
 }

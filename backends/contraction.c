@@ -1,0 +1,199 @@
+/* The columns are the statement's innermost loop. A sum is a term if its factors fall into some
+ * that use the column and some that do not. The outer loops that no right factor uses are then the
+ * rows, and the others are the batch. A factor may be any expression, so a convolution's padded
+ * window and a scaled input are found as a plain matrix is. */
+#include "backends/contraction.h"
+
+#include "backends/access.h"
+
+typedef struct search {
+    dref_schedule *schedule;
+    const dref_statement *statement;
+    int column;
+    dref_contraction found;
+    bool out_of_memory;
+} search;
+
+static void *allocate(search *s, size_t count, size_t size)
+{
+    void *memory = dref_arena_alloc(&s->schedule->arena, count, size);
+    s->out_of_memory |= !memory;
+    return memory;
+}
+
+static uint32_t indices_of(dref_nest nest)
+{
+    uint32_t indices = 0;
+    for (int i = 0; i < nest.count; i++)
+        indices |= dref_index_bit(nest.loops[i].index);
+    return indices;
+}
+
+/* ---- Terms ---- */
+
+/* `a` may be NULL, for an empty product. */
+static const dref_expr *times(search *s, const dref_expr *a, const dref_expr *b)
+{
+    dref_expr *product = a ? allocate(s, 1, sizeof *product) : NULL;
+    if (!product)
+        return b;
+
+    *product = (dref_expr){.op = DREF_OP_MULTIPLY,
+                           .dtype = b->dtype,
+                           .indices = a->indices | b->indices,
+                           .reads = a->reads || b->reads,
+                           .reduces = a->reduces || b->reduces,
+                           .height = DREF_MAX_OF(a->height, b->height) + 1,
+                           .operand_count = 2,
+                           .operands = {a, b}};
+    return product;
+}
+
+static void sort_factors(search *s, const dref_expr *expr, dref_term *term)
+{
+    if (!dref_expr_uses(expr, s->column)) {
+        term->left = times(s, term->left, expr);
+    } else if (expr->op == DREF_OP_MULTIPLY) {
+        sort_factors(s, expr->operands[0], term);
+        sort_factors(s, expr->operands[1], term);
+    } else {
+        term->right = times(s, term->right, expr);
+    }
+}
+
+/* The host must be able to count the steps, and they must be the same for every column. */
+static bool is_countable(const search *s, dref_nest depth)
+{
+    for (int i = 0; i < depth.count; i++) {
+        const dref_expr *bound = depth.loops[i].bound;
+        if (bound->reads || bound->reduces || dref_expr_uses(bound, s->column) ||
+            (depth.count > 1 && !dref_expr_is_uniform(bound)))
+            return false;
+    }
+    return true;
+}
+
+static bool lies_in_place(const search *s, const dref_term *term)
+{
+    if (term->right->op != DREF_OP_LOAD || term->depth.count > 1)
+        return false;
+
+    const dref_access *load = term->right->load;
+    int step = term->depth.loops[0].index;
+    uint32_t moving = dref_index_bit(step) | dref_index_bit(s->column);
+    for (int axis = 0; axis < load->rank; axis++) {
+        const dref_expr *subscript = load->subscripts[axis];
+        if ((subscript->indices & moving) && (s->schedule->checked[load->first_site + axis] ||
+                                              !dref_expr_is_affine(subscript, moving)))
+            return false;
+    }
+    return dref_access_is_contiguous(load, term->along_depth ? step : s->column);
+}
+
+static void consider_sum(search *s, const dref_expr *sum)
+{
+    dref_contraction *found = &s->found;
+    dref_term term = {.sum = sum, .depth = {sum->reduce->loop_count, sum->reduce->loops}};
+    if (sum->reduce->reducer != DREF_REDUCER_SUM || found->term_count == DREF_MAX_TERMS ||
+        (sum->dtype != DREF_F32 && sum->dtype != DREF_F64) ||
+        (found->term_count > 0 && sum->dtype != found->dtype) || !is_countable(s, term.depth) ||
+        dref_expr_reads(sum, s->statement->target.tensor))
+        return;
+
+    sort_factors(s, sum->reduce->body, &term);
+    uint32_t depth = indices_of(term.depth);
+    if (!term.left || !term.right || !(term.left->indices & depth) ||
+        !(term.right->indices & depth))
+        return;
+
+    int step = term.depth.loops[term.depth.count - 1].index;
+    term.along_depth = dref_expr_contiguous_loads(term.right, step) >
+                       dref_expr_contiguous_loads(term.right, s->column);
+    term.in_place = lies_in_place(s, &term);
+    found->dtype = sum->dtype;
+    found->terms[found->term_count++] = term;
+}
+
+/* Only a sum that every step evaluates can be worked out ahead. */
+static void find_terms(search *s, const dref_expr *expr)
+{
+    if (expr->op == DREF_OP_REDUCE) {
+        consider_sum(s, expr);
+        return;
+    }
+
+    int count = expr->op == DREF_OP_SELECT ? 1 : expr->operand_count;
+    for (int i = 0; i < count && expr->reduces; i++)
+        find_terms(s, expr->operands[i]);
+}
+
+/* ---- Rows and batches ---- */
+
+static bool has_matrix_loops(const dref_statement *statement)
+{
+    for (int i = 0; i < statement->loop_count; i++) {
+        const dref_loop *loop = &statement->loops[i];
+        if (!loop->independent || loop->bound->reduces ||
+            (i < statement->loop_count - 1 && !dref_expr_is_uniform(loop->bound)))
+            return false;
+    }
+    return statement->loop_count > 0;
+}
+
+/* The statement's outer loops that are among `indices`. */
+static dref_nest gather_loops(search *s, uint32_t indices)
+{
+    dref_loop *loops = allocate(s, (size_t)s->column + 1, sizeof *loops);
+    dref_nest nest = {.loops = loops};
+    for (int i = 0; loops && i < s->column; i++) {
+        if (indices & dref_index_bit(i))
+            loops[nest.count++] = s->statement->loops[i];
+    }
+    return nest;
+}
+
+static void share_out_loops(search *s)
+{
+    dref_contraction *found = &s->found;
+    found->columns = (dref_nest){1, &s->statement->loops[s->column]};
+
+    uint32_t batch = 0;
+    uint32_t sets_depth = 0;
+    uint32_t sets_columns = found->columns.loops[0].bound->indices;
+    for (int i = 0; i < found->term_count; i++) {
+        batch |= found->terms[i].right->indices;
+        sets_depth |= found->terms[i].depth.loops[0].bound->indices;
+    }
+
+    /* If both were ragged, a block's far corner might be in no row, and so never proved. */
+    if (sets_columns & ~batch)
+        batch |= sets_depth;
+    if (sets_columns & ~batch)
+        found->ragged = DREF_RAGGED_COLUMNS;
+    else if (sets_depth & ~batch)
+        found->ragged = DREF_RAGGED_DEPTH;
+
+    found->batch = gather_loops(s, batch);
+    found->rows = gather_loops(s, ~batch);
+}
+
+bool dref_contraction_find(dref_schedule *schedule, dref_stage *stage)
+{
+    const dref_statement *statement = stage->statement;
+    if (!has_matrix_loops(statement))
+        return true;
+
+    search s = {.schedule = schedule, .statement = statement, .column = statement->loop_count - 1};
+    find_terms(&s, statement->value);
+    if (s.found.term_count == 0)
+        return !s.out_of_memory;
+
+    share_out_loops(&s);
+    dref_contraction *kept = allocate(&s, 1, sizeof *kept);
+    if (s.out_of_memory)
+        return false;
+
+    *kept = s.found;
+    stage->contraction = kept;
+    return true;
+}

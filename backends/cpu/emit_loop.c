@@ -1,0 +1,168 @@
+/* Loops, and the values that move out of them. The C compiler cannot move a load past a store that
+ * it thinks may overlap, nor a division or a whole reduction, so that is done here. */
+#include "backends/cpu/emit.h"
+
+const char *dref_vector_type(dref_dtype dtype)
+{
+    switch (dtype) {
+    case DREF_F32:
+        return "f32x";
+    case DREF_F64:
+        return "f64x";
+    case DREF_I64:
+        return "i64x";
+    default:
+        return NULL;
+    }
+}
+
+/* ---- Hoisting ---- */
+
+/* `certain` says that the loop evaluates `expr` at least once. Only then are its loads proved. */
+static bool can_hoist(const dref_emitter *e, const dref_expr *expr, bool certain)
+{
+    return (expr->indices & ~e->scope) == 0 && (certain || (!expr->reads && !expr->reduces)) &&
+           !dref_expr_reads(expr, e->stage->statement->target.tensor);
+}
+
+static void hoist(dref_emitter *e, const dref_expr *expr, bool certain)
+{
+    if (expr->op <= DREF_OP_INDEX || e->hoisted_count == DREF_MAX_HOISTED ||
+        dref_emit_term_number(e, expr) >= 0)
+        return;
+
+    if (can_hoist(e, expr, certain)) {
+        dref_code code = dref_emit_scalar(e, expr);
+        e->hoisted[e->hoisted_count].expr = expr;
+        e->hoisted[e->hoisted_count++].code = code;
+        return;
+    }
+
+    /* A reduction's own loops hoist what is in it. */
+    for (int i = 0; expr->op != DREF_OP_REDUCE && dref_expr_part(expr, i); i++)
+        hoist(e, dref_expr_part(expr, i), certain && (expr->op != DREF_OP_SELECT || i == 0));
+}
+
+static void hoist_from(dref_emitter *e, const dref_loop_body *body)
+{
+    if (!body)
+        return;
+
+    for (int axis = 0; body->target && axis < body->target->rank; axis++)
+        hoist(e, body->target->subscripts[axis], true);
+    hoist(e, body->value, true);
+}
+
+/* ---- One loop ---- */
+
+dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_code end,
+                           const dref_loop_body *body)
+{
+    dref_range range = {.scope = e->scope, .hoisted_count = e->hoisted_count};
+    dref_emit_line(e, "if (%s < %s) {", start.text, end.text);
+    hoist_from(e, body);
+
+    const char *type = body ? dref_vector_type(body->lanes) : NULL;
+    if (!type) {
+        dref_emit_line(e, "for (i64 k%d = %s; k%d < %s; k%d++) {", index, start.text, index,
+                       end.text, index);
+        e->scope |= dref_index_bit(index);
+        return range;
+    }
+
+    e->vector_dtypes |= 1U << body->lanes;
+    dref_emit_line(e, "for (i64 k%d = %s; k%d < %s; k%d += %s_lanes) {", index, start.text, index,
+                   end.text, index, type);
+    range.lanes = (dref_lanes){
+        .index = index,
+        .dtype = body->lanes,
+        .type = type,
+        .count = dref_emit_variable(e, "int", "LANES_IN(%s, %s - k%d)", type, end.text, index),
+    };
+    return range;
+}
+
+void dref_emit_range_end(dref_emitter *e, const dref_range *range)
+{
+    dref_emit_line(e, "}");
+    dref_emit_line(e, "}");
+    e->scope = range->scope;
+    e->hoisted_count = range->hoisted_count;
+}
+
+/* ---- Part of a nest ----
+ * The first step is located by division. From there the innermost loop runs in stretches, and the
+ * outer indices turn over as the digits of a counter do. */
+
+static void locate_first_step(dref_emitter *e, dref_walk *walk, dref_code first)
+{
+    const dref_loop *loops = walk->nest.loops;
+    int inner = walk->nest.count - 1;
+
+    for (int i = 0; i <= inner; i++)
+        walk->sizes[i] = dref_emit_scalar(e, loops[i].bound);
+    for (int i = 0; i < inner; i++)
+        dref_emit_line(e, "i64 k%d = 0;", loops[i].index);
+    walk->start = dref_emit_variable(e, "i64", "0");
+
+    dref_emit_line(e, "if (%s > 0) {", first.text);
+    dref_emit_line(e, "%s = %s %% %s;", walk->start.text, first.text, walk->sizes[inner].text);
+    dref_code rest = dref_emit_variable(e, "i64", "%s / %s", first.text, walk->sizes[inner].text);
+    for (int i = inner - 1; i > 0; i--) {
+        dref_emit_line(e, "k%d = %s %% %s;", loops[i].index, rest.text, walk->sizes[i].text);
+        dref_emit_line(e, "%s /= %s;", rest.text, walk->sizes[i].text);
+    }
+    dref_emit_line(e, "k%d = %s;", loops[0].index, rest.text);
+    dref_emit_line(e, "}");
+}
+
+void dref_emit_walk(dref_emitter *e, dref_nest nest, dref_code first, dref_code last,
+                    const dref_loop_body *body, dref_walk *out_walk)
+{
+    dref_walk *walk = out_walk;
+    *walk = (dref_walk){
+        .nest = nest, .step = first, .scope = e->scope, .hoisted_count = e->hoisted_count};
+    if (nest.count == 0)
+        return;
+
+    int inner = nest.count - 1;
+    int index = nest.loops[inner].index;
+    if (nest.count == 1) {
+        walk->range = dref_emit_range(e, index, first, last, body);
+        walk->step = dref_code_format("k%d", index);
+        return;
+    }
+
+    hoist_from(e, body);
+    locate_first_step(e, walk, first);
+    for (int i = 0; i < inner; i++)
+        e->scope |= dref_index_bit(nest.loops[i].index);
+
+    walk->at = dref_emit_variable(e, "i64", "%s", first.text);
+    dref_emit_line(e, "while (%s < %s) {", walk->at.text, last.text);
+    walk->end =
+        dref_emit_variable(e, "i64", "i64_minimum(%s, %s + (%s - %s))", walk->sizes[inner].text,
+                           walk->start.text, last.text, walk->at.text);
+    walk->range = dref_emit_range(e, index, walk->start, walk->end, body);
+    walk->step = dref_code_format("(%s - %s + k%d)", walk->at.text, walk->start.text, index);
+}
+
+void dref_emit_walk_end(dref_emitter *e, const dref_walk *walk)
+{
+    if (walk->nest.count > 0)
+        dref_emit_range_end(e, &walk->range);
+
+    if (walk->nest.count > 1) {
+        dref_emit_line(e, "%s += %s - %s;", walk->at.text, walk->end.text, walk->start.text);
+        dref_emit_line(e, "%s = 0;", walk->start.text);
+        for (int i = walk->nest.count - 2; i > 0; i--) {
+            int index = walk->nest.loops[i].index;
+            dref_emit_line(e, "if (++k%d < %s) continue;", index, walk->sizes[i].text);
+            dref_emit_line(e, "k%d = 0;", index);
+        }
+        dref_emit_line(e, "k%d++;", walk->nest.loops[0].index);
+        dref_emit_line(e, "}");
+    }
+    e->scope = walk->scope;
+    e->hoisted_count = walk->hoisted_count;
+}

@@ -1,0 +1,228 @@
+/* A reduction runs in one of three ways: with vectors along its own innermost loop, with one
+ * reduction in each lane of an outer loop, or on single values. The first two work in chunks, and
+ * a total of f32 values that is a single value is kept in f64, so that long sums stay accurate. */
+#include <math.h>
+
+#include "backends/cpu/emit.h"
+
+enum {
+    CHUNK_ALONG = 4096, /* steps */
+    CHUNK_IN_LANES = 256,
+    /* Accumulators that take turns, so that no step waits for the one before it. */
+    ACCUMULATORS = 4,
+};
+
+static bool finds_place(const dref_reduce *reduce)
+{
+    return reduce->reducer == DREF_REDUCER_ARGMAX || reduce->reducer == DREF_REDUCER_ARGMIN;
+}
+
+static const dref_loop *innermost(const dref_reduce *reduce)
+{
+    return &reduce->loops[reduce->loop_count - 1];
+}
+
+static dref_number extreme(dref_dtype dtype, bool highest)
+{
+    if (dtype == DREF_I64)
+        return (dref_number){.integer = highest ? INT64_MAX : INT64_MIN};
+    if (dtype == DREF_U64)
+        return (dref_number){.natural = highest ? UINT64_MAX : 0};
+    if (dtype == DREF_BOOL)
+        return (dref_number){.integer = highest};
+    return (dref_number){.real = highest ? INFINITY : -INFINITY};
+}
+
+static dref_code identity(const dref_reduce *reduce)
+{
+    dref_dtype dtype = reduce->body->dtype;
+    switch (reduce->reducer) {
+    case DREF_REDUCER_SUM:
+    case DREF_REDUCER_ANY:
+        return (dref_code){"0"};
+    case DREF_REDUCER_PROD:
+    case DREF_REDUCER_ALL:
+        return (dref_code){"1"};
+    case DREF_REDUCER_MAX:
+    case DREF_REDUCER_ARGMAX:
+        return dref_emit_constant(dtype, extreme(dtype, false));
+    default:
+        return dref_emit_constant(dtype, extreme(dtype, true));
+    }
+}
+
+/* Combines `value` into `total`. Both are of `type`, a scalar's or a vector's. */
+static void combine(dref_emitter *e, const dref_reduce *reduce, const char *type, dref_code total,
+                    dref_code value)
+{
+    static const char operators[] = {
+        [DREF_REDUCER_SUM] = '+',
+        [DREF_REDUCER_PROD] = '*',
+        [DREF_REDUCER_ANY] = '|',
+        [DREF_REDUCER_ALL] = '&',
+    };
+
+    if (operators[reduce->reducer])
+        dref_emit_line(e, "%s %c= %s;", total.text, operators[reduce->reducer], value.text);
+    else
+        dref_emit_line(e, "%s = %s_%s(%s, %s);", total.text, type,
+                       reduce->reducer == DREF_REDUCER_MAX ? "maximum" : "minimum", total.text,
+                       value.text);
+}
+
+/* ---- The innermost loop, in each of its forms ---- */
+
+typedef struct reduction {
+    const dref_reduce *reduce;
+    const dref_lanes *lanes; /* of an outer loop, or NULL */
+    dref_code total;
+    dref_code place; /* for argmax and argmin: the winner's, and the next step's */
+    dref_code count;
+} reduction;
+
+typedef void inner_loop(dref_emitter *e, const reduction *r, dref_code bound);
+
+static void loop_on_scalars(dref_emitter *e, const reduction *r, dref_code bound)
+{
+    const dref_reduce *reduce = r->reduce;
+    dref_range range = dref_emit_range(e, innermost(reduce)->index, (dref_code){"0"}, bound,
+                                       &(dref_loop_body){.value = reduce->body});
+    dref_code value = dref_emit_scalar(e, reduce->body);
+
+    if (finds_place(reduce)) {
+        const char *best = r->total.text;
+        dref_emit_line(e, "if (!LIKELY(%s %s %s) && %s == %s) {", value.text,
+                       reduce->reducer == DREF_REDUCER_ARGMAX ? "<=" : ">=", best, best, best);
+        dref_emit_line(e, "%s = %s;", best, value.text);
+        dref_emit_line(e, "%s = %s;", r->place.text, r->count.text);
+        dref_emit_line(e, "}");
+        dref_emit_line(e, "%s++;", r->count.text);
+    } else {
+        combine(e, reduce, dref_c_type(reduce->body->dtype), r->total, value);
+    }
+    dref_emit_range_end(e, &range);
+}
+
+/* Opens a loop over chunks, and gives the current one's ends. */
+static void open_chunks(dref_emitter *e, dref_code bound, int size, dref_code *out_start,
+                        dref_code *out_end)
+{
+    *out_start = dref_emit_variable(e, "i64", "0");
+    dref_emit_line(e, "for (; %s < %s; %s += %d) {", out_start->text, bound.text, out_start->text,
+                   size);
+    *out_end =
+        dref_emit_variable(e, "i64", "i64_minimum(%s + %d, %s)", out_start->text, size, bound.text);
+}
+
+static void loop_along(dref_emitter *e, const reduction *r, dref_code bound)
+{
+    const dref_reduce *reduce = r->reduce;
+    dref_dtype dtype = reduce->body->dtype;
+    const char *type = dref_vector_type(dtype);
+
+    dref_code start, end;
+    open_chunks(e, bound, CHUNK_ALONG, &start, &end);
+    dref_code nothing = dref_emit_variable(e, type, "%s_splat(%s)", type, identity(reduce).text);
+    dref_code parts[ACCUMULATORS];
+    for (int i = 0; i < ACCUMULATORS; i++)
+        parts[i] = dref_emit_variable(e, type, "%s", nothing.text);
+
+    dref_range range = dref_emit_range(e, innermost(reduce)->index, start, end,
+                                       &(dref_loop_body){.value = reduce->body, .lanes = dtype});
+    dref_code body = dref_emit_vector(e, reduce->body, &range.lanes);
+    dref_code value = dref_emit_variable(e, type, "%s_padded(%s, %s, %s)", type, body.text,
+                                         range.lanes.count.text, nothing.text);
+    combine(e, reduce, type, value, parts[0]);
+    for (int i = 0; i < ACCUMULATORS; i++)
+        dref_emit_line(e, "%s = %s;", parts[i].text,
+                       i + 1 < ACCUMULATORS ? parts[i + 1].text : value.text);
+    dref_emit_range_end(e, &range);
+
+    for (int i = 1; i < ACCUMULATORS; i++)
+        combine(e, reduce, type, parts[0], parts[i]);
+    combine(e, reduce, dref_c_type(dtype), r->total,
+            dref_emit_variable(e, dref_c_type(dtype), "%s_fold_%s(%s)", type,
+                               dref_reducer_name(reduce->reducer), parts[0].text));
+    dref_emit_line(e, "}");
+}
+
+static void loop_in_lanes(dref_emitter *e, const reduction *r, dref_code bound)
+{
+    const dref_reduce *reduce = r->reduce;
+    const char *type = r->lanes->type;
+
+    dref_code start, end;
+    open_chunks(e, bound, CHUNK_IN_LANES, &start, &end);
+    dref_code part = dref_emit_variable(e, type, "%s_splat(%s)", type, identity(reduce).text);
+
+    dref_range range = dref_emit_range(e, innermost(reduce)->index, start, end,
+                                       &(dref_loop_body){.value = reduce->body});
+    combine(e, reduce, type, part, dref_emit_vector(e, reduce->body, r->lanes));
+    dref_emit_range_end(e, &range);
+
+    combine(e, reduce, type, r->total, part);
+    dref_emit_line(e, "}");
+}
+
+/* ---- Whole reductions ---- */
+
+static void emit_loops(dref_emitter *e, const reduction *r, const dref_loop *loop,
+                       inner_loop *inner)
+{
+    dref_code bound = dref_emit_scalar(e, loop->bound);
+    if (loop == innermost(r->reduce)) {
+        inner(e, r, bound);
+        return;
+    }
+
+    dref_range range = dref_emit_range(e, loop->index, (dref_code){"0"}, bound, NULL);
+    emit_loops(e, r, loop + 1, inner);
+    dref_emit_range_end(e, &range);
+}
+
+static bool has_vector_form(const dref_reduce *reduce)
+{
+    return !finds_place(reduce) && dref_vector_type(reduce->body->dtype);
+}
+
+dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
+{
+    const dref_reduce *reduce = expr->reduce;
+    dref_dtype dtype = reduce->body->dtype;
+    bool widens = dtype == DREF_F32 && reduce->reducer <= DREF_REDUCER_PROD;
+
+    reduction r = {.reduce = reduce};
+    r.total =
+        dref_emit_variable(e, dref_c_type(widens ? DREF_F64 : dtype), "%s", identity(reduce).text);
+    if (finds_place(reduce)) {
+        r.place = dref_emit_variable(e, "i64", "0");
+        r.count = dref_emit_variable(e, "i64", "0");
+    }
+
+    bool along = has_vector_form(reduce) &&
+                 dref_expr_contiguous_loads(reduce->body, innermost(reduce)->index) > 0;
+    emit_loops(e, &r, reduce->loops, along ? loop_along : loop_on_scalars);
+    return dref_emit_variable(e, dref_c_type(expr->dtype), "%s",
+                              finds_place(reduce) ? r.place.text : r.total.text);
+}
+
+bool dref_reduce_suits_lanes(const dref_expr *expr, const dref_lanes *lanes)
+{
+    const dref_reduce *reduce = expr->reduce;
+    for (int i = 0; i < reduce->loop_count; i++) {
+        if (dref_expr_uses(reduce->loops[i].bound, lanes->index))
+            return false;
+    }
+    return has_vector_form(reduce) &&
+           dref_expr_contiguous_loads(reduce->body, lanes->index) >
+               dref_expr_contiguous_loads(reduce->body, innermost(reduce)->index);
+}
+
+dref_code dref_emit_reduce_in_lanes(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
+{
+    reduction r = {.reduce = expr->reduce, .lanes = lanes};
+    r.total = dref_emit_variable(e, lanes->type, "%s_splat(%s)", lanes->type,
+                                 identity(expr->reduce).text);
+    emit_loops(e, &r, expr->reduce->loops, loop_in_lanes);
+    return r.total;
+}

@@ -1,0 +1,187 @@
+/* A kernel's source is the fixed text that it needs, the functions of its stages, and their table.
+ * Fixed text that serves several types is repeated for each, under other macros. */
+#include "backends/cpu/generate.h"
+
+#include "backends/cpu/emit.h"
+#include "common/memory.h"
+#include "common/type.h"
+
+static const char half_text[] = {
+#include "common/half.h.inc"
+};
+static const char abi_text[] = {
+#include "backends/cpu/kernels/abi.h.inc"
+};
+static const char scalar_text[] = {
+#include "backends/cpu/kernels/scalar.h.inc"
+};
+static const char memory_text[] = {
+#include "backends/cpu/kernels/memory.h.inc"
+};
+static const char vector_text[] = {
+#include "backends/cpu/kernels/vector.h.inc"
+};
+static const char narrow_text[] = {
+#include "backends/cpu/kernels/narrow.h.inc"
+};
+static const char maths_text[] = {
+#include "backends/cpu/kernels/maths.h.inc"
+};
+static const char tile_text[] = {
+#include "backends/cpu/kernels/tile.h.inc"
+};
+static const char panel_text[] = {
+#include "backends/cpu/kernels/panel.h.inc"
+};
+
+#define APPEND_TEXT(source, text) dref_bytes_append(source, text, sizeof(text))
+
+dref_dtype dref_term_panel_dtype(const dref_schedule *schedule, const dref_term *term)
+{
+    return term->in_place ? schedule->task->tensors[term->right->load->tensor].dtype
+                          : term->right->dtype;
+}
+
+/* ---- Fixed text ---- */
+
+static void define(dref_bytes *source, const char *macro, const char *value)
+{
+    dref_bytes_printf(source, "#undef %s\n#define %s %s\n", macro, macro, value);
+}
+
+static void define_number(dref_bytes *source, const char *macro, int value)
+{
+    define(source, macro, dref_code_format("%d", value).text);
+}
+
+/* A bit for each dtype that contractions in `dtype` read their right panels in. */
+static uint32_t panel_dtypes(const dref_schedule *schedule, dref_dtype dtype)
+{
+    uint32_t dtypes = 0;
+    for (int i = 0; i < schedule->task->statement_count; i++) {
+        const dref_contraction *found = schedule->stages[i].contraction;
+        for (int term = 0; found && found->dtype == dtype && term < found->term_count; term++)
+            dtypes |= 1U << dref_term_panel_dtype(schedule, &found->terms[term]);
+    }
+    return dtypes;
+}
+
+static void append_contraction_text(dref_bytes *source, dref_dtype dtype, uint32_t panels)
+{
+    APPEND_TEXT(source, tile_text);
+    for (dref_dtype stored = DREF_F16; stored <= DREF_F64; stored++) {
+        if (panels & 1U << stored) {
+            define(source, "STORED", dref_c_type(stored));
+            define(source, "READ", stored == dtype ? "LOAD" : "LOAD_HALVES");
+            APPEND_TEXT(source, panel_text);
+        }
+    }
+}
+
+static void append_vector_text(dref_bytes *source, const dref_schedule *schedule,
+                               const dref_cpu_target *target, dref_dtype dtype)
+{
+    define(source, "T", dref_c_type(dtype));
+    define(source, "BITS", dtype == DREF_F32 ? "i32" : "i64");
+    define_number(source, "LANES", target->vector_size / (int)dref_dtype_block_size(dtype));
+    define_number(source, "IS_FLOAT", dtype != DREF_I64);
+    APPEND_TEXT(source, vector_text);
+
+    if (dtype == DREF_F32) {
+        APPEND_TEXT(source, narrow_text);
+        APPEND_TEXT(source, maths_text);
+    }
+    uint32_t panels = panel_dtypes(schedule, dtype);
+    if (panels)
+        append_contraction_text(source, dtype, panels);
+}
+
+static void append_fixed_text(dref_bytes *source, const dref_emitter *e,
+                              const dref_cpu_target *target)
+{
+    define_number(source, "VECTOR_SIZE", target->vector_size);
+    define_number(source, "TILE_ROWS", target->tile_rows);
+    define_number(source, "TILE_VECTORS", target->tile_vectors);
+    APPEND_TEXT(source, half_text);
+    APPEND_TEXT(source, abi_text);
+    APPEND_TEXT(source, scalar_text);
+    APPEND_TEXT(source, memory_text);
+
+    for (dref_dtype dtype = DREF_F32; dtype <= DREF_I64; dtype++) {
+        if (e->vector_dtypes & 1U << dtype)
+            append_vector_text(source, e->schedule, target, dtype);
+    }
+}
+
+/* ---- The table ---- */
+
+/* Without loops over rows there is one row, so the tiles are left out, and cost no compile time. */
+static void append_contraction_entry(dref_bytes *source, const dref_schedule *schedule, int stage)
+{
+    const dref_contraction *contraction = schedule->stages[stage].contraction;
+    const char *type = dref_vector_type(contraction->dtype);
+    bool tiled = contraction->rows.count > 0;
+
+    dref_bytes_printf(source, "    {\n");
+    for (int i = 0; i < contraction->term_count; i++) {
+        const dref_term *term = &contraction->terms[i];
+        const char *stored = dref_c_type(dref_term_panel_dtype(schedule, term));
+        const char *form = term->along_depth ? "depth" : "columns";
+
+        dref_bytes_printf(source, "        .terms[%d] = {stage%d_left%d, stage%d_right%d, ", i,
+                          stage, i, stage, i);
+        dref_bytes_printf(source, "%s_%s_matvec_%s", type, stored, form);
+        if (tiled)
+            dref_bytes_printf(source, ", %s_%s_pack_%s", type, stored, form);
+        dref_bytes_printf(source, "},\n");
+    }
+    if (tiled)
+        dref_bytes_printf(source, "        .multiply = %s_multiply_tiles,\n", type);
+    dref_bytes_printf(source, "        .finish = stage%d_finish,\n    },\n", stage);
+}
+
+static void append_table(dref_bytes *source, const dref_schedule *schedule)
+{
+    dref_bytes_printf(source, "\nconst dref_stage_code " DREF_CPU_ENTRY "[] = {\n");
+    for (int i = 0; i < schedule->task->statement_count; i++) {
+        if (schedule->stages[i].contraction)
+            append_contraction_entry(source, schedule, i);
+        else
+            dref_bytes_printf(source, "    {.map = stage%d_map},\n", i);
+    }
+    dref_bytes_printf(source, "    {0},\n};\n");
+}
+
+static dref_status generate(dref_emitter *e, const dref_cpu_target *target, dref_bytes *source)
+{
+    for (int i = 0; i < e->schedule->task->statement_count; i++)
+        dref_emit_stage(e, i);
+    if (dref_emitter_is_full(e))
+        return e->functions.failed ? DREF_OUT_OF_MEMORY : DREF_LIMIT_EXCEEDED;
+
+    append_fixed_text(source, e, target);
+    dref_bytes_append(source, e->functions.data, e->functions.size);
+    append_table(source, e->schedule);
+    return source->failed ? DREF_OUT_OF_MEMORY : DREF_OK;
+}
+
+dref_status dref_cpu_generate(const dref_schedule *schedule, const dref_cpu_target *target,
+                              dref_bytes *source, dref_error *err)
+{
+    dref_emitter e = {
+        .schedule = schedule,
+        .uses_parameter = dref_calloc((size_t)schedule->task->parameter_count, sizeof(bool)),
+        .uses_tensor = dref_calloc((size_t)schedule->task->tensor_count, sizeof(bool)),
+    };
+    dref_status status =
+        e.uses_parameter && e.uses_tensor ? generate(&e, target, source) : DREF_OUT_OF_MEMORY;
+
+    dref_dealloc(e.uses_parameter);
+    dref_dealloc(e.uses_tensor);
+    dref_bytes_fini(&e.body);
+    dref_bytes_fini(&e.functions);
+
+    if (status == DREF_LIMIT_EXCEEDED)
+        return dref_fail(err, status, "its C source would exceed %d bytes", DREF_MAX_SOURCE);
+    return status == DREF_OK ? DREF_OK : dref_fail(err, status, "generating a kernel");
+}

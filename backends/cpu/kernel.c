@@ -1,0 +1,111 @@
+#include "backends/cpu/kernel.h"
+
+#include <string.h>
+
+#include "backends/cpu/generate.h"
+#include "backends/cpu/run_contraction.h"
+#include "backends/cpu/run_map.h"
+#include "backends/extent.h"
+#include "common/log.h"
+#include "common/memory.h"
+#include "task/interpreter.h"
+
+struct dref_cpu_kernel {
+    dref_schedule schedule;
+    dref_cpu_module module; /* zeroed if the task is interpreted */
+    void *tensors[];        /* those of the current launch */
+};
+
+static dref_status build(dref_cpu_kernel *kernel, const dref_typed_task *task,
+                         dref_toolchain *toolchain, dref_error *err)
+{
+    DREF_TRY(dref_schedule_init(&kernel->schedule, task, err));
+
+    dref_bytes source = {0};
+    dref_status status = dref_cpu_generate(&kernel->schedule, &toolchain->target, &source, err);
+    if (status == DREF_OK) {
+        status = dref_cpu_module_init(&kernel->module, toolchain, dref_bytes_view(&source),
+                                      DREF_CPU_ENTRY, err);
+    } else if (status == DREF_LIMIT_EXCEEDED) {
+        dref_log(DREF_LOG_WARNING, "task %s is too large to compile, and will be interpreted",
+                 task->name);
+        status = DREF_OK;
+    }
+    dref_bytes_fini(&source);
+    return status;
+}
+
+dref_status dref_cpu_kernel_create(const dref_typed_task *task, dref_toolchain *toolchain,
+                                   dref_cpu_kernel **out_kernel, dref_error *err)
+{
+    *out_kernel = NULL;
+    dref_cpu_kernel *kernel =
+        dref_calloc(1, sizeof *kernel + (size_t)task->tensor_count * sizeof(void *));
+    if (!kernel)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating a kernel");
+
+    dref_status status = toolchain ? build(kernel, task, toolchain, err) : DREF_OK;
+    if (status != DREF_OK) {
+        dref_error_prefix(err, "compiling %s", task->name);
+        dref_cpu_kernel_destroy(kernel);
+        return status;
+    }
+    *out_kernel = kernel;
+    return DREF_OK;
+}
+
+void dref_cpu_kernel_destroy(dref_cpu_kernel *kernel)
+{
+    if (!kernel)
+        return;
+
+    dref_cpu_module_fini(&kernel->module);
+    dref_schedule_fini(&kernel->schedule);
+    dref_dealloc(kernel);
+}
+
+static void place_tensors(dref_cpu_kernel *kernel, const dref_binding *binding,
+                          const dref_launch_memory *memory)
+{
+    const dref_typed_task *task = binding->typed;
+    for (int i = 0; i < task->tensor_count; i++) {
+        const dref_tensor *tensor = &task->tensors[i];
+        if (tensor->role == DREF_ROLE_INPUT)
+            kernel->tensors[i] = memory->inputs[tensor->position];
+        else if (tensor->role == DREF_ROLE_OUTPUT)
+            kernel->tensors[i] = memory->outputs[tensor->position];
+        else if (memory->scratch)
+            kernel->tensors[i] = (char *)memory->scratch + binding->scratch_offsets[i];
+
+        size_t cleared = tensor->zeroed ? dref_type_bytes(&binding->types[i]) : 0;
+        if (cleared > 0)
+            memset(kernel->tensors[i], 0, cleared);
+    }
+}
+
+dref_status dref_cpu_kernel_run(dref_cpu_kernel *kernel, dref_machine *machine,
+                                const dref_binding *binding, const dref_launch_memory *memory,
+                                dref_error *err)
+{
+    const dref_stage_code *code = kernel->module.entry;
+    if (!code || !dref_schedule_serves(&kernel->schedule, binding))
+        return dref_interpret(binding, (void *const *)memory->inputs,
+                              (void *const *)memory->outputs, memory->scratch, err);
+
+    place_tensors(kernel, binding, memory);
+    const dref_cpu_launch launch = {machine, binding, kernel->tensors};
+    const dref_stage *stages = kernel->schedule.stages;
+    int total = binding->typed->statement_count;
+
+    for (int first = 0, last; first < total; first = last) {
+        for (last = first + 1; last < total && stages[last].joined;)
+            last++;
+
+        if (stages[first].contraction)
+            DREF_TRY(
+                dref_cpu_run_contraction(&launch, stages[first].contraction, &code[first], err));
+        else
+            DREF_TRY(dref_cpu_run_maps(&launch, &stages[first], &code[first], last - first, err));
+    }
+    return DREF_OK;
+}

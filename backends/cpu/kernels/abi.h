@@ -1,0 +1,74 @@
+/* What the worker and a generated kernel know of each other. Both include this file, and it is
+ * part of a kernel's cache key, so the two cannot disagree. */
+#ifndef DREF_BACKENDS_CPU_KERNELS_ABI_H
+#define DREF_BACKENDS_CPU_KERNELS_ABI_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    DREF_ABI_MAX_TERMS = 4,
+    /* The micro-kernel's left rows are this many elements apart. */
+    DREF_ABI_LEFT_STRIDE = 400,
+};
+
+/* One thread's view of a launch. */
+typedef struct dref_frame {
+    const void *parameters; /* 8 bytes each, as in dref_number */
+    void *const *tensors;
+
+    /* A subscript that is out of range is recorded here, and its function returns at once. */
+    bool faulted;
+    int site;
+    int64_t value;
+} dref_frame;
+
+/* `lines` runs of `length` elements, each `stride` elements after the last. */
+typedef struct dref_panel {
+    void *data;
+    int64_t stride;
+    int64_t lines;
+    int64_t length;
+} dref_panel;
+
+/* A panel, and where it starts in one matrix of a contraction. It is never empty. */
+typedef struct dref_window {
+    const int64_t *indices; /* of the statement's loops; only the batch's are set */
+    int64_t first_line;
+    int64_t first;
+    dref_panel panel;
+    int64_t term_stride; /* in `finish`: elements from one term's sums to the next's */
+} dref_window;
+
+typedef void dref_window_code(dref_frame *frame, dref_window *window);
+
+/* One sum of a contraction: left[row, depth] times right[depth, column]. */
+typedef struct dref_term_code {
+    /* These fill the window's panel. Left lines are rows. Right lines are columns if the term runs
+     * along its depth, and else steps of depth. `right` may instead point the panel at a tensor. */
+    dref_window_code *left;
+    dref_window_code *right;
+
+    /* Adds to one row of sums, which has room for whole vectors. */
+    void (*matvec)(const dref_panel *right, const void *left, void *sums);
+
+    /* Lays a right panel out in tiles of [depth][tile columns], `tile_stride` elements apart. */
+    void (*pack)(const dref_panel *right, void *packed, int64_t tile_stride);
+} dref_term_code;
+
+/* The code of one statement: `map`, or else the rest. */
+typedef struct dref_stage_code {
+    /* Does steps [first, last) of the parallel loops. The range is not empty. */
+    void (*map)(dref_frame *frame, int64_t first, int64_t last);
+
+    dref_term_code terms[DREF_ABI_MAX_TERMS];
+
+    /* The micro-kernel. `sums` has one line or a tile's, and room for whole tiles. */
+    void (*multiply)(const void *left, const void *packed, int64_t tile_stride, int64_t depth,
+                     const dref_panel *sums, bool adds);
+
+    /* Works out the statement's value from a window of sums, and stores it. */
+    dref_window_code *finish;
+} dref_stage_code;
+
+#endif

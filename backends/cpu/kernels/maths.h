@@ -1,0 +1,124 @@
+/* Elementary functions on vectors of f32, within a few units in the last place, and right for NaN,
+ * infinities, zeros and subnormals. The polynomials are minimax fits, highest power first. */
+#define POLYNOMIAL(x, ...)                                                                         \
+    ({                                                                                             \
+        const f32 coefficients[] = {__VA_ARGS__};                                                  \
+        f32x total = f32x_splat(coefficients[0]);                                                  \
+        UNROLLED                                                                                   \
+        for (unsigned power = 1; power < sizeof coefficients / sizeof(f32); power++)               \
+            total = total * (x) + coefficients[power];                                             \
+        total;                                                                                     \
+    })
+
+/* ln 2 in two parts. The first has few bits, so that its product with an exponent is exact. */
+#define LN2_HEAD 0.693359375F
+#define LN2_TAIL -2.12194440e-4F
+
+INLINE f32x f32x_power_of_two(f32x_mask exponent)
+{
+    return (f32x)((exponent + 127) << 23);
+}
+
+/* e^x = 2^n e^r, with |r| <= ln(2) / 2. */
+INLINE f32x f32x_exp(f32x x)
+{
+    const f32 rounder = 0x1.8p23F;
+
+    /* Masked scores are common, and letting them underflow is slow on many processors. */
+    f32x_mask vanishes = x < -104.0F;
+    x = f32x_select(vanishes, f32x_splat(0), f32x_select(x > 89.0F, f32x_splat(89.0F), x));
+
+    f32x shifted = x * 1.44269504F + rounder;
+    f32x n = shifted - rounder;
+    f32x r = x - n * LN2_HEAD - n * LN2_TAIL;
+    f32x y = POLYNOMIAL(r, 0.00139506022F, 0.00836895313F, 0.041666206F, 0.166665182F, 0.5F, 1, 1);
+
+#ifdef USE_AVX512
+    __asm__("vscalefps %1, %0, %0" : "+v"(y) : "v"(n));
+#else
+    /* 2^n itself may be out of range where the result is not. */
+    f32x_mask exponent = (f32x_mask)shifted - (f32x_mask)f32x_splat(rounder);
+    y = y * f32x_power_of_two(exponent >> 1) * f32x_power_of_two(exponent - (exponent >> 1));
+#endif
+    return f32x_select(vanishes, f32x_splat(0), y);
+}
+
+/* x = 2^n m, with m within a factor of sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
+INLINE f32x f32x_log(f32x x)
+{
+    f32x_mask subnormal = x < 0x1p-126F;
+    f32x_mask bits = (f32x_mask)f32x_select(subnormal, x * 0x1p23F, x);
+    f32x_mask exponent = (bits - (f32x_mask)f32x_splat(0.70710678F)) >> 23;
+    f32x m = (f32x)(bits - (exponent << 23));
+    f32x n = __builtin_convertvector(exponent - (subnormal & 23), f32x);
+
+    f32x z = (m - 1) / (m + 1);
+    f32x square = z * z;
+    f32x rest = z * square * POLYNOMIAL(square, 0.298721522F, 0.399775267F, 0.666667759F);
+    f32x y = n * LN2_HEAD + (2 * z + (rest + n * LN2_TAIL));
+
+    y = f32x_select(x < __builtin_inff(), y, x);
+    y = f32x_select(x < 0, f32x_splat(__builtin_nanf("")), y);
+    return f32x_select(x == 0, f32x_splat(-__builtin_inff()), y);
+}
+
+INLINE f32x f32x_tanh(f32x x)
+{
+    f32x size = f32x_abs(x);
+    f32x square = x * x;
+    f32x near = size + size * square *
+                           POLYNOMIAL(square, -0.0057170447F, 0.0206505861F, -0.0537434965F,
+                                      0.133314908F, -0.333332837F);
+    f32x far = 1 - 2 / (f32x_exp(2 * size) + 1);
+    return f32x_with_sign(f32x_select(size < 0.625F, near, far), x);
+}
+
+/* erfc(a) = e^(-a^2) t P(t) for a >= 0, with t = 2 / (2 + a). The caller squares `a`. */
+INLINE f32x f32x_erfc(f32x a, f32x square)
+{
+    f32x t = 2 / (2 + a);
+    f32x centred = t - 0.5F;
+    return f32x_exp(-square) *
+           (t * POLYNOMIAL(centred, 0.0108135501F, -0.066798076F, 0.0465885773F, 0.0971735194F,
+                           -0.102954268F, -0.172008857F, 0.145742744F, 0.558942735F, 0.687160909F,
+                           0.510791361F));
+}
+
+INLINE f32x f32x_erf(f32x x)
+{
+    f32x size = f32x_abs(x);
+    f32x square = x * x;
+    f32x near = size * POLYNOMIAL(square, 7.88912294e-05F, -0.000802084222F, 0.00518953567F,
+                                  -0.0268544443F, 0.112836003F, -0.37612626F, 1.12837911F);
+    return f32x_with_sign(f32x_select(size < 1, near, 1 - f32x_erfc(size, square)), x);
+}
+
+/* x / (1 + e^-t), by way of e^-|t|, which cannot overflow. */
+INLINE f32x f32x_gated(f32x x, f32x t)
+{
+    f32x small = f32x_exp(-f32x_abs(t));
+    return x * f32x_select(t < 0, small, f32x_splat(1)) / (1 + small);
+}
+
+INLINE f32x f32x_sigmoid(f32x x)
+{
+    return f32x_gated(f32x_splat(1), x);
+}
+
+INLINE f32x f32x_silu(f32x x)
+{
+    return f32x_gated(x, x);
+}
+
+/* 1 + erf would cancel for negative x, where erfc does not. */
+INLINE f32x f32x_gelu(f32x x)
+{
+    f32x tail = 0.5F * f32x_erfc(f32x_abs(x) * 0.70710678F, 0.5F * x * x);
+    return x * f32x_select(x < 0, tail, 1 - tail);
+}
+
+/* (1 + tanh u) / 2 is the sigmoid of 2u. */
+INLINE f32x f32x_gelu_tanh(f32x x)
+{
+    return f32x_gated(x, x * (1.59576912F + 0.0713548163F * x * x));
+}

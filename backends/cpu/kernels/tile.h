@@ -1,0 +1,56 @@
+/* The micro-kernel for elements of type T: TILE_ROWS by TILE_VECTORS vectors of sums stay in
+ * registers while a packed tile of the right matrix streams past. Follows vector.h. */
+#define TILE_COLUMNS (TILE_VECTORS * LANES)
+
+/* `rows` and `vectors` are constants, so that the loops over them unroll. */
+INLINE void NAME(tile)(int rows, int vectors, const T *left, const T *right, i64 depth, T *sums,
+                       i64 stride, bool adds)
+{
+    VECTOR totals[TILE_ROWS][TILE_VECTORS];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            totals[row][v] = (VECTOR){0};
+            __builtin_prefetch(sums + row * stride + v * LANES, 1);
+        }
+    }
+
+    for (i64 k = 0; k < depth; k++) {
+        const VECTOR *line = (const VECTOR *)(right + k * TILE_COLUMNS);
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            VECTOR factor = NAME(splat)(left[row * DREF_ABI_LEFT_STRIDE + k]);
+            UNROLLED
+            for (int v = 0; v < vectors; v++)
+                totals[row][v] += factor * line[v];
+        }
+    }
+
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        VECTOR *line = (VECTOR *)(sums + row * stride);
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            line[v] = adds ? line[v] + totals[row][v] : totals[row][v];
+    }
+}
+
+static void NAME(multiply_tiles)(const void *left, const void *packed, i64 tile_stride, i64 depth,
+                                 const dref_panel *sums, bool adds)
+{
+    const T *right = packed;
+    for (i64 column = 0; column < sums->length; column += TILE_COLUMNS, right += tile_stride) {
+        T *to = (T *)sums->data + column;
+        i64 rest = sums->length - column;
+
+        if (sums->lines == 1) {
+            NAME(tile)(1, TILE_VECTORS, left, right, depth, to, 0, adds);
+        } else if (rest > TILE_COLUMNS / 2) {
+            NAME(tile)(TILE_ROWS, TILE_VECTORS, left, right, depth, to, sums->stride, adds);
+        } else {
+            for (i64 at = 0; at < rest; at += LANES)
+                NAME(tile)(TILE_ROWS, 1, left, right + at, depth, to + at, sums->stride, adds);
+        }
+    }
+}

@@ -1,0 +1,21 @@
+/* The sizes of a schedule's loops in one launch. Nothing here allocates. */
+#ifndef DREF_BACKENDS_EXTENT_H
+#define DREF_BACKENDS_EXTENT_H
+
+#include "backends/schedule.h"
+#include "task/binding.h"
+
+/* The steps of `nest`, at most INT64_MAX. `indices` holds the outer indices that its bounds use,
+ * and may be NULL if they are uniform. */
+int64_t dref_nest_steps(dref_nest nest, const dref_binding *binding, const int64_t *indices);
+
+/* Sets the nest's own entries of `indices` to those of its step number `step`. */
+void dref_nest_locate(dref_nest nest, const dref_binding *binding, int64_t step, int64_t *indices);
+
+/* A rough count of a statement's operations, for deciding whether to share it out. */
+double dref_statement_work(const dref_statement *statement, const dref_binding *binding);
+
+/* True if a kernel made from `schedule` checks every site that `binding` has left unproved. */
+bool dref_schedule_serves(const dref_schedule *schedule, const dref_binding *binding);
+
+#endif

@@ -1,0 +1,70 @@
+/* What each statement of a task is, for any device's generator: a contraction or a map, and which
+ * of its loops may run in parallel. A schedule depends on no size and no scalar. */
+#ifndef DREF_BACKENDS_SCHEDULE_H
+#define DREF_BACKENDS_SCHEDULE_H
+
+#include "task/ir.h"
+
+enum {
+    DREF_MAX_TERMS = 4
+};
+
+/* Loops that are counted through as one, outermost first. If there are several, their bounds do
+ * not use one another. None at all make one step. */
+typedef struct dref_nest {
+    int count;
+    const dref_loop *loops;
+} dref_nest;
+
+/* sum(depth: left * right), where only `left` varies by row and only `right` by column. */
+typedef struct dref_term {
+    const dref_expr *sum; /* as it stands in the statement's value */
+    const dref_expr *left;
+    const dref_expr *right;
+    dref_nest depth;
+    bool along_depth; /* `right` is contiguous in the depth, and not in the columns */
+    bool in_place;    /* `right` is a strided matrix in a tensor, and needs no check within it */
+} dref_term;
+
+/* Which extent may differ from row to row, as under a causal mask. */
+typedef enum dref_ragged {
+    DREF_RAGGED_NONE,
+    DREF_RAGGED_COLUMNS,
+    DREF_RAGGED_DEPTH,
+} dref_ragged;
+
+/* A batch of matrix products. The statement's value, given the sums, is their epilogue. */
+typedef struct dref_contraction {
+    dref_dtype dtype; /* f32 or f64 */
+    dref_nest batch;
+    dref_nest rows;
+    dref_nest columns; /* the statement's innermost loop */
+    dref_ragged ragged;
+    int term_count;
+    dref_term terms[DREF_MAX_TERMS];
+} dref_contraction;
+
+typedef struct dref_stage {
+    const dref_statement *statement;
+    const dref_contraction *contraction; /* or NULL, for a map */
+
+    /* Of a map: its leading loops, as far as their steps may run in any order. */
+    dref_nest parallel;
+    /* This map shares its first loop with the stages back to the last that is not joined, and each
+     * step of that loop needs only the same step of them. They can take turns on a few rows. */
+    bool joined;
+} dref_stage;
+
+typedef struct dref_schedule {
+    const dref_typed_task *task;
+    dref_stage *stages; /* one for each statement */
+    bool *checked;      /* one for each site: the kernel checks it as it runs */
+    dref_arena arena;
+} dref_schedule;
+
+/* `task` must outlive the schedule. Call `fini` after a failure too. */
+dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *task,
+                               dref_error *err);
+void dref_schedule_fini(dref_schedule *schedule);
+
+#endif

@@ -1,0 +1,326 @@
+#include "tests/unit/backends/rig.h"
+
+#include <ftw.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/map.h"
+#include "common/type.h"
+#include "task/number.h"
+
+enum {
+    CANARY = 0xa5,
+    GARBAGE = 0xff,
+    OPEN_FOLDERS = 16,
+};
+
+/* ---- Folders ---- */
+
+static char suite_folder[] = P_tmpdir "/dref-backends-XXXXXX";
+
+static void make_suite_folder(void)
+{
+    ck_assert_ptr_nonnull(mkdtemp(suite_folder));
+    setenv("DREF_CACHE_DIR", suite_folder, 1);
+    unsetenv("DREF_INTERPRET");
+}
+
+static int remove_one(const char *path, const struct stat *about, int kind, struct FTW *place)
+{
+    (void)about;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+static void remove_suite_folder(void)
+{
+    nftw(suite_folder, remove_one, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+}
+
+Suite *rig_suite_create(const char *name, TCase **out_case)
+{
+    Suite *suite = dref_test_suite_create(name, out_case);
+    tcase_add_unchecked_fixture(*out_case, make_suite_folder, remove_suite_folder);
+    return suite;
+}
+
+const char *rig_make_folder(void)
+{
+    static char path[sizeof suite_folder + sizeof "/XXXXXX"];
+    snprintf(path, sizeof path, "%s/XXXXXX", suite_folder);
+    ck_assert_ptr_nonnull(mkdtemp(path));
+    return path;
+}
+
+/* ---- Guarded memory ---- */
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static size_t usable_size(size_t size)
+{
+    return (size / page_size() + 2) * page_size();
+}
+
+void *guarded_alloc(size_t size)
+{
+    size_t usable = usable_size(size);
+    char *start =
+        mmap(NULL, usable + 2 * page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ck_assert(start != MAP_FAILED);
+    start += page_size();
+    ck_assert_int_eq(mprotect(start, usable, PROT_READ | PROT_WRITE), 0);
+
+    memset(start, CANARY, usable - size);
+    return memset(start + usable - size, GARBAGE, size);
+}
+
+void guarded_release(void *memory, size_t size)
+{
+    size_t before = usable_size(size) - size;
+    unsigned char *start = (unsigned char *)memory - before;
+    ck_assert_msg(start[0] == CANARY && memcmp(start, start + 1, before - 1) == 0,
+                  "bytes before a tensor were written");
+    munmap(start - page_size(), usable_size(size) + 2 * page_size());
+}
+
+/* ---- Calls ---- */
+
+static dref_number random_value(dref_dtype dtype, fill kind, uint64_t *random)
+{
+    static const double special[] = {NAN, INFINITY, -INFINITY, 0, -0.0, 0.5, -1.5, 65520, 1e-40};
+    uint64_t bits = dref_test_random(random);
+    uint64_t choice = kind == FILL_WILD ? dref_test_random(random) % 8 : 0;
+
+    if (dtype == DREF_BOOL)
+        return (dref_number){.natural = bits % 2};
+    if (!dref_dtype_is(dtype, DREF_CLASS_FLOAT))
+        return (dref_number){.natural = choice < 4 ? bits % 5 - choice : bits};
+    if (choice < 3)
+        return (dref_number){.real = (double)(bits % 33) / 8 - 2};
+    if (choice == 3)
+        return (dref_number){.real = special[bits % DREF_COUNT(special)]};
+    return (dref_number){.real = ldexp((double)(int64_t)bits, (int)(bits % 64) - 90)};
+}
+
+static void add_argument(call *c, const char *text, fill kind, uint64_t *random)
+{
+    dref_error err;
+    dref_task_arg *arg = &c->args[c->arg_count++];
+    if (!strchr(text, '[')) {
+        arg->scalar = strchr(text, '.')
+                          ? (dref_scalar){DREF_KIND_FLOAT, .real = strtod(text, NULL)}
+                          : (dref_scalar){DREF_KIND_INT, .integer = strtoll(text, NULL, 10)};
+        return;
+    }
+
+    arg->scalar.kind = DREF_KIND_TENSOR;
+    ASSERT_OK(dref_type_parse(text + strspn(text, " "), &arg->type, &err));
+    void *data = c->data[c->arg_count - 1] = guarded_alloc(dref_type_bytes(&arg->type));
+    int64_t count = (int64_t)dref_type_elements(&arg->type);
+    for (int64_t i = 0; i < count; i++)
+        dref_number_store(arg->type.dtype, data, i, random_value(arg->type.dtype, kind, random));
+}
+
+static void parse_call(call *c, const char *what, fill kind, char *arguments)
+{
+    uint64_t random = dref_hash(dref_test_seed(), arguments, strlen(arguments));
+    *c = (call){.what = what};
+    for (char *rest = arguments; rest && *rest;)
+        add_argument(c, strsep(&rest, ";"), kind, &random);
+}
+
+void call_init(call *c, const char *what, fill kind, const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    parse_call(c, what, kind, text);
+}
+
+void call_fini(call *c)
+{
+    for (size_t i = 0; i < c->arg_count; i++) {
+        if (c->data[i])
+            guarded_release(c->data[i], dref_type_bytes(&c->args[i].type));
+    }
+}
+
+void result_fini(result *r)
+{
+    for (size_t i = 0; i < r->count; i++)
+        guarded_release(r->data[i], dref_type_bytes(&r->types[i]));
+}
+
+/* ---- Backends ---- */
+
+rig rig_open(int target, int threads)
+{
+    dref_error err;
+    rig r = {0};
+    ASSERT_OK(dref_cpu_create(threads, target < 0 ? NULL : dref_cpu_target_at((size_t)target),
+                              &r.backend, &err));
+    ASSERT_OK(dref_library_create(r.backend, &r.library, &err));
+    return r;
+}
+
+rig rig_open_interpreter(void)
+{
+    setenv("DREF_INTERPRET", "1", 1);
+    rig r = rig_open(-1, 1);
+    unsetenv("DREF_INTERPRET");
+    return r;
+}
+
+void rig_close(rig *r)
+{
+    free(r->text);
+    dref_function_release(r->function);
+    dref_library_destroy(r->library);
+    dref_backend_destroy(r->backend);
+}
+
+static dref_status define(rig *r, const char *text, dref_error *err)
+{
+    if (r->function && strcmp(r->text, text) == 0)
+        return DREF_OK;
+
+    free(r->text);
+    r->text = strdup(text);
+    dref_function_release(r->function);
+    return dref_function_create(r->library, text, NULL, NULL, 0, &r->function, err);
+}
+
+dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_error *err)
+{
+    bool is_task = strchr(c->what, '(') != NULL;
+    if (is_task)
+        DREF_TRY(define(r, c->what, err));
+
+    dref_plan_request request = {
+        .function = is_task ? r->function : NULL,
+        .builtin = c->what,
+        .attrs = c->attrs,
+        .attr_count = c->attr_count,
+        .args = c->args,
+        .arg_count = c->arg_count,
+        .worker_rank = 1,
+        .num_workers = 3,
+    };
+    return dref_library_plan(r->library, &request, out_plan, err);
+}
+
+dref_status rig_run(rig *r, const call *c, result *out_result, dref_error *err)
+{
+    const dref_plan *plan;
+    *out_result = (result){0};
+    DREF_TRY(rig_plan(r, c, &plan, err));
+
+    dref_memory *inputs[RIG_MAX_TENSORS];
+    memcpy(inputs, c->data, sizeof inputs);
+    for (size_t i = 0; i < plan->output_count; i++) {
+        size_t size = dref_type_bytes(&plan->outputs[i]);
+        out_result->types[i] = plan->outputs[i];
+        out_result->data[out_result->count++] = guarded_alloc(size);
+        if (plan->shares[i] >= 0)
+            inputs[plan->shares[i]] = memcpy(out_result->data[i], c->data[plan->shares[i]], size);
+    }
+
+    size_t scratch_size = (plan->scratch_size + 7) / 8 * 8;
+    dref_launch_memory memory = {inputs, (dref_memory **)out_result->data,
+                                 guarded_alloc(scratch_size)};
+    dref_status status = dref_plan_launch(plan, &memory, err);
+    guarded_release(memory.scratch, scratch_size);
+    return status;
+}
+
+/* ---- Comparing ---- */
+
+static bool agree(dref_dtype dtype, dref_number got, dref_number expected, double tolerance)
+{
+    if (!dref_dtype_is(dtype, DREF_CLASS_FLOAT))
+        return got.natural == expected.natural;
+    if (isnan(expected.real))
+        return isnan(got.real);
+    return got.real == expected.real ||
+           (isfinite(expected.real) &&
+            fabs(got.real - expected.real) <= tolerance * (1 + fabs(expected.real)));
+}
+
+/* Check's messages are too short to hold a task. */
+static void print_call(const rig *r, const call *c)
+{
+    fprintf(stderr, "%s\non %s, with seed %llu and", c->what, r->backend->description,
+            (unsigned long long)dref_test_seed());
+    for (size_t i = 0; i < c->arg_count; i++)
+        fprintf(stderr, " %s", c->data[i] ? dref_type_format(&c->args[i].type).text : "a scalar");
+    fprintf(stderr, "\n");
+}
+
+static void compare_outputs(const rig *r, const call *c, const result *got, const result *expected,
+                            double tolerance)
+{
+    for (size_t output = 0; output < expected->count; output++) {
+        dref_dtype dtype = expected->types[output].dtype;
+        int64_t count = (int64_t)dref_type_elements(&expected->types[output]);
+        for (int64_t i = 0; i < count; i++) {
+            dref_number a = dref_number_load(dtype, got->data[output], i);
+            dref_number b = dref_number_load(dtype, expected->data[output], i);
+            if (agree(dtype, a, b, tolerance))
+                continue;
+
+            print_call(r, c);
+            ck_abort_msg("element %lld of output %zu is %.17g (%#llx), not %.17g (%#llx)",
+                         (long long)i, output, a.real, (unsigned long long)a.natural, b.real,
+                         (unsigned long long)b.natural);
+        }
+    }
+}
+
+dref_status rig_compare(rig *r, const call *c, double tolerance)
+{
+    rig reference = rig_open_interpreter();
+    dref_error got_error = {0};
+    dref_error expected_error = {0};
+    result got;
+    result expected;
+    dref_status status = rig_run(r, c, &got, &got_error);
+    dref_status expected_status = rig_run(&reference, c, &expected, &expected_error);
+
+    if (status != expected_status || status == DREF_INVALID_ARGUMENT) {
+        print_call(r, c);
+        ck_abort_msg("compiled: '%s'; interpreted: '%s'", got_error.message,
+                     expected_error.message);
+    }
+    if (status == DREF_OK)
+        compare_outputs(r, c, &got, &expected, tolerance);
+
+    result_fini(&got);
+    result_fini(&expected);
+    rig_close(&reference);
+    return status;
+}
+
+void rig_check(rig *r, const char *what, double tolerance, const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    call c;
+    parse_call(&c, what, FILL_TAME, text);
+    ck_assert_str_eq(dref_status_name(rig_compare(r, &c, tolerance)), dref_status_name(DREF_OK));
+    call_fini(&c);
+}

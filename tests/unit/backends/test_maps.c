@@ -1,0 +1,155 @@
+/* Maps and reductions against the interpreter, at every width. */
+#include <string.h>
+
+#include "tests/unit/backends/random_task.h"
+#include "tests/unit/backends/rig.h"
+
+#define EXACT 0
+#define SMOOTH 1e-4 /* for a few f32 roundings, in values of about 1 */
+
+static void check_random_task(rig *r, random_grade grade, uint64_t *random)
+{
+    static const int shapes[][2] = {{1, 1}, {3, 16}, {2, 37}, {7, 5}, {0, 3}, {6, 18}};
+    random_task task;
+    random_task_init(&task, grade, random);
+    uint64_t compiles = r->backend->compiles;
+
+    for (size_t i = 0; i < DREF_COUNT(shapes); i++) {
+        int m = shapes[i][0];
+        int n = shapes[i][1];
+        call c;
+        call_init(&c, task.text.data, grade == RANDOM_EXACT && i % 2 ? FILL_WILD : FILL_TAME,
+                  "%s[%d, %d]; %s[%d, %d]; %s[%d]; i32[%d]; %d", task.dtypes[0], m, n,
+                  task.dtypes[1], n, m, task.dtypes[2], n, n,
+                  (int)(dref_test_random(random) % 9) - 3);
+        ck_assert_int_eq(rig_compare(r, &c, grade == RANDOM_EXACT ? EXACT : SMOOTH), DREF_OK);
+        call_fini(&c);
+    }
+    ck_assert_uint_le(r->backend->compiles, compiles + 1);
+    random_task_fini(&task);
+}
+
+START_TEST(random_tasks_agree)
+{
+    uint64_t random = dref_test_seed() * RIG_TARGETS + (uint64_t)_i;
+    rig r = rig_open(_i, 1);
+    for (int i = 0; i < dref_test_scale(5, 30); i++)
+        check_random_task(&r, i % 3 == 1 ? RANDOM_SMOOTH : RANDOM_EXACT, &random);
+    rig_close(&r);
+}
+END_TEST
+
+START_TEST(threads_share_long_and_joined_stages)
+{
+    const char *text = "task t(x: f32[M, N]) -> (y: f32[M, N], z: f32[M, N]) {\n"
+                       "    let top[i < M] = max(j < N: x[i, j] * j)\n"
+                       "    y[i, j] = x[i, j] - top[i]\n"
+                       "    z[i, j] = y[M - 1 - i, j] + top[i]\n}";
+    rig r = rig_open(-1, 3);
+    rig_check(&r, text, EXACT, "f32[301, 1001]");
+    rig_check(&r, text, EXACT, "f32[1, 300007]");
+    rig_check(&r, text, EXACT, "f32[100003, 3]");
+    rig_check(&r, "softmax", SMOOTH, "f32[67, 515]");
+    rig_close(&r);
+}
+END_TEST
+
+START_TEST(a_store_in_place_sees_earlier_steps)
+{
+    const char *text = "task t(x: f32[2], v: f32[N]) -> (y: f32[2] shares x) {\n"
+                       "    for n < N: y[1] = y[1] * 0.5 + v[n]\n}";
+    rig r = rig_open(-1, 2);
+    rig_check(&r, text, EXACT, "f32[2]; f32[100]");
+    rig_close(&r);
+}
+END_TEST
+
+START_TEST(a_long_sum_keeps_its_digits)
+{
+    enum {
+        COUNT = 1 << 22
+    };
+    dref_error err;
+    rig r = rig_open(-1, 1);
+    call c;
+    call_init(&c, "sum", FILL_TAME, "f32[%d]", COUNT);
+    for (int i = 0; i < COUNT; i++)
+        ((float *)c.data[0])[i] = 0.1F;
+
+    result got;
+    ASSERT_OK(rig_run(&r, &c, &got, &err));
+    ck_assert_double_eq_tol(*(float *)got.data[0] / (double)COUNT, 0.1, 1e-6);
+    result_fini(&got);
+    call_fini(&c);
+    rig_close(&r);
+}
+END_TEST
+
+/* With `at` holding 0 these are in range, and with 5 they are not. */
+#define WITH_OFFSET(statement) "task t(x: f32[N], at: i32[]) -> (y: f32[N]) {\n" statement "\n}"
+
+static const char *const stray_subscripts[] = {
+    WITH_OFFSET("y[i] = x[i + at[]]"),
+    WITH_OFFSET("y[i] = x[i - at[]]"),
+    WITH_OFFSET("y[i] = x[i + i * at[]]"),
+    WITH_OFFSET("y[i] = i < N - 2 ? x[i + at[]] : 0"),
+    WITH_OFFSET("y[i] = sum(k < N + at[]: x[k])"),
+    WITH_OFFSET("for i < N: y[i + at[]] = x[i]"),
+};
+
+START_TEST(a_stray_subscript_is_reported_as_the_interpreter_does)
+{
+    rig r = rig_open(_i % RIG_TARGETS, 2);
+    rig reference = rig_open_interpreter();
+    call c;
+    call_init(&c, stray_subscripts[_i], FILL_TAME, "f32[%d]; i32[]", _i == 4 ? 41 : 400001);
+
+    dref_error got, expected;
+    result spoiled[2];
+    *(int32_t *)c.data[1] = 5;
+    ck_assert_int_eq(rig_run(&r, &c, &spoiled[0], &got), DREF_OUT_OF_RANGE);
+    ck_assert_int_eq(rig_run(&reference, &c, &spoiled[1], &expected), DREF_OUT_OF_RANGE);
+    ck_assert_str_eq(got.message, expected.message);
+
+    *(int32_t *)c.data[1] = 0;
+    ck_assert_int_eq(rig_compare(&r, &c, EXACT), DREF_OK);
+    result_fini(&spoiled[0]);
+    result_fini(&spoiled[1]);
+    call_fini(&c);
+    rig_close(&reference);
+    rig_close(&r);
+}
+END_TEST
+
+/* The kernel has no check for this subscript, and the launch cannot refuse it. */
+START_TEST(an_unproved_launch_is_still_checked)
+{
+    const char *text = "task t(x: f32[N], s: i64) -> (y: f32[N]) { y[i] = s > 0 ? x[i + s] : 1 }";
+    dref_error err;
+    rig r = rig_open(-1, 1);
+    rig_check(&r, text, EXACT, "f32[40]; 0");
+
+    call c;
+    result got;
+    call_init(&c, text, FILL_TAME, "f32[40]; 1000000");
+    ASSERT_FAILS(rig_run(&r, &c, &got, &err), DREF_OUT_OF_RANGE, "1000000");
+    ck_assert_uint_eq(r.backend->compiles, 1);
+    result_fini(&got);
+    call_fini(&c);
+    rig_close(&r);
+}
+END_TEST
+
+Suite *dref_test_suite(void)
+{
+    TCase *tests;
+    Suite *suite = rig_suite_create("maps", &tests);
+    tcase_add_loop_test(tests, random_tasks_agree, 0, RIG_TARGETS);
+    tcase_add_test(tests, threads_share_long_and_joined_stages);
+    tcase_add_test(tests, a_store_in_place_sees_earlier_steps);
+    tcase_add_test(tests, a_long_sum_keeps_its_digits);
+    tcase_add_loop_test(tests, a_stray_subscript_is_reported_as_the_interpreter_does, 0,
+                        DREF_COUNT(stray_subscripts));
+    tcase_add_test(tests, an_unproved_launch_is_still_checked);
+    return suite;
+}
