@@ -185,6 +185,17 @@ static void store_step(machine *m, void *context)
     dref_number_store(dtype, memory, place, value);
 }
 
+/* The other axes of an empty tensor may be vast, so loops around an empty one are never begun. */
+static bool may_have_steps(const dref_binding *binding, const dref_statement *statement)
+{
+    for (int i = 0; i < statement->loop_count; i++) {
+        const dref_expr *bound = statement->loops[i].bound;
+        if (dref_expr_is_uniform(bound) && dref_binding_evaluate(binding, bound).integer <= 0)
+            return false;
+    }
+    return true;
+}
+
 dref_status dref_interpret(const dref_binding *binding, void *const *inputs, void *const *outputs,
                            void *scratch, dref_error *err)
 {
@@ -207,9 +218,7 @@ dref_status dref_interpret(const dref_binding *binding, void *const *inputs, voi
 
     for (int i = 0; i < typed->statement_count && m.status == DREF_OK; i++) {
         dref_statement *statement = &typed->statements[i];
-
-        /* The other axes of an empty tensor may be vast, and there is nothing to do in them. */
-        if (!statement->plain || dref_type_elements(&binding->types[statement->target.tensor]) > 0)
+        if (may_have_steps(binding, statement))
             iterate(&m, statement->loops, statement->loop_count, store_step, statement);
     }
     return m.status;

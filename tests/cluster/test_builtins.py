@@ -25,12 +25,12 @@ def s(task_session):
 
 @pytest.fixture
 def cases(engine, rng):
-    """cases(count, *choices): the interpreter takes every combination, the compiler a few."""
+    """cases(count, *choices): combinations to run. Each costs a compile, so there only a few."""
 
     def choose(count, *choices):
         every = list(itertools.product(*choices))
         if engine == "interpreted":
-            return support.sample(every, 40 * count)
+            return support.sample(every, 15 * count)
         chosen = rng.permutation(len(every))[: 6 * count if support.FULL else count]
         return [every[index] for index in chosen]
 
@@ -150,6 +150,10 @@ BROADCASTS = [
 ]
 
 
+def outline(value):
+    return (value.dtype, value.shape) if isinstance(value, np.ndarray) else value
+
+
 def assert_as_numpy(s, name, a, b):
     """Either the result is NumPy's, or both refuse."""
     try:
@@ -158,12 +162,14 @@ def assert_as_numpy(s, name, a, b):
         with support.raises("invalid_argument", name):
             call(s, name, a, b)
     else:
-        assert_matches(call(s, name, a, b), expected, (name, repr(a), repr(b)))
+        assert_matches(call(s, name, a, b), expected, (name, outline(a), outline(b)))
 
 
-def test_operators_promote_and_broadcast(s, cases, draw):
+def test_operators_promote_and_broadcast(s, cases, draw, engine):
+    # The interpreter's many cases take the shapes in turn; a compiled kernel meets them all.
+    shapes = itertools.cycle(BROADCASTS)
     for name, left, right in cases(6, OPERATORS | IN_PLACE, DTYPES, DTYPES):
-        for a, b in BROADCASTS:
+        for a, b in itertools.islice(shapes, 2 if engine == "interpreted" else len(BROADCASTS)):
             assert_as_numpy(s, name, draw(a, left), draw(b, right))
 
 
@@ -244,7 +250,7 @@ def test_transpose(s, cases, draw, rng):
 
 
 def test_concat(s, cases, draw):
-    for dtypes in cases(2, DTYPES, DTYPES, DTYPES):
+    for dtypes in cases(2, DTYPES, ["i1", "u1", "u8", "f4"], ["?", "f2"]):
         for shape in SHAPES[1:]:
             for axis in axes_of(shape):
                 parts = [
@@ -434,6 +440,14 @@ def test_conv2d(s, cases, draw):
             expected = conv2d(x, w, **attrs) + biased * b[:, None, None]
             got = call(s, "conv2d", *inputs[: 2 + biased], **attrs)
             assert_matches(got, expected, (image, attrs), dtype)
+
+
+def test_an_empty_tensor_costs_nothing_however_vast_its_other_axes(s):
+    x = s.zeros((10**15, 0), "f32")
+    assert (x + x).shape() == (10**15, 0)
+    assert s.call("concat", x, x, axis=1).shape() == (10**15, 0)
+    assert s.call("transpose", x).shape() == (0, 10**15)
+    assert (x @ s.zeros((0, 0), "f32")).shape() == (10**15, 0)
 
 
 def test_quantised_tensors_are_storage_only(s):

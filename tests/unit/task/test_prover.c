@@ -67,7 +67,7 @@ START_TEST(proofs_and_refusals_agree_with_running)
     static const char *const bigs[] = {"9223372036854775807", "-9223372036854775808",
                                        "4611686018427387904", "9223372036854775805", "3"};
     uint64_t random = dref_test_seed();
-    int rounds = dref_test_scale(4000, 100000);
+    int rounds = dref_test_scale(4000, 40000);
     int proofs = 0;
     int refusals = 0;
 

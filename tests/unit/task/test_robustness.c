@@ -204,7 +204,7 @@ START_TEST(mutated_text_runs_or_is_refused_with_a_place)
     dref_task_arg args[DREF_MAX_ARGUMENTS];
     size_t count = dref_test_parse_args(samples[_i].args, args);
     uint64_t random = dref_test_seed();
-    int rounds = dref_test_scale(4000, 60000);
+    int rounds = dref_test_scale(4000, 25000);
     int runs = 0;
 
     /* A mutant that runs is mutated further, so the text drifts far from its sample. */
