@@ -1,0 +1,212 @@
+#include "tests/unit/controller/stage.h"
+
+#include <string.h>
+
+#include "common/clock.h"
+#include "protocol/codec.h"
+
+end ends[ENDS];
+dref_core *core;
+static dref_decoder decoder;
+static dref_bytes frame;
+dref_error err;
+
+static uint64_t *find_register(end *worker, uint64_t reg)
+{
+    for (size_t i = 0; i < worker->register_count; i++) {
+        if (worker->registers[i] == reg)
+            return &worker->registers[i];
+    }
+    return NULL;
+}
+
+static void obey(end *worker, const dref_command *command)
+{
+    worker->commands_of[command->line]++;
+    for (size_t i = 0; i < command->output_count; i++) {
+        if (command->outputs[i].use != DREF_USE_FRESH)
+            continue;
+        ck_assert_msg(!find_register(worker, command->outputs[i].reg), "an id was reused");
+        ck_assert_uint_lt(worker->register_count, MAX_REGISTERS);
+        worker->registers[worker->register_count++] = command->outputs[i].reg;
+    }
+
+    for (size_t i = 0; i < command->input_count; i++) {
+        uint64_t *held = find_register(worker, command->inputs[i].reg);
+        if (command->inputs[i].use == DREF_USE_STALE)
+            worker->stale_uses++;
+        else if (!held)
+            ck_abort_msg("a register was used after it was freed");
+        else if (command->inputs[i].use == DREF_USE_LAST)
+            *held = worker->registers[--worker->register_count];
+    }
+}
+
+static void obey_batch(end *worker, dref_batch batch)
+{
+    ck_assert_uint_gt(batch.sequence, worker->sequence);
+    for (dref_view next; dref_frame_take(&batch.commands, &next);) {
+        dref_message message;
+        if (dref_decode(&decoder, next, &message, &err) != DREF_OK)
+            ck_abort_msg("%s", err.message);
+        obey(worker, &message.command);
+        worker->sequence = batch.sequence++;
+        worker->debt += dref_command_cost(&message.command, next.size);
+    }
+}
+
+static void take_answer(end *client, const dref_answer *answer)
+{
+    client->error = answer->error ? *answer->error : (dref_error){0};
+    client->opened = (uint64_t)answer->header.scalar.integer;
+    if (answer->head.size > 0 && answer->head.size < sizeof client->report)
+        memcpy(memset(client->report, 0, sizeof client->report), answer->head.data,
+               answer->head.size);
+}
+
+static void perform(void *context, const dref_action *action)
+{
+    (void)context;
+    end *to = &ends[action->connection];
+    const dref_message *message = action->message;
+
+    switch (message ? (int)message->kind : -1) {
+    case -1:
+        to->closed = true;
+        break;
+    case DREF_MESSAGE_REFUSED:
+        to->refusal = *message->notice.error;
+        break;
+    case DREF_MESSAGE_WELCOME:
+        to->incarnation = message->welcome.incarnation;
+        break;
+    case DREF_MESSAGE_SESSION:
+        to->session = message->session.id;
+        break;
+    case DREF_MESSAGE_LEASE:
+        if (to->leases++ == 0)
+            to->next_reg = message->lease.first;
+        break;
+    case DREF_MESSAGE_CREDIT:
+        to->credit_returned += message->credit;
+        break;
+    case DREF_MESSAGE_PING:
+        to->ping = message->ping;
+        break;
+    case DREF_MESSAGE_LOST:
+    case DREF_MESSAGE_FAILURE:
+        to->error = *message->notice.error;
+        to->notices++;
+        break;
+    case DREF_MESSAGE_ANSWER:
+        take_answer(to, &message->answer);
+        break;
+    case DREF_MESSAGE_BATCH:
+        obey_batch(to, message->batch);
+        break;
+    default:
+        break;
+    }
+}
+
+/* ---- What the ends do ---- */
+
+void happen(dref_event_kind kind, uint64_t who)
+{
+    dref_core_step(core, &(dref_event){.kind = kind, .connection = who, .reason = "it hung up"});
+    dref_core_step(core, &(dref_event){.kind = DREF_EVENT_QUIET});
+}
+
+void say(uint64_t who, dref_message message)
+{
+    dref_bytes_truncate(&frame, 0);
+    if (dref_encode(&frame, &message, &err) != DREF_OK)
+        ck_abort_msg("%s", err.message);
+    dref_core_step(core,
+                   &(dref_event){DREF_EVENT_MESSAGE, who, &message, dref_bytes_view(&frame), NULL});
+    happen(DREF_EVENT_QUIET, 0);
+}
+
+void join(uint64_t who, const char *name)
+{
+    dref_join offer = {.pid = 42};
+    memcpy(offer.name, name, strlen(name) + 1);
+    happen(DREF_EVENT_OPENED, who);
+    say(who, dref_hello_message());
+    say(who, (dref_message){.kind = DREF_MESSAGE_JOIN, .join = &offer});
+}
+
+void connect_to(uint64_t who, const char *const *workers, size_t count)
+{
+    happen(DREF_EVENT_OPENED, who);
+    say(who, dref_hello_message());
+    say(who, (dref_message){.kind = DREF_MESSAGE_CONNECT, .connect = {workers, count}});
+}
+
+void order(uint64_t who, dref_command command)
+{
+    command.line = (int32_t)who;
+    say(who, (dref_message){.kind = DREF_MESSAGE_COMMAND, .command = command});
+}
+
+uint64_t make(uint64_t who)
+{
+    dref_operand fresh = {.reg = ends[who].next_reg++, .use = DREF_USE_FRESH};
+    order(who, (dref_command){.op = DREF_OP_ALLOC, .outputs = &fresh, .output_count = 1});
+    return fresh.reg;
+}
+
+void use(uint64_t who, uint64_t reg, dref_use how)
+{
+    dref_operand input = {.reg = reg, .use = how};
+    order(who, (dref_command){.op = DREF_OP_FREE, .inputs = &input, .input_count = 1});
+}
+
+dref_status request(uint64_t who, dref_message_kind kind, const char *name, uint64_t reg)
+{
+    say(who, (dref_message){.kind = kind, .request = {.id = 1, .name = name, .reg = reg}});
+    return dref_error_copy(&err, &ends[who].error);
+}
+
+void repay(uint64_t worker)
+{
+    int64_t debt = ends[worker].debt;
+    ends[worker].debt = 0;
+    say(worker, (dref_message){.kind = DREF_MESSAGE_CREDIT, .credit = debt});
+}
+
+void answer_ping(uint64_t worker)
+{
+    say(worker, (dref_message){.kind = DREF_MESSAGE_STATE, .state.ping = ends[worker].ping});
+}
+
+void flood(uint64_t who, int count)
+{
+    for (int i = 0; i < count; i++)
+        order(who, (dref_command){.op = DREF_OP_RELEASE});
+}
+
+void start_core(void)
+{
+    dref_core_config config = {3, 1, 5 * DREF_SECOND, perform, NULL};
+    memset(ends, 0, sizeof ends);
+    ASSERT_OK(dref_core_create(&config, &core, &err));
+}
+
+void set_up(void)
+{
+    dref_bytes_extend(&frame, 4096);
+    start_core();
+    join(W1, "w1");
+    join(W0, "w0");
+    connect_to(ALICE, NULL, 0);
+    connect_to(BOB, NULL, 0);
+}
+
+void tear_down(void)
+{
+    dref_core_destroy(core);
+    dref_decoder_fini(&decoder);
+    dref_bytes_fini(&frame);
+    ck_assert_int_eq(dref_test_live_allocations(), 0);
+}

@@ -1,0 +1,142 @@
+/* The pool, over a backend that only counts. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/unit/support.h"
+#include "worker/pool.h"
+
+enum {
+    MIB = 1 << 20
+};
+
+static size_t device_size;
+static size_t held;
+static size_t last_size;
+static int allocations;
+static dref_pool *pool;
+static dref_error err;
+
+static dref_status alloc(dref_backend *backend, size_t size, dref_memory **out_memory,
+                         dref_error *error)
+{
+    (void)backend;
+    if (size > device_size - held)
+        return dref_fail(error, DREF_OUT_OF_MEMORY, "the device is full");
+
+    held += last_size = size;
+    allocations++;
+    *out_memory = malloc(1);
+    return DREF_OK;
+}
+
+static void release(dref_backend *backend, dref_memory *memory, size_t size)
+{
+    (void)backend;
+    held -= size;
+    free(memory);
+}
+
+static void open_pool(uint64_t limit, size_t device)
+{
+    static const dref_backend_ops ops = {.alloc = alloc, .release = release};
+    static dref_backend backend = {.ops = &ops};
+    device_size = device;
+    ASSERT_OK(dref_pool_create(&backend, limit, &pool, &err));
+}
+
+static void tear_down(void)
+{
+    dref_pool_destroy(pool);
+    ck_assert_uint_eq(held, 0);
+    ck_assert_int_eq(dref_test_live_allocations(), 0);
+}
+
+static dref_buffer *take(size_t size)
+{
+    dref_buffer *buffer;
+    ASSERT_OK(dref_pool_alloc(pool, size, &buffer, &err));
+    return buffer;
+}
+
+START_TEST(memory_covers_the_size_and_wastes_at_most_a_quarter)
+{
+    open_pool(UINT64_MAX, SIZE_MAX);
+    for (int shift = 0; shift < 63; shift++) {
+        for (int near = -1; near <= 1; near++) {
+            size_t size = ((size_t)1 << shift) + (size_t)near;
+            dref_buffer_release(take(size));
+            ck_assert_uint_ge(last_size, DREF_MAX_OF(size, 1));
+            ck_assert_uint_le(last_size, DREF_MAX_OF(size + size / 4, 64));
+            dref_pool_trim(pool);
+        }
+    }
+}
+END_TEST
+
+START_TEST(a_steady_load_stops_allocating)
+{
+    open_pool(100 * MIB, SIZE_MAX);
+    for (int round = 0; round < 100; round++) {
+        dref_buffer *large = take(30 * MIB);
+        dref_buffer *small = take(1000 - (size_t)round);
+        dref_buffer_release(large);
+        dref_buffer_release(small);
+    }
+    ck_assert_int_eq(allocations, 2);
+}
+END_TEST
+
+START_TEST(the_limit_counts_what_is_in_use_to_the_byte)
+{
+    open_pool(1000, SIZE_MAX);
+    dref_buffer *first = take(600);
+    dref_buffer *refused;
+    ASSERT_FAILS(dref_pool_alloc(pool, 401, &refused, &err), DREF_OUT_OF_MEMORY,
+                 "401 bytes: the memory limit is 1000 bytes, and 600 bytes are in use");
+
+    dref_buffer_release(take(400));
+    dref_buffer_release(dref_buffer_retain(first));
+    ck_assert_uint_eq(dref_pool_used_bytes(pool), 600);
+    dref_buffer_release(first);
+    dref_buffer_release(take(1000));
+}
+END_TEST
+
+START_TEST(idle_buffers_barely_raise_the_peak)
+{
+    open_pool(UINT64_MAX, SIZE_MAX);
+    for (size_t size = 64 * MIB; size >= 16 * MIB; size -= 8 * MIB) {
+        dref_buffer_release(take(size));
+        ck_assert_uint_le(held, 72 * MIB);
+    }
+
+    dref_pool_trim(pool);
+    ck_assert_uint_eq(held, 0);
+    ck_assert_uint_eq(dref_pool_idle_bytes(pool), 0);
+}
+END_TEST
+
+START_TEST(idle_buffers_make_way_on_a_full_device)
+{
+    open_pool(UINT64_MAX, 5 * MIB);
+    dref_buffer_release(take(2 * MIB));
+    dref_buffer *large = take(4 * MIB);
+
+    dref_buffer *refused;
+    ASSERT_FAILS(dref_pool_alloc(pool, 2 * MIB, &refused, &err), DREF_OUT_OF_MEMORY, "2097152");
+    dref_buffer_release(large);
+}
+END_TEST
+
+Suite *dref_test_suite(void)
+{
+    TCase *tests;
+    Suite *suite = dref_test_suite_create("pool", &tests);
+    tcase_add_checked_fixture(tests, NULL, tear_down);
+    tcase_add_test(tests, memory_covers_the_size_and_wastes_at_most_a_quarter);
+    tcase_add_test(tests, a_steady_load_stops_allocating);
+    tcase_add_test(tests, the_limit_counts_what_is_in_use_to_the_byte);
+    tcase_add_test(tests, idle_buffers_barely_raise_the_peak);
+    tcase_add_test(tests, idle_buffers_make_way_on_a_full_device);
+    return suite;
+}
