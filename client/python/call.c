@@ -4,35 +4,34 @@
 typedef struct attr_list {
     size_t count;
     dref_attr items[DREF_MAX_ARGUMENTS];
+    PyObject *owners[DREF_MAX_ARGUMENTS]; /* of the values, whose strings the items borrow */
 } attr_list;
 
-/* NumPy's scalars count as Python's. */
-static bool to_attr_value(PyObject *value, dref_scalar *out_scalar)
+static void attr_list_fini(attr_list *attrs)
 {
-    if (dref_py_is_scalar(value))
-        return dref_py_to_scalar(value, out_scalar);
-
-    PyObject *number = PyObject_CallMethod(dref_py.host, "to_operand", "(O)", value);
-    if (!number)
-        return false;
-
-    bool ok = dref_py_is_scalar(number);
-    if (!ok)
-        dref_py_raise_type("an attr must be an int, a float, a bool or a str", value);
-    ok = ok && dref_py_to_scalar(number, out_scalar);
-    Py_DECREF(number);
-    return ok;
+    for (size_t i = 0; i < attrs->count; i++)
+        Py_DECREF(attrs->owners[i]);
 }
 
+/* None leaves the attr at its default. */
 static bool add_attr(attr_list *attrs, PyObject *name, PyObject *value)
 {
+    if (value == Py_None)
+        return true;
     if (attrs->count == DREF_MAX_ARGUMENTS) {
         dref_py_raise(DREF_LIMIT_EXCEEDED, "a function has at most %d attrs", DREF_MAX_ARGUMENTS);
         return false;
     }
 
-    dref_attr *attr = &attrs->items[attrs->count++];
-    return dref_py_to_text(name, &attr->name) && to_attr_value(value, &attr->value);
+    PyObject *scalar = dref_py_is_scalar(value)
+                           ? Py_NewRef(value)
+                           : PyObject_CallMethod(dref_py.host, "to_attr", "OO", name, value);
+    if (!scalar)
+        return false;
+
+    dref_attr *attr = &attrs->items[attrs->count];
+    attrs->owners[attrs->count++] = scalar;
+    return dref_py_to_text(name, &attr->name) && dref_py_to_scalar(scalar, &attr->value);
 }
 
 /* Whether a keyword is out= or on=, in which case its value is stored. */
@@ -81,17 +80,20 @@ PyObject *dref_py_call(dref_py_session *self, PyObject *const *args, Py_ssize_t 
     if (!dref_py_to_text(args[0], &name))
         return NULL;
 
-    PyObject *out = NULL;
-    PyObject *on = NULL;
+    PyObject *out = NULL, *on = NULL;
     attr_list attrs;
     attrs.count = 0;
-    for (Py_ssize_t i = 0; keyword_names && i < PyTuple_Size(keyword_names); i++) {
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && keyword_names && i < PyTuple_Size(keyword_names); i++) {
         PyObject *keyword = PyTuple_GetItem(keyword_names, i);
         PyObject *value = args[count + i];
-        if (!take_option(keyword, value, &out, &on) && !add_attr(&attrs, keyword, value))
-            return NULL;
+        ok = take_option(keyword, value, &out, &on) || add_attr(&attrs, keyword, value);
     }
-    return call_builtin(self, name, args + 1, (size_t)count - 1, &attrs, out, on);
+
+    PyObject *result =
+        ok ? call_builtin(self, name, args + 1, (size_t)count - 1, &attrs, out, on) : NULL;
+    attr_list_fini(&attrs);
+    return result;
 }
 
 /* 1 if arithmetic with a register makes sense for it, 0 if not, or -1. */
@@ -154,39 +156,47 @@ static bool describe(function *self)
     return true;
 }
 
-PyObject *dref_py_define(dref_py_session *self, PyObject *args)
+static PyObject *define(dref_py_session *session, const char *text, const char *name,
+                        const attr_list *attrs, PyObject *out, PyObject *on)
 {
-    PyObject *text_object, *attr_values, *out, *on;
-    const char *text, *name;
-    if (!PyArg_ParseTuple(args, "OzO!OO:task", &text_object, &name, &PyDict_Type, &attr_values,
-                          &out, &on) ||
-        !dref_py_to_text(text_object, &text))
-        return NULL;
     if (out != Py_None && Py_TYPE(out) != dref_py.function_type) {
         dref_py_raise_type("out= of a task must be a function", out);
         return NULL;
     }
 
-    attr_list attrs = {0};
-    PyObject *key, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(attr_values, &position, &key, &value);) {
-        if (!add_attr(&attrs, key, value))
-            return NULL;
-    }
-
     dref_py_command command;
-    if (!dref_py_command_init(&command, self, out, on))
+    if (!dref_py_command_init(&command, session, out, on))
         return dref_py_command_abandon(&command);
     command.result_type = dref_py.function_type;
 
     dref_py_release_gil();
-    dref_status status = dref_define(self->handle, text, name, attrs.items, attrs.count,
+    dref_status status = dref_define(session->handle, text, name, attrs->items, attrs->count,
                                      &command.options, command.results, &command.err);
     dref_py_acquire_gil();
 
     PyObject *result = dref_py_command_finish(&command, status);
     if (result && !describe((function *)result))
         Py_CLEAR(result);
+    return result;
+}
+
+PyObject *dref_py_define(dref_py_session *self, PyObject *args)
+{
+    PyObject *source, *attr_values, *out, *on;
+    const char *text, *name;
+    if (!PyArg_ParseTuple(args, "OzO!OO:task", &source, &name, &PyDict_Type, &attr_values, &out,
+                          &on) ||
+        !dref_py_to_text(source, &text))
+        return NULL;
+
+    attr_list attrs = {0};
+    PyObject *key, *value;
+    bool ok = true;
+    for (Py_ssize_t position = 0; ok && PyDict_Next(attr_values, &position, &key, &value);)
+        ok = add_attr(&attrs, key, value);
+
+    PyObject *result = ok ? define(self, text, name, &attrs, out, on) : NULL;
+    attr_list_fini(&attrs);
     return result;
 }
 

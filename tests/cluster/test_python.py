@@ -249,7 +249,9 @@ def test_reshape_astype_and_slice(session):
 def test_built_ins_take_attrs(session):
     x = session.put(A)
     same(session.call("sum", x, axis=np.int64(1), keepdims=True).get(), A.sum(1, keepdims=True))
-    same(session.call("transpose", x, axes="1,0").get(), A.T)
+    same(session.call("sum", x, axis=None).get(), A.sum())
+    same(session.call("transpose", x, axes=(1, 0)).get(), A.T)
+    same(session.call("astype", x, dtype=np.int8).get(), A.astype(np.int8))
 
 
 def test_tasks(session):
@@ -530,7 +532,7 @@ WRONG_TYPES = [
     "s.call()",
     "s.call(3)",
     "s.call('abs', object())",
-    "s.call('sum', x, axis=[0])",
+    "s.call('sum', x, axis={0})",
     "s.task(TASKS, 'both', out=x)",
     "dref.connect(s.url, workers='w0')",
     "dref.Register()",

@@ -56,3 +56,14 @@ def to_operand(value: object) -> object:
     if isinstance(value, np.floating):
         return float(value)
     return value if isinstance(value, np.ndarray | list | tuple) else None
+
+
+def to_attr(name: str, value: object) -> object:
+    """A Python scalar: a dtype becomes its name, and a list of axes the text "1,0,2"."""
+    if isinstance(value, np.dtype | type):
+        return dtype_name(value)
+    if isinstance(value, np.bool_ | np.integer | np.floating):
+        return to_operand(value)
+    if isinstance(value, list | tuple) and all(isinstance(n, int | np.integer) for n in value):
+        return ",".join(map(str, value))
+    raise TypeError(f"the attr {name} must be a number, a bool or a str, not {value!r}")
