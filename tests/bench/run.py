@@ -1,0 +1,83 @@
+"""Runs the benchmarks, each beside its peer, and prints a table: `make bench [BENCH=decode]`."""
+
+import argparse
+import importlib
+import importlib.metadata
+import multiprocessing
+import os
+import platform
+import re
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import dref
+from measure import Row
+
+BENCHMARKS = ["matmul", "decode", "calls", "idle"]
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
+
+
+def rows_of(name: str) -> list[Row]:
+    return list(importlib.import_module(name).rows())
+
+
+def run_apart(name: str) -> list[Row]:
+    """In a process of its own, so that no peer's threads or settings reach the next benchmark."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(rows_of, name).result()
+
+
+def describe_setting() -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    compiler = subprocess.check_output(["cc", "--version"], text=True).splitlines()[0]
+    peers = [
+        f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "torch", "transformers")
+    ]
+    return (
+        f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores; "
+        f"{platform.system()} {platform.release()}; {compiler}\n"
+        f"dref {dref.__version__}, Python {platform.python_version()}, {', '.join(peers)}"
+    )
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def cells_of(row: Row) -> list[str]:
+    return [
+        row.work,
+        f"{number(row.ours)} {row.unit}",
+        f"{number(row.peer)} ({row.peer_name})",
+        f"{row.ratio:.2f}",
+        f"{'at most' if row.lower_is_better else 'at least'} {row.target:g}",
+        "yes" if row.reached else "NO",
+    ]
+
+
+def format_table(rows: list[Row]) -> str:
+    lines = [["Work", "dref", "Beside", "Ratio", "Target", "Reached"], *map(cells_of, rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all")
+    names = parser.parse_args().names or BENCHMARKS
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
+
+    rows = []
+    for name in names:
+        print(f"Measuring {name}...", file=sys.stderr, flush=True)
+        rows += run_apart(name)
+    print(f"\n{describe_setting()}\n\n{format_table(rows)}")
+
+
+if __name__ == "__main__":
+    main()
