@@ -127,6 +127,22 @@ START_TEST(common_subscripts_are_proved)
 }
 END_TEST
 
+/* With N = 6 and the highest n. Each guard falls just short, or holds only because a sum wraps. */
+static const char *const unprovable[] = {
+    READ("i != 0 ? x[i - 2] : 0"),     READ("i != 5 ? x[i + 2] : 0"),
+    READ("i >= 1 ? x[i - 2] : 0"),     READ("i > 0 or i < 3 ? x[i - 1] : 0"),
+    READ("i + n <= n ? x[i + 5] : 0"), READ("sum(j < 2: j + n > n ? 0 : x[j + 5])"),
+};
+
+START_TEST(a_weak_guard_leaves_the_check_in)
+{
+    dref_test_outcome outcome = dref_test_run_task(unprovable[_i], NULL, "i32[6]; " HIGHEST);
+    dref_test_expect(&(dref_test_row){unprovable[_i], .expected = "run: out_of_range..."},
+                     &outcome);
+    ck_assert(!outcome.proved);
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -134,5 +150,6 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_launch_is_accepted_or_refused_with_its_values, 0,
                         DREF_COUNT(launches));
     tcase_add_loop_test(tests, common_subscripts_are_proved, 0, DREF_COUNT(provable));
+    tcase_add_loop_test(tests, a_weak_guard_leaves_the_check_in, 0, DREF_COUNT(unprovable));
     return suite;
 }
