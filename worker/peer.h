@@ -1,5 +1,5 @@
 /* A connection to one other worker. It starts as a link, and moves to a ring if both ends can.
- * Nothing here blocks but the destructor. The first failure sticks. Executor thread only. */
+ * Nothing here blocks but the destructor. The first failure sticks. One thread at a time. */
 #ifndef DREF_WORKER_PEER_H
 #define DREF_WORKER_PEER_H
 

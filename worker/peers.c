@@ -1,25 +1,20 @@
 #include "worker/peers.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/config.h"
 #include "common/map.h"
 #include "common/memory.h"
-#include "worker/peer_socket.h"
+#include "worker/peer_callers.h"
 
 struct dref_peers {
     dref_peer_self self;
-    char url[DREF_MAX_URL + 1];
-    dref_listener *listener;
-    dref_map known;                       /* connections, by incarnation */
-    dref_peer *callers[DREF_MAX_WORKERS]; /* those not yet asked for, oldest first */
-    size_t caller_count;
+    dref_callers callers;
+    dref_map known; /* connections, by incarnation */
 
     int doorbell;
     atomic_bool armed;
@@ -33,11 +28,17 @@ struct dref_peers {
 
 /* ---- The doorbell ---- */
 
-static void wake(void *context)
+static void wake(dref_peers *peers)
 {
-    dref_peers *peers = context;
     if (atomic_exchange(&peers->armed, false))
         eventfd_write(peers->doorbell, 1);
+}
+
+static void on_link(void *context)
+{
+    dref_peers *peers = context;
+    dref_callers_attend(&peers->callers);
+    wake(peers);
 }
 
 int dref_peers_arm(dref_peers *peers)
@@ -141,56 +142,6 @@ bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause)
 
 /* ---- Connections ---- */
 
-static dref_peer *remove_caller(dref_peers *peers, size_t index)
-{
-    dref_peer *caller = peers->callers[index];
-    peers->caller_count--;
-    memmove(&peers->callers[index], &peers->callers[index + 1],
-            (peers->caller_count - index) * sizeof *peers->callers);
-    return caller;
-}
-
-static dref_status accept_caller(dref_peers *peers, dref_error *err)
-{
-    dref_peer *caller;
-    DREF_TRY(dref_peer_accept(&peers->self, peers->listener, &caller, err));
-    if (!caller)
-        return DREF_OK;
-
-    if (peers->caller_count == DREF_COUNT(peers->callers))
-        dref_peer_destroy(remove_caller(peers, 0));
-    peers->callers[peers->caller_count++] = caller;
-    return DREF_OK;
-}
-
-/* Without a descriptor to spare the listener takes no calls, and says nothing of it. */
-static dref_status check_descriptors(const dref_peers *peers, dref_error *err)
-{
-    int spare = fcntl(peers->doorbell, F_DUPFD_CLOEXEC, 0);
-    if (spare < 0)
-        return dref_fail_errno(err, errno, "cannot take its call");
-
-    close(spare);
-    return DREF_OK;
-}
-
-/* A caller whose handshake fails is just dropped: it sees the break, and acts on it. */
-static dref_status find_caller(dref_peers *peers, uint64_t incarnation, dref_peer **out_peer,
-                               dref_error *err)
-{
-    DREF_TRY(accept_caller(peers, err));
-
-    for (size_t i = peers->caller_count; i-- > 0;) {
-        if (!dref_peer_check(peers->callers[i])) {
-            dref_peer_destroy(remove_caller(peers, i));
-        } else if (dref_peer_incarnation(peers->callers[i]) == incarnation) {
-            *out_peer = remove_caller(peers, i);
-            return DREF_OK;
-        }
-    }
-    return check_descriptors(peers, err);
-}
-
 dref_status dref_peers_reach(dref_peers *peers, uint64_t incarnation, const char *url,
                              dref_peer **out_peer, dref_error *err)
 {
@@ -205,7 +156,7 @@ dref_status dref_peers_reach(dref_peers *peers, uint64_t incarnation, const char
     if (peers->self.incarnation < incarnation)
         DREF_TRY(dref_peer_dial(&peers->self, incarnation, url, &peer, err));
     else
-        DREF_TRY(find_caller(peers, incarnation, &peer, err));
+        DREF_TRY(dref_callers_take(&peers->callers, incarnation, &peer, err));
 
     if (peer && !dref_map_put(&peers->known, incarnation, peer)) {
         dref_peer_destroy(peer);
@@ -219,10 +170,10 @@ dref_status dref_peers_reach(dref_peers *peers, uint64_t incarnation, const char
 void dref_peers_forget(dref_peers *peers, uint64_t incarnation)
 {
     dref_peer_destroy(dref_map_remove(&peers->known, incarnation));
-    for (size_t i = peers->caller_count; i-- > 0;) {
-        if (dref_peer_incarnation(peers->callers[i]) == incarnation)
-            dref_peer_destroy(remove_caller(peers, i));
-    }
+
+    dref_peer *caller;
+    dref_callers_take(&peers->callers, incarnation, &caller, NULL);
+    dref_peer_destroy(caller);
 
     pthread_mutex_lock(&peers->lock);
     dref_dealloc(dref_map_remove(&peers->losses, incarnation));
@@ -230,6 +181,12 @@ void dref_peers_forget(dref_peers *peers, uint64_t incarnation)
 }
 
 /* ---- Lifetime ---- */
+
+static dref_status open_doorbell(dref_peers *peers, dref_error *err)
+{
+    peers->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    return peers->doorbell < 0 ? dref_fail_errno(err, errno, "cannot make an eventfd") : DREF_OK;
+}
 
 dref_status dref_peers_create(const char *controller_url, dref_peers **out_peers, dref_error *err)
 {
@@ -240,13 +197,12 @@ dref_status dref_peers_create(const char *controller_url, dref_peers **out_peers
 
     pthread_mutex_init(&peers->lock, NULL);
     peers->self.shares_memory = !dref_config_flag("DREF_NO_SHM");
-    peers->self.waker = (dref_waker){wake, peers};
-    peers->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    peers->self.waker = (dref_waker){on_link, peers};
+    peers->doorbell = -1;
 
-    dref_status status = peers->doorbell < 0
-                             ? dref_fail_errno(err, errno, "cannot make an eventfd")
-                             : dref_peer_socket_listen(controller_url, peers->self.waker,
-                                                       &peers->listener, peers->url, err);
+    dref_status status = dref_callers_init(&peers->callers, &peers->self, controller_url, err);
+    if (status == DREF_OK)
+        status = open_doorbell(peers, err);
     if (status != DREF_OK) {
         dref_peers_destroy(peers);
         return status;
@@ -268,12 +224,10 @@ void dref_peers_destroy(dref_peers *peers)
     if (!peers)
         return;
 
-    dref_listener_destroy(peers->listener);
-    for (size_t i = 0; i < peers->caller_count; i++)
-        dref_peer_destroy(peers->callers[i]);
     DREF_MAP_EACH (entry, &peers->known)
         dref_peer_destroy(entry->value);
     dref_map_fini(&peers->known);
+    dref_callers_fini(&peers->callers);
 
     discard_news(&peers->losses);
     discard_news(&peers->abandons);
@@ -285,10 +239,11 @@ void dref_peers_destroy(dref_peers *peers)
 
 const char *dref_peers_url(const dref_peers *peers)
 {
-    return peers->url;
+    return peers->callers.url;
 }
 
 void dref_peers_start(dref_peers *peers, uint64_t incarnation)
 {
     peers->self.incarnation = incarnation;
+    dref_callers_start(&peers->callers);
 }

@@ -1,4 +1,4 @@
-"""Every collective against NumPy, over shared memory and over nng, and what each does on failure."""
+"""Every collective against NumPy, over shared memory and over nng, and how each fails."""
 
 import contextlib
 import functools
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import support
 
 import dref
+import support
 
 ENVIRONMENTS = {"shm": {"DREF_NO_SHM": "0"}, "nng": {"DREF_NO_SHM": "1"}}
 FLOATS = ["float16", "float32", "float64"]
@@ -353,6 +353,27 @@ def test_a_worker_that_waits_for_another_sleeps(cluster, connect):
     finally:
         cluster.signal("w1", signal.SIGCONT)
     assert total.get() == 2
+
+
+def test_a_caller_that_dies_unasked_for_leaves_the_callee_asleep(daemons):
+    daemons.start_controller()
+    for name in ("w0", "w1", "w2"):
+        daemons.start_worker(name)
+
+    with join(daemons, [1, 2]) as held, join(daemons, [0, 2]) as later:
+        assert_working(held)
+        daemons.signal("w1", signal.SIGSTOP)
+        held.barrier()
+        with support.raises("timeout"):
+            held.sync(timeout=0.05)
+        later.barrier()
+        with support.raises("timeout"):
+            later.sync(timeout=0.2)
+
+        daemons.kill("w0")
+        support.wait_until(lambda: is_asleep(daemons.processes["w2"]), "every thread to sleep")
+        daemons.signal("w1", signal.SIGCONT)
+        assert_working(held)
 
 
 def test_sockets_do_not_pile_up(daemons):
