@@ -20,12 +20,14 @@ enum {
     KEPT_BUFFER = 4 << 20,    /* a send buffer that grew past this is given back */
     WORTH_SENDING = 32 << 10, /* this much gains nothing by waiting for more */
     LINGER_MS = 1,
+    REDIAL_MS = 5, /* while the listener has too many callers waiting */
 };
 
 struct dref_link {
     dref_waker waker;
     nng_stream_dialer *dialer;
     nng_aio *dial_aio;
+    nng_aio *redial_aio;
     nng_aio *send_aio;
     nng_aio *receive_aio;
     nng_aio *linger_aio;
@@ -332,7 +334,9 @@ static void on_dialled(void *context)
     pthread_mutex_lock(&link->lock);
 
     int result = nng_aio_result(link->dial_aio);
-    if (result != 0) {
+    if (result == NNG_EAGAIN && link->failure.code == DREF_OK) {
+        nng_sleep_aio(REDIAL_MS, link->redial_aio);
+    } else if (result != 0) {
         fail_with_result(link, result);
     } else {
         link->stream = nng_aio_get_output(link->dial_aio, 0);
@@ -340,6 +344,15 @@ static void on_dialled(void *context)
         read_more(link);
     }
     unlock_and_wake(link, !link->reading);
+}
+
+static void on_redial(void *context)
+{
+    dref_link *link = context;
+    pthread_mutex_lock(&link->lock);
+    if (link->failure.code == DREF_OK)
+        nng_stream_dialer_dial(link->dialer, link->dial_aio);
+    pthread_mutex_unlock(&link->lock);
 }
 
 static dref_link *create(dref_waker waker)
@@ -351,6 +364,7 @@ static dref_link *create(dref_waker waker)
     link->waker = waker;
     pthread_mutex_init(&link->lock, NULL);
     if (nng_aio_alloc(&link->dial_aio, on_dialled, link) != 0 ||
+        nng_aio_alloc(&link->redial_aio, on_redial, link) != 0 ||
         nng_aio_alloc(&link->send_aio, on_written, link) != 0 ||
         nng_aio_alloc(&link->receive_aio, on_read, link) != 0 ||
         nng_aio_alloc(&link->linger_aio, on_lingered, link) != 0) {
@@ -408,7 +422,8 @@ void dref_link_destroy(dref_link *link)
         return;
 
     dref_link_close(link);
-    nng_aio *operations[] = {link->dial_aio, link->linger_aio, link->send_aio, link->receive_aio};
+    nng_aio *operations[] = {link->dial_aio, link->redial_aio, link->linger_aio, link->send_aio,
+                             link->receive_aio};
     for (size_t i = 0; i < DREF_COUNT(operations); i++)
         nng_aio_stop(operations[i]);
     for (size_t i = 0; i < DREF_COUNT(operations); i++)

@@ -134,6 +134,28 @@ START_TEST(dialling_says_what_is_wrong)
 }
 END_TEST
 
+START_TEST(more_callers_than_the_system_queues_all_get_through)
+{
+    dref_link *callers[200];
+    dref_message message = numbered(1, 1);
+    ASSERT_OK(dref_listener_create(url, waker, &listener, &err));
+    for (size_t i = 0; i < DREF_COUNT(callers); i++) {
+        ASSERT_OK(dref_link_dial(url, waker, &callers[i], &err));
+        dref_link_send(callers[i], &message);
+    }
+
+    for (size_t i = 0; i < DREF_COUNT(callers); i++) {
+        dref_link *accepted;
+        while (!(accepted = dref_listener_accept(listener, waker)))
+            sem_wait(&woken);
+        ASSERT_OK(receive(accepted, &message));
+        dref_link_destroy(accepted);
+    }
+    for (size_t i = 0; i < DREF_COUNT(callers); i++)
+        dref_link_destroy(callers[i]);
+}
+END_TEST
+
 START_TEST(a_socket_is_private_and_has_one_listener)
 {
     struct stat file;
@@ -165,6 +187,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, a_lingering_message_leaves_by_itself);
     tcase_add_test(tests, a_closed_link_fails_at_the_other_end_for_good);
     tcase_add_test(tests, dialling_says_what_is_wrong);
+    tcase_add_test(tests, more_callers_than_the_system_queues_all_get_through);
     tcase_add_test(tests, a_socket_is_private_and_has_one_listener);
     tcase_add_test(tests, listening_never_deletes_a_file);
     return suite;
