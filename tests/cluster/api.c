@@ -1,0 +1,147 @@
+/* What only a C program can do to libdref. It needs a cluster of two workers, and prints nothing
+ * unless an expectation fails. */
+#include <dref.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    THREADS = 4,
+    ROUNDS = 300,
+};
+
+static dref_session *session;
+static _Thread_local dref_error err;
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+#define EXPECT_OK(call) EXPECT((call) == DREF_OK)
+#define EXPECT_FAILS(call, code, words) EXPECT((call) == (code) && strstr(err.message, words))
+
+static void expect(bool holds, const char *text, int line)
+{
+    if (!holds) {
+        fprintf(stderr, "line %d: not so: %s\nlast error: %s\n", line, text, err.message);
+        exit(EXIT_FAILURE);
+    }
+}
+
+static dref_reg put_number(float number)
+{
+    dref_value value = {.kind = DREF_KIND_TENSOR, .type = {DREF_F32, 1, {1}}, .data = &number};
+    dref_reg reg;
+    EXPECT_OK(dref_put(session, &value, NULL, NULL, &reg, &err));
+    return reg;
+}
+
+static float take_number(dref_reg reg)
+{
+    dref_value value;
+    EXPECT_OK(
+        dref_get(session, reg, &(dref_read_options){.last = true}, DREF_FOREVER, &value, &err));
+    float number = *(float *)value.data;
+    dref_value_fini(&value);
+    return number;
+}
+
+static void use_a_freed_id(void)
+{
+    dref_reg x = put_number(1);
+    dref_reg y = put_number(2);
+    char id[32];
+    snprintf(id, sizeof id, "%llu", (unsigned long long)x);
+    EXPECT_OK(dref_free(session, x, &err));
+    EXPECT_OK(dref_free(session, x, &err));
+
+    dref_value value;
+    dref_reg sum;
+    EXPECT_FAILS(dref_get(session, x, NULL, DREF_FOREVER, &value, &err), DREF_NOT_FOUND, id);
+    EXPECT_FAILS(dref_rollback(session, x, &err), DREF_NOT_FOUND, id);
+    EXPECT_FAILS(dref_keep(session, x, "gone", &err), DREF_NOT_FOUND, id);
+
+    EXPECT_OK(dref_allreduce(session, DREF_REG(x), DREF_SUM, NULL, &sum, &err));
+    EXPECT_FAILS(dref_get(session, sum, NULL, DREF_FOREVER, &value, &err), DREF_NOT_FOUND, id);
+
+    EXPECT_OK(dref_copy(session, DREF_REG(y), &(dref_options){DREF_HERE, .out = x}, NULL, &err));
+    EXPECT_FAILS(dref_sync(session, DREF_FOREVER, &err), DREF_NOT_FOUND, id);
+    EXPECT(strstr(err.source, "api.c:") && strcmp(err.command, "copy") == 0);
+    EXPECT_FAILS(dref_get(session, x, NULL, DREF_FOREVER, &value, &err), DREF_NOT_FOUND, id);
+    EXPECT(take_number(y) == 2);
+}
+
+static void give_one_register_up_twice(void)
+{
+    dref_reg x = put_number(3);
+    dref_arg args[] = {DREF_LAST(x), DREF_LAST(x)};
+    EXPECT_OK(dref_call(session, "mul_inplace", args, 2, NULL, 0, NULL, &x, &err));
+    EXPECT(take_number(x) == 9);
+}
+
+static void pass_nonsense(void)
+{
+    dref_reg x = put_number(1);
+    dref_reg reg = 0;
+    dref_type type = {DREF_F32, 1, {1}};
+    const dref_status bad = DREF_INVALID_ARGUMENT;
+
+    EXPECT_FAILS(dref_sync(NULL, 0, &err), bad, "NULL");
+    EXPECT_FAILS(dref_put(session, NULL, NULL, NULL, &reg, &err), bad, "NULL");
+    EXPECT_FAILS(dref_zeros(session, &type, NULL, NULL, NULL, &err), bad, "NULL");
+    EXPECT_FAILS(dref_zeros(session, &(dref_type){99, 0, {0}}, NULL, NULL, &reg, &err), bad, "99");
+    EXPECT_FAILS(dref_slice(session, DREF_INT(1), 0, 0, 1, NULL, &reg, &err), bad,
+                 "not a register");
+    EXPECT_FAILS(dref_allreduce(session, DREF_LAST(x), 17, NULL, &reg, &err), bad, "17");
+    EXPECT_FAILS(dref_call(session, "add", &DREF_LAST(x), 1, NULL, 0, NULL, &reg, &err), bad,
+                 "not 1");
+    EXPECT_FAILS(dref_apply(session, x, NULL, 0, NULL, &reg, 1, &err), DREF_NOT_FOUND, "function");
+
+    dref_value no_data = {.kind = DREF_KIND_TENSOR, .type = type};
+    dref_options elsewhere = {.on = (int[]){2}, .on_count = 1};
+    EXPECT_FAILS(dref_put(session, &no_data, NULL, NULL, &reg, &err), bad, "NULL");
+    EXPECT_FAILS(dref_copy(session, DREF_LAST(x), &elsewhere, &reg, &err), bad, "rank 2");
+    EXPECT(dref_copy(session, DREF_LAST(x), &elsewhere, &reg, NULL) == bad);
+
+    EXPECT(reg == 0 && take_number(x) == 1);
+    EXPECT_OK(dref_sync(session, DREF_FOREVER, &err));
+}
+
+static void *count_up(void *start)
+{
+    dref_reg x = put_number(*(float *)start);
+    for (int round = 0; round < ROUNDS; round++) {
+        dref_arg args[] = {DREF_LAST(x), DREF_INT(1)};
+        EXPECT_OK(dref_call(session, "add", args, 2, NULL, 0, NULL, &x, &err));
+        EXPECT_OK(dref_allreduce(session, DREF_LAST(x), DREF_MAX, NULL, &x, &err));
+        if (round % 50 == 0)
+            x = put_number(take_number(x));
+    }
+    EXPECT(take_number(x) == *(float *)start + ROUNDS);
+    return NULL;
+}
+
+static void share_the_session_between_threads(void)
+{
+    pthread_t threads[THREADS];
+    float starts[THREADS] = {1000, 2000, 3000, 4000};
+    for (int i = 0; i < THREADS; i++)
+        EXPECT(pthread_create(&threads[i], NULL, count_up, &starts[i]) == 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+int main(void)
+{
+    EXPECT(strcmp(dref_version(), DREF_VERSION) == 0);
+    EXPECT_OK(dref_connect(NULL, &session, &err));
+    EXPECT(dref_num_workers(session) == 2 && !dref_worker_name(session, 2));
+
+    use_a_freed_id();
+    give_one_register_up_twice();
+    pass_nonsense();
+    share_the_session_between_threads();
+
+    dref_disconnect(session);
+    EXPECT_FAILS(dref_sync(session, DREF_FOREVER, &err), DREF_UNAVAILABLE, "closed");
+    dref_close(session);
+    return EXIT_SUCCESS;
+}

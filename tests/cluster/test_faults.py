@@ -1,0 +1,174 @@
+"""Workers, clients and controllers that die or fall silent."""
+
+import contextlib
+import signal
+
+import numpy as np
+import pytest
+
+import dref
+from support import raises, start_python, wait_until
+
+X = np.arange(6, dtype=np.float32)
+
+
+def figures(session, key):
+    return [worker[key] for worker in session.status()["workers"]]
+
+
+@pytest.fixture
+def session(daemons):
+    with contextlib.closing(daemons.start(2).connect()) as opened:
+        yield opened
+
+
+def test_workers_may_start_first_and_rank_in_natural_order(daemons):
+    for name in ("w10", "w2"):
+        daemons.start_worker(name, wait=False)
+    wait_until(lambda: "waiting for the controller" in daemons.log("w2"), "the worker to dial")
+    daemons.start_controller()
+    daemons.wait_for("w2", "w10")
+
+    with daemons.connect() as session:
+        assert session.workers == ("w2", "w10")
+        np.testing.assert_array_equal(session.allreduce(session.put(X)).get(), 2 * X)
+
+
+def test_a_killed_worker_claims_its_registers_and_the_other_keeps_its_own(daemons, session):
+    x = session.put(X)
+    session.sync()
+    daemons.kill("w1")
+
+    with raises("worker_lost", "'w1'") as read:
+        x.get(1)
+    with raises("worker_lost", "'w1'") as collective:
+        session.allreduce(x).get(0)
+    assert read.value.worker == collective.value.worker == 1
+    assert read.value.root == collective.value.root == x.error().root
+
+    np.testing.assert_array_equal((x + 1).get(0), X + 1)
+    assert figures(session, "state") == ["ready", "lost"]
+    session.sync()
+
+
+def test_sync_reports_a_loss_once(daemons, session):
+    daemons.kill("w0")
+    with raises("worker_lost", "'w0'"):
+        session.sync()
+    session.sync()
+
+
+@pytest.mark.parametrize("size", [1, 1 << 22], ids=["small", "large"])
+def test_a_kill_ends_the_reads_that_wait(daemons, session, size):
+    x = session.zeros(size)
+    session.sync()
+    daemons.signal("w1", signal.SIGSTOP)
+    reads = [x.get_async(1), x.get_async(concat=0), x.get_async(0)]
+    daemons.kill("w1")
+
+    for read in reads[:2]:
+        with raises("worker_lost"):
+            read.result()
+    assert reads[2].result().shape == (size,)
+
+    x.free()
+    session.sync()
+    assert figures(session, "bytes") == [0, 0]
+
+
+def test_a_kill_in_the_middle_of_reads_gives_whole_values_or_the_loss(daemons, session):
+    whole = np.arange(1 << 22, dtype=np.int32)
+    x = session.put(whole)
+    reads = [x.get_async(1) for _ in range(16)]
+    np.testing.assert_array_equal(reads[0].result(), whole)
+    daemons.kill("w1")
+
+    for read in reads[1:]:
+        try:
+            np.testing.assert_array_equal(read.result(), whole)
+        except dref.Error as error:
+            assert error.code == "worker_lost"
+    np.testing.assert_array_equal(x.get(0), whole)
+
+
+def test_a_silent_worker_is_lost_and_comes_back_empty(daemons):
+    daemons.start_controller("--heartbeat-limit", "2")
+    daemons.start_worker("w0")
+    daemons.start_worker("w1")
+
+    with daemons.connect() as session:
+        x = session.put(X)
+        session.sync()
+        daemons.signal("w1", signal.SIGSTOP)
+        with raises("worker_lost", "heartbeat", "2 s"):
+            x.get(1)
+
+        daemons.signal("w1", signal.SIGCONT)
+        daemons.wait_for("w1")
+        assert figures(session, "registers") == [1, 0]
+        with raises("worker_lost", "heartbeat"):
+            x.get(1)
+
+
+def test_a_worker_that_comes_back_is_healed_by_writing(daemons, session):
+    x = session.put(X)
+    session.sync()
+    daemons.kill("w0")
+    daemons.wait_for("w0", state="lost")
+    daemons.start_worker("w0")
+
+    claim = session.allreduce(x).error(1)
+    assert (claim.code, claim.worker, claim.depth) == ("worker_lost", 0, 1)
+    x.set(X, worker=0)
+    np.testing.assert_array_equal(session.allreduce(x).get(0), 2 * X)
+
+
+def test_a_killed_client_leaves_only_what_it_named(daemons, session):
+    client = start_python(
+        """
+        import sys, dref, numpy as np
+        s = dref.connect(sys.argv[1])
+        held = [s.zeros(100_000) for _ in range(200)]
+        s.put(np.float32([1, 2])).keep("kept")
+        unread = held[0].get_async()
+        s.sync()
+        print("ready")
+        while True:
+            s.put(np.ones(1 << 22, np.float32))
+        """,
+        daemons.url,
+    )
+    with client:
+        assert client.stdout.readline() == "ready\n"
+        assert min(figures(session, "registers")) > 200
+        client.kill()
+
+    wait_until(lambda: figures(session, "bytes") == [8, 8], "the client's memory to be freed")
+    assert figures(session, "registers") == [1, 1]
+    assert session.open("kept").get(1).tolist() == [1, 2]
+
+
+def test_a_killed_controller_ends_waits_and_workers_serve_the_next(daemons, session):
+    x = session.put(X)
+    daemons.signal("w0", signal.SIGSTOP)
+    read = x.get_async()
+    daemons.kill("controller")
+    daemons.signal("w0", signal.SIGCONT)
+
+    for call in (read.result, session.sync, lambda: x + x):
+        with raises("unavailable", "lost the controller", daemons.url):
+            call()
+
+    daemons.start_controller()
+    daemons.wait_for("w0", "w1")
+    with daemons.connect() as again:
+        assert figures(again, "registers") == [0, 0]
+        np.testing.assert_array_equal(again.allreduce(again.put(X)).get(), 2 * X)
+
+
+def test_a_silent_controller_ends_a_wait(daemons):
+    daemons.start_controller("--heartbeat-limit", "1")
+    with contextlib.closing(daemons.connect()) as session:
+        daemons.signal("controller", signal.SIGSTOP)
+        with raises("unavailable", "said nothing"):
+            session.status()

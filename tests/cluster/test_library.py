@@ -1,0 +1,62 @@
+"""libdref as C programs get it."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from support import BUILD, PATIENCE, ROOT
+
+
+def output_of(*command, **environment):
+    result = subprocess.run(
+        command,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout + result.stderr
+
+
+def test_the_c_interface(daemons):
+    daemons.start(2)
+    assert output_of(BUILD / "programs/tests/cluster/api", DREF_CONTROLLER=daemons.url) == ""
+
+
+@pytest.mark.skipif(bool(os.environ.get("DREF_SANITIZE")), reason="users link the plain library")
+@pytest.mark.parametrize("linkage", ["shared", "static"])
+def test_the_manuals_program_builds_with_pkg_config(daemons, tmp_path, linkage):
+    source = tmp_path / "first.c"
+    source.write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/c-api.md").read_text(), re.S)[1])
+
+    query = ["pkg-config", "--cflags", "--libs", "dref", *(["--static"] * (linkage == "static"))]
+    flags = output_of(*query, PKG_CONFIG_PATH=str(BUILD / "lib/pkgconfig")).split()
+    environment = {"DREF_CONTROLLER": daemons.start(2).url}
+    if linkage == "static":
+        flags[flags.index("-ldref")] = "-l:libdref.a"
+    else:
+        environment["LD_LIBRARY_PATH"] = str(BUILD / "lib")
+
+    output_of("cc", "-Wall", "-Wextra", "-Werror", source, *flags, "-o", tmp_path / "first")
+    assert output_of(tmp_path / "first", **environment) == "1 + 2 + 3 + 4 + 5 = 15\n"
+
+
+def symbols(*flags):
+    listing = output_of("nm", "-D", *flags, BUILD / "lib/libdref.so")
+    return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
+
+
+def test_it_exports_its_headers_and_nothing_else():
+    headers = "".join(path.read_text() for path in (BUILD / "include").rglob("*.h"))
+    declared = set(re.findall(r"^DREF_API [^(;]*?(\w+)\(", headers, re.M))
+    assert {name for name in symbols("--defined-only") if "asan" not in name} == declared
+
+
+def test_it_has_no_way_to_abort_exit_or_print():
+    forbidden = {"abort", "__assert_fail", "exit", "printf", "puts", "perror", "stdout"}
+    assert "snprintf" in symbols("--undefined-only")
+    assert not symbols("--undefined-only") & forbidden
