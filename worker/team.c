@@ -190,6 +190,16 @@ static dref_ring *ring_of(const dref_team *team, int index)
     return team->peers[index] ? dref_peer_ring(team->peers[index]) : NULL;
 }
 
+/* What comes by a link needs nng's threads to run, so polling for it would only be in their way. */
+static bool is_all_on_rings(const dref_team *team)
+{
+    for (int i = 0; i < team->count; i++) {
+        if (i != team->self && !ring_of(team, i))
+            return false;
+    }
+    return true;
+}
+
 /* False if every doorbell was armed before the last pass, so that sleeping would miss nothing. */
 static bool arm(dref_team *team)
 {
@@ -282,7 +292,7 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
 
     if (!team->idle_since)
         team->idle_since = now;
-    if (now - team->idle_since >= YIELD_NS) {
+    if (now - team->idle_since >= YIELD_NS || !is_all_on_rings(team)) {
         if (!arm(team))
             sleep_until_rung(team, now);
     } else if (now - team->idle_since >= SPIN_NS) {
