@@ -207,8 +207,9 @@ static dref_status send_call(dref_session *session, const call *self, dref_error
         inputs[command->input_count++] = (dref_operand){.reg = self->function};
     for (size_t i = 0; i < self->arg_count; i++)
         inputs[command->input_count++] = dref_operand_of_arg(self->args[i]);
+    command->output_count = self->out_count;
     for (size_t i = 0; i < self->out_count; i++) {
-        outputs[command->output_count++] = choose_output(self, i);
+        outputs[i] = choose_output(self, i);
         if (!self->out_regs && !outputs[i].reg)
             return dref_fail(err, DREF_INVALID_ARGUMENT, "there is nowhere to put output %zu", i);
     }

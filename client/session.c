@@ -31,12 +31,6 @@ dref_status dref_session_enter(dref_session *session, dref_error *err)
     return DREF_OK;
 }
 
-dref_status dref_session_leave(dref_session *session, dref_status status)
-{
-    pthread_mutex_unlock(&session->lock);
-    return status;
-}
-
 static dref_status fail_closed(dref_error *err)
 {
     return dref_fail(err, DREF_UNAVAILABLE, "the session is closed");
@@ -164,7 +158,9 @@ static dref_status handle(dref_session *session, const dref_message *message, dr
         session->leases[1] = message->lease;
         return DREF_OK;
     case DREF_MESSAGE_CREDIT:
-        session->credit += DREF_MIN_OF((uint64_t)message->credit, (uint64_t)DREF_CLIENT_CREDIT);
+        if (message->credit < 0 || message->credit > DREF_CLIENT_CREDIT - session->credit)
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "it returned credit that was never spent");
+        session->credit += message->credit;
         return DREF_OK;
     case DREF_MESSAGE_PING:
         return DREF_OK;

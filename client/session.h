@@ -51,7 +51,11 @@ struct dref_session {
 dref_status dref_session_enter(dref_session *session, dref_error *err);
 
 /* Gives the lock up, and returns `status`. */
-dref_status dref_session_leave(dref_session *session, dref_status status);
+static inline dref_status dref_session_leave(dref_session *session, dref_status status)
+{
+    pthread_mutex_unlock(&session->lock);
+    return status;
+}
 
 /* Fails if the session has ended, or is ending. */
 dref_status dref_session_check(const dref_session *session, dref_error *err);

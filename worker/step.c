@@ -261,6 +261,7 @@ void dref_step_run(dref_workshop *shop, dref_roster *roster, const dref_command 
     step.roster = roster;
     step.command = command;
     step.sequence = sequence;
+    step.inputs[0] = NULL;
     step.touched = 0;
     step.claim = (dref_claim){0};
     for (size_t i = 0; i < command->output_count; i++)
