@@ -24,7 +24,6 @@ static _Noreturn void become_daemon(const char *const *arguments, int output, pi
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    setpgid(0, 0);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output, STDERR_FILENO);
 
@@ -90,27 +89,26 @@ bool cli_daemon_relay(cli_daemon *daemon)
     return true;
 }
 
-void cli_daemon_kill(cli_daemon *daemon)
+static void await_end(cli_daemon *daemon, int flags)
 {
-    if (daemon->pid == 0)
+    if (daemon->pid == 0 || waitpid(daemon->pid, &daemon->ending, flags) == 0)
         return;
 
-    /* Its process group may hold a compiler. Until it is reaped, the id cannot be another's. */
-    kill(daemon->pid, SIGKILL);
-    kill(-daemon->pid, SIGKILL);
-    waitpid(daemon->pid, &daemon->ending, 0);
     daemon->pid = 0;
-
     while (cli_daemon_relay(daemon))
         continue;
 }
 
 void cli_daemon_reap(cli_daemon *daemon)
 {
-    siginfo_t ended = {0};
-    if (daemon->pid != 0 &&
-        waitid(P_PID, (id_t)daemon->pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid)
-        cli_daemon_kill(daemon);
+    await_end(daemon, WNOHANG);
+}
+
+void cli_daemon_kill(cli_daemon *daemon)
+{
+    if (daemon->pid != 0)
+        kill(daemon->pid, SIGKILL);
+    await_end(daemon, 0);
 }
 
 dref_status cli_daemon_explain(const cli_daemon *daemon, dref_error *err)

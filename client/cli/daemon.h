@@ -21,7 +21,7 @@ dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, d
 /* Copies some of its output, if any waits, to standard error. False if there was none. */
 bool cli_daemon_relay(cli_daemon *daemon);
 
-/* If the daemon has ended, kills what it left running and reaps it. */
+/* Reaps the daemon if it has ended. */
 void cli_daemon_reap(cli_daemon *daemon);
 
 /* Kills a daemon that is still running, and waits for it. */

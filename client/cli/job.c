@@ -14,6 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/cli/orphans.h"
+
 enum {
     EXIT_NOT_EXECUTABLE = 126,
     EXIT_NOT_FOUND = 127,
@@ -45,24 +47,6 @@ static _Noreturn void become_command(char *const *arguments, const sigset_t *mas
     int problem = errno;
     fprintf(stderr, "dref: cannot run %s: %s\n", arguments[0], strerror(problem));
     _exit(problem == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE);
-}
-
-/* The pid of some child of this process, or 0. */
-static pid_t any_child(void)
-{
-    char pids[32] = "";
-    FILE *list = fopen("/proc/thread-self/children", "re");
-    bool found = list && fgets(pids, sizeof pids, list);
-    if (list)
-        fclose(list);
-    return found ? (pid_t)strtol(pids, NULL, 10) : 0;
-}
-
-/* The children of each child that dies become ours. */
-static void kill_descendants(void)
-{
-    for (pid_t child; (child = any_child()) > 0 && kill(child, SIGKILL) == 0;)
-        waitpid(child, NULL, 0);
 }
 
 /* Reaps all children that have ended. True if `wanted` was one. */
@@ -102,7 +86,7 @@ static int keep(pid_t command, const sigset_t *watched)
     }
 
     if (told_to_end)
-        kill_descendants();
+        cli_orphans_kill();
     return exit_code_of(ending);
 }
 
@@ -110,7 +94,7 @@ static _Noreturn void become_keeper(char *const *arguments, const sigset_t *watc
                                     const sigset_t *mask, pid_t parent)
 {
     die_with(parent, ORPHAN_SIGNAL);
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    cli_orphans_adopt();
 
     pid_t keeper = getpid();
     pid_t command = fork();

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "client/cli/cli.h"
+#include "common/config.h"
 #include "common/text.h"
 
 void *cli_allocate(cli_command *command, size_t count, size_t size, dref_error *err)
@@ -48,6 +49,9 @@ dref_status cli_connect(cli_command *command, const char *name, bool may_be_new,
         options.like = NULL;
         status = dref_connect(&options, &command->session, err);
     }
+
+    if (status == DREF_UNAVAILABLE && !options.url && !dref_config_text("DREF_CONTROLLER"))
+        return dref_fail(err, status, "%s; 'dref up' starts a cluster of your own", err->message);
     return status;
 }
 

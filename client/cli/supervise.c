@@ -19,6 +19,7 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/daemon.h"
+#include "client/cli/orphans.h"
 #include "client/local.h"
 #include "client/locate.h"
 #include "common/clock.h"
@@ -27,7 +28,7 @@
 enum {
     START_SECONDS = 60,
     STOP_SECONDS = 3,
-    START_POLL_MS = 1,
+    ROUNDS_PER_SLOWING = 16, /* the pause between looks at a starting cluster grows by 1 ms */
     STOP_POLL_MS = 100,
     MAX_LOG_BYTES = 4 << 20,
     MAX_TMPDIR = 40, /* a socket's whole path must fit in 107 bytes */
@@ -248,8 +249,8 @@ static dref_status await(supervisor *self, bool (*reached)(supervisor *), const 
 {
     int64_t deadline = dref_clock_ns() + START_SECONDS * DREF_SECOND;
 
-    for (int pause_ms = START_POLL_MS; !reached(self); pause_ms++) {
-        step(self, pause_ms);
+    for (int round = 0; !reached(self); round++) {
+        step(self, 1 + round / ROUNDS_PER_SLOWING);
         if (self->stopping)
             return dref_fail(err, DREF_CANCELLED, "the cluster was stopped as it started");
         for (size_t i = 0; i < self->daemon_count; i++) {
@@ -302,6 +303,8 @@ static void stop(supervisor *self)
         cli_daemon_kill(&self->daemons[i]);
     }
 
+    /* A worker may have left a compiler running. */
+    cli_orphans_kill();
     if (self->folder[0])
         dref_cluster_sweep(self->folder);
 }
@@ -310,6 +313,7 @@ dref_status cli_supervise(cli_command *command, dref_error *err)
 {
     /* The owner's other files must not stay open for as long as the cluster lives. */
     closefrom(STDERR_FILENO + 1);
+    cli_orphans_adopt();
 
     static supervisor self;
     self.command = command;

@@ -64,7 +64,7 @@ static const cli_verb verbs[] = {
         .summary = "Tell why a register is claimed, or list recent failures",
         .action = cli_why,
         .max_words = 1,
-        .options = REPORT | WORK,
+        .options = REPORT | CLI_BIT(CLI_TIMEOUT),
     },
     {
         .name = "put",

@@ -120,7 +120,7 @@ static void tell(const cli_command *command, const char *name, json_t *claims)
     while (json_array_size(claims) > 0)
         tell_first(name, claims);
     if (sound > 0)
-        printf("The other %zu worker%s no claim on it.\n", sound, sound == 1 ? " has" : "s have");
+        printf("It is not claimed on %zu other worker%s.\n", sound, sound == 1 ? "" : "s");
     puts("Writing the whole register again clears a claim; 'dref rollback' brings back a value\n"
          "that the failure never touched.");
 }

@@ -11,6 +11,6 @@ void scratch_leave(void);
 void scratch_write(const char *path, const void *bytes, size_t size);
 
 /* The number of entries in a folder. */
-int scratch_count(const char *folder);
+int scratch_count(const char *path);
 
 #endif

@@ -33,7 +33,7 @@ static void check_part(const dref_type *whole, int axis, int64_t section, int64_
 
     size_t count = 0;
     for (int32_t i = 0; i < (int32_t)dref_type_elements(whole); i++) {
-        int64_t index = i / inner % section;
+        int64_t index = i / DREF_MAX_OF(inner, 1) % DREF_MAX_OF(section, 1);
         bool belongs = index >= start && index < start + length;
         elements[i] = i;
         unpacked[i] = belongs ? -1 : i;
@@ -92,7 +92,7 @@ START_TEST(quantised_blocks_stay_whole)
     dref_part part;
     ASSERT_OK(dref_part_split(&whole, &(dref_split){.axis = 1}, 1, 2, &part, &err));
     ck_assert_int_eq(part.type.shape[1], 32);
-    ck_assert_mem_eq(&part.stripe, (&(dref_stripe){68, 34, 102, 5}), sizeof part.stripe);
+    ck_assert(memcmp(&part.stripe, &(dref_stripe){68, 34, 102, 5}, sizeof part.stripe) == 0);
 
     ASSERT_FAILS(dref_part_range(&whole, 1, 16, 32, &part, &err), DREF_INVALID_ARGUMENT, "block");
     ASSERT_FAILS(dref_part_split(&whole, &(dref_split){.axis = 1, .unit = 48}, 0, 2, &part, &err),
