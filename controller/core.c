@@ -90,7 +90,9 @@ void dref_core_dismiss_client(dref_core *core, dref_client *client)
 
 static void send_refusal(dref_core *core, uint64_t connection, const dref_error *cause)
 {
-    dref_log(DREF_LOG_WARNING, "refused a connection: %s", cause->message);
+    /* Asking for the workers of a name is also how a client learns that the name is new. */
+    dref_log(cause->code == DREF_NOT_FOUND ? DREF_LOG_DEBUG : DREF_LOG_WARNING,
+             "refused a connection: %s", cause->message);
     dref_core_send(core, connection,
                    &(dref_message){.kind = DREF_MESSAGE_REFUSED, .notice.error = cause});
 }
