@@ -147,10 +147,10 @@ dref_status dref_future_wait(dref_future *future, double timeout, dref_value *ou
 
 void dref_future_destroy(dref_future *future)
 {
-    dref_session *session = future ? future->session : NULL;
-    if (dref_session_enter(session, NULL) != DREF_OK)
+    if (!future || dref_session_enter(future->session, NULL) != DREF_OK)
         return;
 
+    dref_session *session = future->session;
     dref_future_discard(future);
     dref_session_leave(session, DREF_OK);
 }
