@@ -273,8 +273,11 @@ dref_status dref_rule_matmul(const dref_invocation *call)
     shapes[1][batch + 1] = columns;
     dref_invocation_set_view(call, 0, shapes[0], (size_t)batch + 2);
     dref_invocation_set_view(call, 1, shapes[1], (size_t)batch + 2);
+    if (b->rank == 1)
+        dref_invocation_view(call, 1, 1, depth);
 
-    return dref_invocation_fill(call, DREF_TEMPLATE_MATMUL, {"batch", .count = batch},
+    dref_template template = b->rank == 1 ? DREF_TEMPLATE_MATMUL_VECTOR : DREF_TEMPLATE_MATMUL;
+    return dref_invocation_fill(call, template, {"batch", .count = batch},
                                 {"widen", .text = widened_name(output.dtype)},
                                 {"dtype", .text = dref_dtype_name(output.dtype)});
 }

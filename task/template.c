@@ -46,6 +46,10 @@ static const char *const templates[] = {
         (const char[]){
 #include "task/builtins/matmul.task.inc"
             0},
+    [DREF_TEMPLATE_MATMUL_VECTOR] =
+        (const char[]){
+#include "task/builtins/matmul_vector.task.inc"
+            0},
     [DREF_TEMPLATE_REDUCE] =
         (const char[]){
 #include "task/builtins/reduce.task.inc"
