@@ -3,6 +3,7 @@ from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias, final, overloa
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from typing_extensions import disjoint_base
 
 from ._error import Error
 from ._future import Future
@@ -15,6 +16,7 @@ REPORT_FAILURES: int
 _Operand: TypeAlias = Register | float | np.generic | NDArray[Any] | list[Any] | tuple[Any, ...]
 _Split: TypeAlias = tuple[int, int, int, Sizes] | None
 
+@disjoint_base
 class Register:
     __array_ufunc__: ClassVar[None]
     @property
@@ -82,6 +84,7 @@ class Read:
     def done(self) -> bool: ...
     def wait(self, timeout: float | None, /) -> Any: ...
 
+@disjoint_base
 class Connection:
     @property
     def num_workers(self) -> int: ...
