@@ -12,6 +12,31 @@ static dref_nest parallel_loops(const dref_statement *statement)
     return nest;
 }
 
+/* ---- Transposing ---- */
+
+static bool reads_across(const dref_expr *expr, int outer, int inner)
+{
+    if (expr->op == DREF_OP_LOAD)
+        return dref_expr_uses(expr, inner) && dref_access_is_contiguous(expr->load, outer) &&
+               !dref_access_is_contiguous(expr->load, inner);
+
+    for (int i = 0; i < expr->operand_count; i++) {
+        if (reads_across(expr->operands[i], outer, inner))
+            return true;
+    }
+    return false;
+}
+
+static int find_crossing(const dref_stage *stage)
+{
+    int inner = stage->statement->loop_count - 1;
+    for (int outer = 0; stage->parallel.count > inner && outer < inner; outer++) {
+        if (reads_across(stage->statement->value, outer, inner))
+            return outer;
+    }
+    return -1;
+}
+
 /* ---- Joining stages ---- */
 
 static bool stays_in_row(const dref_access *access)
@@ -45,7 +70,7 @@ static bool keeps_step_with(const dref_statement *reader, const dref_statement *
 
 static bool can_join(const dref_stage *a, const dref_stage *b)
 {
-    return a->parallel.count > 0 && b->parallel.count > 0 &&
+    return a->parallel.count > 0 && b->parallel.count > 0 && a->crossing < 0 && b->crossing < 0 &&
            dref_expr_equal(a->parallel.loops[0].bound, b->parallel.loops[0].bound) &&
            keeps_step_with(a->statement, b->statement) &&
            keeps_step_with(b->statement, a->statement);
@@ -73,13 +98,14 @@ dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *t
     dref_sites_mark_doubtful(task, schedule->checked);
     for (int i = 0; i < task->statement_count; i++) {
         dref_stage *stage = &schedule->stages[i];
-        stage->statement = &task->statements[i];
+        *stage = (dref_stage){.statement = &task->statements[i], .crossing = -1};
         if (!dref_contraction_find(schedule, stage))
             return dref_fail(err, DREF_OUT_OF_MEMORY, "scheduling a task");
         if (stage->contraction)
             continue;
 
         stage->parallel = parallel_loops(stage->statement);
+        stage->crossing = find_crossing(stage);
         stage->joined = joins_those_before(schedule->stages, i);
     }
     return DREF_OK;

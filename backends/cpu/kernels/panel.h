@@ -6,48 +6,52 @@
 #define READ_AS(family, type, from, count) READ(family, type, from, count)
 #define FETCH(from, count) READ_AS(VECTOR, STORED, from, count)
 
-/* A matvec reads this many lines at once, and asks for the next as many as it goes. */
-#define GROUP 4
+/* A matvec reads several lines at once. They are far apart, so that each is part of one long run
+ * through memory, which the processor can fetch ahead; neighbours would make many short runs. */
+#define STREAMS 4
+#define FETCH_AHEAD(from) __builtin_prefetch((const char *)(from) + 2048)
+
+/* Packing asks for memory this many lines ahead. */
+#define PACK_AHEAD 4
 
 /* ---- Lines along the depth: weights laid out as [N, K] ---- */
 
-INLINE void ROUTINE(dots)(int lines, const STORED *right, i64 stride, i64 depth, const T *left,
+INLINE void ROUTINE(dots)(int streams, i64 apart, const dref_panel *right, i64 line, const T *left,
                           T *sums)
 {
-    VECTOR totals[GROUP] = {0};
+    const STORED *from = (const STORED *)right->data + line * right->stride;
+    i64 stride = apart * right->stride;
+    VECTOR totals[STREAMS] = {0};
+
     i64 k = 0;
-    for (; k + LANES <= depth; k += LANES) {
+    for (; k + LANES <= right->length; k += LANES) {
         UNROLLED
-        for (int line = 0; line < lines; line++) {
-            __builtin_prefetch(right + (line + GROUP) * stride + k);
-            totals[line] += *(const VECTOR *)(left + k) * FETCH(right + line * stride + k, LANES);
+        for (int i = 0; i < streams; i++) {
+            FETCH_AHEAD(from + i * stride + k);
+            totals[i] += *(const VECTOR *)(left + k) * FETCH(from + i * stride + k, LANES);
         }
     }
-    if (k < depth) {
-        int rest = (depth - k) % LANES;
+    if (k < right->length) {
+        int rest = (u64)right->length % LANES;
         VECTOR factor = NAME(padded)(*(const VECTOR *)(left + k), rest, (VECTOR){0});
         UNROLLED
-        for (int line = 0; line < lines; line++)
-            totals[line] += factor * FETCH(right + line * stride + k, rest);
+        for (int i = 0; i < streams; i++)
+            totals[i] += factor * FETCH(from + i * stride + k, rest);
     }
 
     UNROLLED
-    for (int line = 0; line < lines; line++)
-        sums[line] += NAME(fold_sum)(totals[line]);
+    for (int i = 0; i < streams; i++)
+        sums[line + i * apart] += NAME(fold_sum)(totals[i]);
 }
 
 static void ROUTINE(matvec_depth)(const dref_panel *right, const void *left, void *sums)
 {
     const dref_panel panel = *right;
-    const STORED *data = panel.data;
-
-    i64 at = 0;
-    for (; at + GROUP <= panel.lines; at += GROUP)
-        ROUTINE(dots)
-        (GROUP, data + at * panel.stride, panel.stride, panel.length, left, (T *)sums + at);
-    for (; at < panel.lines; at++)
-        ROUTINE(dots)
-        (1, data + at * panel.stride, panel.stride, panel.length, left, (T *)sums + at);
+    i64 apart = panel.lines / STREAMS;
+    for (i64 line = 0; line < apart; line++)
+        ROUTINE(dots)(STREAMS, apart, &panel, line, left, sums);
+    for (i64 line = apart * STREAMS; line < panel.lines; line++)
+        ROUTINE(dots)(1, 0, &panel, line, left, sums);
 }
 
 static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_stride)
@@ -79,21 +83,23 @@ static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_
 
 /* ---- Lines along the columns: weights laid out as [K, N] ---- */
 
-INLINE void ROUTINE(scale_and_add)(int lines, const STORED *right, i64 stride, i64 columns,
+INLINE void ROUTINE(scale_and_add)(int streams, i64 apart, const dref_panel *right, i64 line,
                                    const T *left, T *sums)
 {
-    VECTOR factors[GROUP];
+    const STORED *from = (const STORED *)right->data + line * right->stride;
+    i64 stride = apart * right->stride;
+    VECTOR factors[STREAMS];
     UNROLLED
-    for (int line = 0; line < lines; line++)
-        factors[line] = NAME(splat)(left[line]);
+    for (int i = 0; i < streams; i++)
+        factors[i] = NAME(splat)(left[line + i * apart]);
 
-    for (i64 at = 0; at < columns; at += LANES) {
-        int count = i64_minimum(columns - at, LANES);
+    for (i64 at = 0; at < right->length; at += LANES) {
+        int count = i64_minimum(right->length - at, LANES);
         VECTOR total = {0};
         UNROLLED
-        for (int line = 0; line < lines; line++) {
-            __builtin_prefetch(right + (line + GROUP) * stride + at);
-            total += factors[line] * FETCH(right + line * stride + at, count);
+        for (int i = 0; i < streams; i++) {
+            FETCH_AHEAD(from + i * stride + at);
+            total += factors[i] * FETCH(from + i * stride + at, count);
         }
         *(VECTOR *)(sums + at) += total;
     }
@@ -102,15 +108,11 @@ INLINE void ROUTINE(scale_and_add)(int lines, const STORED *right, i64 stride, i
 static void ROUTINE(matvec_columns)(const dref_panel *right, const void *left, void *sums)
 {
     const dref_panel panel = *right;
-    const STORED *data = panel.data;
-
-    i64 k = 0;
-    for (; k + GROUP <= panel.lines; k += GROUP)
-        ROUTINE(scale_and_add)
-        (GROUP, data + k * panel.stride, panel.stride, panel.length, (const T *)left + k, sums);
-    for (; k < panel.lines; k++)
-        ROUTINE(scale_and_add)
-        (1, data + k * panel.stride, panel.stride, panel.length, (const T *)left + k, sums);
+    i64 apart = panel.lines / STREAMS;
+    for (i64 line = 0; line < apart; line++)
+        ROUTINE(scale_and_add)(STREAMS, apart, &panel, line, left, sums);
+    for (i64 line = apart * STREAMS; line < panel.lines; line++)
+        ROUTINE(scale_and_add)(1, 0, &panel, line, left, sums);
 }
 
 static void ROUTINE(pack_columns)(const dref_panel *right, void *packed, i64 tile_stride)
@@ -123,7 +125,7 @@ static void ROUTINE(pack_columns)(const dref_panel *right, void *packed, i64 til
         for (u64 column = 0; column < padded; column += LANES) {
             int count = i64_minimum(panel.length - (i64)column, LANES);
             T *to = (T *)packed + column / TILE_COLUMNS * tile_stride + column % TILE_COLUMNS;
-            __builtin_prefetch(from + GROUP * panel.stride + column);
+            __builtin_prefetch(from + PACK_AHEAD * panel.stride + column);
             *(VECTOR *)(to + k * TILE_COLUMNS) =
                 count > 0 ? FETCH(from + column, count) : (VECTOR){0};
         }

@@ -1,6 +1,8 @@
 /* A grammar is lists of forms, in which @ and a letter stand for a further choice. */
 #include "tests/unit/backends/random_task.h"
 
+#include <string.h>
+
 #include "tests/unit/support.h"
 
 enum {
@@ -186,14 +188,19 @@ void random_task_init(random_task *task, random_grade grade, uint64_t *random)
 
     dref_bytes_printf(w.text,
                       "task t(a: any[M, N], b: any[N, M], c: any[N], ids: i32[N], s: i64) -> (");
-    for (int i = 0; i < STATEMENTS; i++)
-        dref_bytes_printf(w.text, "%sy%d: %s[M, N]", i > 0 ? ", " : "", i,
-                          grade == RANDOM_EXACT ? PICK(&w, dtypes) : "f32");
+    const char *forms[STATEMENTS];
+    for (int i = 0; i < STATEMENTS; i++) {
+        forms[i] = PICK(&w, statements);
+        const char *dtype = PICK(&w, dtypes);
+        if (grade == RANDOM_SMOOTH || (strstr(forms[i], "+=") && strcmp(dtype, "bool") == 0))
+            dtype = "f32";
+        dref_bytes_printf(w.text, "%sy%d: %s[M, N]", i > 0 ? ", " : "", i, dtype);
+    }
     dref_bytes_printf(w.text, ") {");
 
     for (int i = 0; i < STATEMENTS; i++) {
         dref_bytes_printf(w.text, "\n    ");
-        expand(w, PICK(&w, statements), DEPTH, i);
+        expand(w, forms[i], DEPTH, i);
     }
     dref_bytes_printf(w.text, "\n}");
     ck_assert(!task->text.failed);

@@ -54,6 +54,18 @@ START_TEST(threads_share_long_and_joined_stages)
 }
 END_TEST
 
+START_TEST(large_transposes_are_tiled_without_gaps)
+{
+    const char *text = "task t(x: f32[A, B, C]) -> (y: f32[C, B, A], z: f32[A, C, B]) {\n"
+                       "    y[k, j, i] = x[i, j, k] + 1; z[i, k, j] = x[i, j, k] * y[k, j, i]\n}";
+    rig r = rig_open(-1, 3);
+    rig_check(&r, text, EXACT, "f32[71, 67, 69]");
+    rig_check(&r, text, EXACT, "f32[1, 20001, 3]");
+    rig_check(&r, text, EXACT, "f32[2, 1, 20001]");
+    rig_close(&r);
+}
+END_TEST
+
 START_TEST(a_store_in_place_sees_earlier_steps)
 {
     const char *text = "task t(x: f32[2], v: f32[N]) -> (y: f32[2] shares x) {\n"
@@ -146,6 +158,7 @@ Suite *dref_test_suite(void)
     Suite *suite = rig_suite_create("maps", &tests);
     tcase_add_loop_test(tests, random_tasks_agree, 0, RIG_TARGETS);
     tcase_add_test(tests, threads_share_long_and_joined_stages);
+    tcase_add_test(tests, large_transposes_are_tiled_without_gaps);
     tcase_add_test(tests, a_store_in_place_sees_earlier_steps);
     tcase_add_test(tests, a_long_sum_keeps_its_digits);
     tcase_add_loop_test(tests, a_stray_subscript_is_reported_as_the_interpreter_does, 0,

@@ -1,0 +1,115 @@
+/* That tasks get the schedules that make them fast. No result would show it if they did not. */
+#include <string.h>
+
+#include "backends/extent.h"
+#include "task/builtin.h"
+#include "tests/unit/backends/rig.h"
+
+static void describe_stage(const dref_stage *stage, dref_bytes *text)
+{
+    static const char *const ragged[] = {"", " ragged columns", " ragged depth"};
+    const dref_contraction *found = stage->contraction;
+    if (!found) {
+        dref_bytes_printf(text, "map %d%s%s", stage->parallel.count, stage->joined ? " joined" : "",
+                          stage->crossing >= 0 ? " tiled" : "");
+        return;
+    }
+
+    dref_bytes_printf(text, "batch %d rows %d%s", found->batch.count, found->rows.count,
+                      ragged[found->ragged]);
+    for (int i = 0; i < found->term_count; i++)
+        dref_bytes_printf(text, " %s%s", found->terms[i].along_depth ? "NK" : "KN",
+                          found->terms[i].in_place ? "" : " gathered");
+}
+
+static void assert_schedule(const char *text, const dref_task_arg *args, size_t count,
+                            const char *expected)
+{
+    dref_error err;
+    dref_task *task;
+    dref_typed_task *typed;
+    dref_binding *binding;
+    dref_schedule schedule;
+    ASSERT_OK(dref_task_create(text, NULL, NULL, 0, &task, &err));
+    ASSERT_OK(dref_typed_task_create(task, args, count, &typed, &err));
+    ASSERT_OK(dref_binding_create(typed, args, count, 0, 1, &binding, &err));
+    ASSERT_OK(dref_schedule_init(&schedule, typed, &err));
+    ck_assert(dref_schedule_serves(&schedule, binding));
+
+    dref_bytes found = {0};
+    for (int i = 0; i < typed->statement_count; i++) {
+        dref_bytes_printf(&found, "%s", i > 0 ? "; " : "");
+        describe_stage(&schedule.stages[i], &found);
+    }
+    ck_assert_str_eq(found.data, expected);
+
+    dref_bytes_fini(&found);
+    dref_schedule_fini(&schedule);
+    dref_binding_destroy(binding);
+    dref_typed_task_destroy(typed);
+    dref_task_destroy(task);
+}
+
+static const char *const builtins[][3] = {
+    {"linear", "f32[3, 4]; bf16[5, 4]; f32[5]", "batch 0 rows 1 NK"},
+    {"matmul", "f32[3, 4]; f16[4, 5]", "batch 0 rows 1 KN"},
+    {"matmul", "f32[2, 3, 4]; f32[2, 4, 5]", "batch 2 rows 1 KN"},
+    {"conv2d", "f32[1, 2, 5, 5]; f32[3, 2, 3, 3]", "batch 3 rows 1 KN gathered"},
+    {"layer_norm", "f32[3, 4]", "map 1; map 1 joined; map 2 joined"},
+    {"add", "f32[3, 4]; f32[4]", "map 4"},
+    {"transpose", "f32[3, 4]", "map 2 tiled"},
+    {"attention", "f32[4, 3, 8]; f32[2, 9, 8]; f32[2, 9, 8]; 2",
+     "batch 1 rows 2 ragged columns NK; map 3; map 3 joined; map 3 joined; "
+     "batch 1 rows 2 ragged depth KN"},
+};
+
+START_TEST(built_ins_are_recognised)
+{
+    const dref_attr causal = {"causal", {DREF_KIND_BOOL, .boolean = true}};
+    dref_error err;
+    const dref_builtin *builtin;
+    dref_instance instance = {0};
+    call c;
+    call_init(&c, builtins[_i][0], FILL_TAME, "%s", builtins[_i][1]);
+
+    ASSERT_OK(dref_builtin_find(c.what, &builtin, &err));
+    ASSERT_OK(dref_builtin_instantiate(builtin, &causal, strcmp(c.what, "attention") == 0, c.args,
+                                       c.arg_count, &instance, &err));
+    assert_schedule(instance.text.data, instance.args, c.arg_count, builtins[_i][2]);
+    dref_instance_fini(&instance);
+    call_fini(&c);
+}
+END_TEST
+
+#define OVER_X_AND_W(statement)                                                                    \
+    "task t(x: f32[N, N], w: f32[N, N]) -> (y: f32[N, N]) {" statement "}"
+
+static const char *const tasks[][2] = {
+    {OVER_X_AND_W("y[i, j] = silu(sum(k < N: x[i, k] * w[j, k])) * sum(k < N: w[k, j] * x[i, k])"),
+     "batch 0 rows 1 NK KN"},
+    {OVER_X_AND_W("y[i, j] = sum(k < N: x[i, k] * w[j, k] * x[0, k])"), "batch 0 rows 1 NK"},
+    {OVER_X_AND_W("y[i, j] = sum(k < N: x[i, k] * abs(w[j, k]))"), "batch 0 rows 1 NK gathered"},
+    {OVER_X_AND_W("y[i, j] = sum(k < N: x[i, k] * w[(j + i // 2) % N, k])"),
+     "batch 1 rows 0 NK gathered"},
+    {OVER_X_AND_W("y[i, j] = i < j ? sum(k < N: x[i, k] * w[j, k]) : 0"), "map 2"},
+    {OVER_X_AND_W("for i < N, j < N: y[0, j] += sum(k < N: x[i, k] * w[j, k])"), "map 0"},
+    {OVER_X_AND_W("let t[i < N] = x[i, 0]; y[i, j] = t[j]"), "map 1; map 2"},
+};
+
+START_TEST(tasks_are_recognised)
+{
+    call c;
+    call_init(&c, tasks[_i][0], FILL_TAME, "f32[4, 4]; f32[4, 4]");
+    assert_schedule(c.what, c.args, c.arg_count, tasks[_i][1]);
+    call_fini(&c);
+}
+END_TEST
+
+Suite *dref_test_suite(void)
+{
+    TCase *tests;
+    Suite *suite = dref_test_suite_create("schedule", &tests);
+    tcase_add_loop_test(tests, built_ins_are_recognised, 0, DREF_COUNT(builtins));
+    tcase_add_loop_test(tests, tasks_are_recognised, 0, DREF_COUNT(tasks));
+    return suite;
+}
