@@ -1,8 +1,8 @@
 /* The inside of a session.
  *
  * One lock guards it all. Callers' threads take it to send, and wait on `changed`. What comes from
- * the controller is handled on nng's threads, under the same lock, so libdref has no thread of its
- * own. Every function here but dref_session_enter is called with the lock held. */
+ * the controller is handled on nng's threads, under the same lock.
+ * Every function here but dref_session_enter is called with the lock held. */
 #ifndef DREF_CLIENT_SESSION_H
 #define DREF_CLIENT_SESSION_H
 

@@ -137,10 +137,14 @@ uint64_t dref_hash(uint64_t seed, const void *data, size_t size)
     const char *bytes = data;
     uint64_t hash = mix(seed ^ size);
 
-    for (size_t done = 0; done < size; done += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, bytes + done, DREF_MIN_OF(sizeof word, size - done));
+    for (uint64_t word; size >= sizeof word; bytes += sizeof word, size -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
         hash = mix(hash ^ word);
     }
+
+    uint64_t rest = 0;
+    while (size > 0)
+        rest = rest << 8 | (uint8_t)bytes[--size];
+    hash = mix(hash ^ rest);
     return hash ? hash : 1;
 }

@@ -165,6 +165,16 @@ static bool get_scalar(reader *in, const msgpack_object *object, dref_scalar *sc
     }
 }
 
+static bool get_operand(reader *in, const msgpack_object *object, dref_operand *operand)
+{
+    if (is_array(object, 1) && object->via.array.size == 1)
+        return get_scalar(in, object->via.array.ptr, &operand->scalar);
+
+    operand->reg = object->via.u64 >> DREF_USE_BITS;
+    operand->use = object->via.u64 & ((1 << DREF_USE_BITS) - 1);
+    return is_unsigned(object, UINT64_MAX) && operand->reg != 0;
+}
+
 static bool get_type(const msgpack_object *object, dref_type *type)
 {
     if (!is_array(object, 1 + DREF_MAX_RANK) || object->via.array.size == 0)
@@ -273,6 +283,8 @@ static bool get_field(reader *in, const dref_field *field, const msgpack_object 
         return get_ranks(object, member);
     case DREF_FIELD_SCALAR:
         return get_scalar(in, object, member);
+    case DREF_FIELD_OPERAND:
+        return get_operand(in, object, member);
     case DREF_FIELD_TYPE:
         return get_type(object, member);
     case DREF_FIELD_RECORD:

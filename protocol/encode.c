@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <msgpack.h>
 #include <string.h>
 
@@ -89,6 +90,21 @@ static dref_status put_scalar(msgpack_packer *packer, const dref_field *field,
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a scalar cannot be of kind %s",
                          dref_kind_name(scalar->kind));
     }
+}
+
+static dref_status put_operand(msgpack_packer *packer, const dref_field *field,
+                               const dref_operand *operand, dref_error *err)
+{
+    if (!operand->reg) {
+        if (operand->scalar.kind != DREF_KIND_ABSENT)
+            msgpack_pack_array(packer, 1);
+        return put_scalar(packer, field, &operand->scalar, err);
+    }
+    if (operand->reg > UINT64_MAX >> DREF_USE_BITS)
+        return dref_fail(err, DREF_NOT_FOUND, "%" PRIu64 " is not a register's id", operand->reg);
+
+    msgpack_pack_uint64(packer, operand->reg << DREF_USE_BITS | operand->use);
+    return DREF_OK;
 }
 
 static dref_status put_type(msgpack_packer *packer, const dref_type *type, dref_error *err)
@@ -186,6 +202,8 @@ static dref_status put_field(msgpack_packer *packer, const dref_field *field, co
         return put_bytes(packer, field, member, err);
     case DREF_FIELD_SCALAR:
         return put_scalar(packer, field, member, err);
+    case DREF_FIELD_OPERAND:
+        return put_operand(packer, field, member, err);
     case DREF_FIELD_TYPE:
         return put_type(packer, member, err);
     case DREF_FIELD_RECORD:

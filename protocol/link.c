@@ -11,7 +11,9 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "common/memory.h"
+#include "protocol/alarm.h"
 #include "protocol/codec.h"
 #include "protocol/stream.h"
 
@@ -19,9 +21,10 @@ enum {
     FIRST_INBOX = 64 << 10,
     KEPT_BUFFER = 4 << 20,    /* a send buffer that grew past this is given back */
     WORTH_SENDING = 32 << 10, /* this much gains nothing by waiting for more */
-    LINGER_MS = 1,
-    REDIAL_MS = 5, /* while the listener has too many callers waiting */
+    REDIAL_MS = 5,            /* while the listener has too many callers waiting */
 };
+
+#define LINGER DREF_MILLISECOND
 
 struct dref_link {
     dref_waker waker;
@@ -30,7 +33,6 @@ struct dref_link {
     nng_aio *redial_aio;
     nng_aio *send_aio;
     nng_aio *receive_aio;
-    nng_aio *linger_aio;
 
     pthread_mutex_t lock; /* for all below */
     nng_stream *stream;   /* NULL until connected */
@@ -40,6 +42,7 @@ struct dref_link {
     dref_bytes leaving;
     size_t sent; /* of `leaving` */
     bool flushed;
+    dref_alarm *linger; /* made when first needed */
     bool lingering;
     bool backlog_awaited;
 
@@ -171,11 +174,14 @@ void dref_link_flush(dref_link *link)
 void dref_link_flush_soon(dref_link *link)
 {
     pthread_mutex_lock(&link->lock);
-    if (link->waiting.size >= WORTH_SENDING) {
+    if (!link->linger)
+        link->linger = dref_alarm_create(LINGER, (dref_waker){on_lingered, link});
+
+    if (link->waiting.size >= WORTH_SENDING || !link->linger) {
         flush(link);
-    } else if (!link->lingering && link->failure.code == DREF_OK) {
+    } else if (!link->lingering) {
         link->lingering = true;
-        nng_sleep_aio(LINGER_MS, link->linger_aio);
+        dref_alarm_set(link->linger);
     }
     pthread_mutex_unlock(&link->lock);
 }
@@ -366,8 +372,7 @@ static dref_link *create(dref_waker waker)
     if (nng_aio_alloc(&link->dial_aio, on_dialled, link) != 0 ||
         nng_aio_alloc(&link->redial_aio, on_redial, link) != 0 ||
         nng_aio_alloc(&link->send_aio, on_written, link) != 0 ||
-        nng_aio_alloc(&link->receive_aio, on_read, link) != 0 ||
-        nng_aio_alloc(&link->linger_aio, on_lingered, link) != 0) {
+        nng_aio_alloc(&link->receive_aio, on_read, link) != 0) {
         dref_link_destroy(link);
         return NULL;
     }
@@ -422,12 +427,12 @@ void dref_link_destroy(dref_link *link)
         return;
 
     dref_link_close(link);
-    nng_aio *operations[] = {link->dial_aio, link->redial_aio, link->linger_aio, link->send_aio,
-                             link->receive_aio};
+    nng_aio *operations[] = {link->dial_aio, link->redial_aio, link->send_aio, link->receive_aio};
     for (size_t i = 0; i < DREF_COUNT(operations); i++)
         nng_aio_stop(operations[i]);
     for (size_t i = 0; i < DREF_COUNT(operations); i++)
         nng_aio_free(operations[i]);
+    dref_alarm_destroy(link->linger);
 
     if (link->stream)
         nng_stream_free(link->stream);

@@ -35,6 +35,7 @@ enum {
 
 static const dref_record i32_item = ITEM(int32_t, I32, .limit = 0);
 static const dref_record i64_item = ITEM(int64_t, I64, .limit = 0);
+static const dref_record operand_item = ITEM(dref_operand, OPERAND, .limit = 0);
 static const dref_record worker_name_item = ITEM(char *, TEXT, .limit = DREF_MAX_WORKER_NAME);
 
 #define OWNER dref_error
@@ -56,12 +57,6 @@ static const dref_record split = RECORD(PLAIN(I32, axis), PLAIN(I64, unit), PLAI
 #define OWNER dref_attr
 static const dref_record attr = RECORD(UP_TO(TEXT, name, DREF_MAX_NAME), PLAIN(SCALAR, value));
 static const dref_record attr_item = ITEM(dref_attr, RECORD, .record = &attr);
-#undef OWNER
-
-#define OWNER dref_operand
-static const dref_record operand =
-    RECORD(PLAIN(U64, reg), UP_TO(ENUM, use, DREF_USE_STALE), PLAIN(SCALAR, scalar));
-static const dref_record operand_item = ITEM(dref_operand, RECORD, .record = &operand);
 #undef OWNER
 
 #define OWNER dref_rank_list

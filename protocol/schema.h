@@ -4,6 +4,11 @@
 
 #include "protocol/message.h"
 
+/* Operands are most of most commands, so a register goes as one number, with its use below it. */
+enum {
+    DREF_USE_BITS = 2
+};
+
 typedef enum dref_field_type {
     DREF_FIELD_U64,
     DREF_FIELD_I64,
@@ -15,6 +20,7 @@ typedef enum dref_field_type {
     DREF_FIELD_BYTES,   /* a dref_view of at most `limit` bytes */
     DREF_FIELD_RANKS,   /* a dref_rankset */
     DREF_FIELD_SCALAR,  /* a dref_scalar */
+    DREF_FIELD_OPERAND, /* a dref_operand */
     DREF_FIELD_TYPE,    /* a dref_type, which is zero or passes dref_type_size */
     DREF_FIELD_RECORD,  /* a structure in place */
     DREF_FIELD_POINTER, /* a pointer to a structure */

@@ -95,6 +95,8 @@ static void pass_nonsense(void)
                  "not 1");
     EXPECT_FAILS(dref_apply(session, x, NULL, 0, NULL, &reg, 1, &err), DREF_NOT_FOUND, "function");
 
+    EXPECT_FAILS(dref_copy(session, DREF_REG(UINT64_MAX), NULL, &reg, &err), DREF_NOT_FOUND, "id");
+
     dref_value no_data = {.kind = DREF_KIND_TENSOR, .type = type};
     dref_options elsewhere = {.on = (int[]){2}, .on_count = 1};
     EXPECT_FAILS(dref_put(session, &no_data, NULL, NULL, &reg, &err), bad, "NULL");

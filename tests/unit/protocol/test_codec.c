@@ -30,7 +30,7 @@ static dref_status decode_body(const char *body, size_t size)
 static dref_message rich_call(void)
 {
     static dref_operand inputs[] = {
-        {.reg = UINT64_MAX, .use = DREF_USE_LAST},
+        {.reg = UINT64_MAX / 4, .use = DREF_USE_LAST},
         {.scalar = {.kind = DREF_KIND_INT, .integer = INT64_MIN}},
         {.scalar = {.kind = DREF_KIND_FLOAT, .real = -INFINITY}},
     };
@@ -64,10 +64,9 @@ START_TEST(frames_are_as_documented)
     ASSERT_OK(dref_encode(&frames, &hello, &err));
     ASSERT_OK(dref_encode(&frames, &free, &err));
 
-    static const char expected[] =
-        "\x09\0\0\0\x93\x00\x01\xa5"
-        "0.1.0"
-        "\x0e\0\0\0\x97\x40\xc0\x91\x93\xcd\x01\x2c\x01\xc0\x90\x00\xc0\x00";
+    static const char expected[] = "\x09\0\0\0\x93\x00\x01\xa5"
+                                   "0.1.0"
+                                   "\x0b\0\0\0\x97\x40\xc0\x91\xcd\x04\xb1\x90\x00\xc0\x00";
     ck_assert_uint_eq(frames.size, sizeof expected - 1);
     ck_assert_mem_eq(frames.data, expected, frames.size);
 }
@@ -84,7 +83,7 @@ START_TEST(a_call_survives_the_trip)
     ck_assert_int_eq(command->op, DREF_OP_CALL);
     ck_assert_int_eq(dref_rankset_next(&command->on, 0), 255);
     ck_assert_uint_eq(command->input_count, 3);
-    ck_assert_uint_eq(command->inputs[0].reg, UINT64_MAX);
+    ck_assert_uint_eq(command->inputs[0].reg, UINT64_MAX / 4);
     ck_assert_int_eq(command->inputs[1].scalar.integer, INT64_MIN);
     ck_assert(command->inputs[2].scalar.real == -INFINITY);
     ck_assert_int_eq(command->outputs[0].use, DREF_USE_FRESH);
