@@ -1,6 +1,5 @@
 #include "task/number.h"
 
-#include <assert.h>
 #include <math.h>
 
 #include "common/half.h"
@@ -164,8 +163,8 @@ static double float_function(dref_op op, double x)
         return x / (1 + exp(-x));
     case DREF_OP_GELU:
         return x / 2 * erfc(-x * M_SQRT1_2);
+    case DREF_OP_GELU_TANH:
     default:
-        assert(op == DREF_OP_GELU_TANH);
         return x / 2 * (1 + tanh(M_2_SQRTPI * M_SQRT1_2 * (x + cubic_weight * x * x * x)));
     }
 }
@@ -269,8 +268,9 @@ static dref_number apply_to_integers(dref_op op, bool is_signed, dref_number a, 
         return integer(a.natural && b.natural);
     case DREF_OP_OR:
         return integer(a.natural || b.natural);
+    case DREF_OP_FLOOR_DIVIDE:
+    case DREF_OP_MODULO:
     default:
-        assert(op == DREF_OP_FLOOR_DIVIDE || op == DREF_OP_MODULO);
         return integer_divide(op, is_signed, a, b);
     }
 }
@@ -307,7 +307,6 @@ static bool wraps(dref_op op, int64_t a, int64_t b)
 
 dref_number dref_expr_evaluate(const dref_expr *expr, dref_point *point)
 {
-    assert(!expr->reads && !expr->reduces);
     if (expr->op == DREF_OP_CONSTANT)
         return expr->constant;
     if (expr->op == DREF_OP_PARAMETER)

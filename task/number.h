@@ -27,6 +27,7 @@ typedef struct dref_point {
     bool overflowed;        /* set when i64 arithmetic wraps */
 } dref_point;
 
+/* `expr` neither reads a tensor nor reduces. */
 dref_number dref_expr_evaluate(const dref_expr *expr, dref_point *point);
 
 #endif

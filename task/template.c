@@ -1,6 +1,5 @@
 #include "task/template.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -82,14 +81,16 @@ typedef struct filler {
     dref_bytes *text;
 } filler;
 
+/* An unknown hole leaves a mark that no task can hold, so it surfaces as an error in the text. */
 static const dref_hole *find_hole(const filler *f, const char *name, size_t length)
 {
-    const dref_hole *hole = f->holes;
-    while (strncmp(hole->name, name, length) != 0 || hole->name[length] != '\0') {
-        hole++;
-        assert(hole < f->holes + f->hole_count);
+    static const dref_hole unknown = {.text = "$"};
+
+    for (const dref_hole *hole = f->holes; hole < f->holes + f->hole_count; hole++) {
+        if (strncmp(hole->name, name, length) == 0 && hole->name[length] == '\0')
+            return hole;
     }
-    return hole;
+    return &unknown;
 }
 
 static void append_count(dref_bytes *text, int count)
