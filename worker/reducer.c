@@ -11,18 +11,18 @@ enum {
     STRIDE = 16,  /* compilers vectorise a loop of known length even when they are frugal */
 };
 
-/* Runs `statement` for each `i` below `count`. */
-#define FOR_EACH(i, count, statement)                                                              \
+/* Evaluates `effect` for each `i` below `count`. */
+#define FOR_EACH(i, count, effect)                                                                 \
     do {                                                                                           \
         size_t done = 0;                                                                           \
         for (; done + STRIDE <= (count); done += STRIDE) {                                         \
             for (size_t lane = 0; lane < STRIDE; lane++) {                                         \
                 const size_t(i) = done + lane;                                                     \
-                statement;                                                                         \
+                (effect);                                                                          \
             }                                                                                      \
         }                                                                                          \
         for (size_t(i) = done; (i) < (count); (i)++)                                               \
-            statement;                                                                             \
+            (effect);                                                                              \
     } while (0)
 
 /* ---- Folding one source into the total ---- */
@@ -33,7 +33,7 @@ typedef void fold_function(void *restrict total, const void *restrict source, si
     static void name(void *restrict total, const void *restrict source, size_t count)              \
     {                                                                                              \
         typedef type element;                                                                      \
-        typedef type __attribute__((aligned(1))) unaligned;                                        \
+        typedef element __attribute__((aligned(1))) unaligned;                                     \
         element *a = total;                                                                        \
         const unaligned *b = source;                                                               \
         FOR_EACH(i, count, a[i] = (element)combine(a[i], b[i]));                                   \

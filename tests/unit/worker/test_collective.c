@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "protocol/codec.h"
 #include "tests/unit/support.h"
 #include "worker/ops.h"
 #include "worker/vote.h"
@@ -255,6 +256,11 @@ static void send_a_stray_piece(dref_team *team)
     dref_source source = {"data", dref_stripe_run(0, 4)};
     ck_assert(dref_team_post(team, 0, DREF_ROUND_DATA, &piece, &source));
     dref_team_flush(team, 0);
+
+    /* As any member would, it reads on until it finds the break. */
+    while (!dref_team_peek(team, 0, DREF_ROUND_RESULTS, DREF_MESSAGE_PIECE) && !team->troubled &&
+           dref_team_wait(team, false)) {
+    }
 }
 
 static void *send_the_wrong_piece(void *self)
@@ -344,7 +350,6 @@ START_TEST(a_survivor_may_run_ahead_of_one_that_still_waits_for_it)
     start_as(2, SIZE, fall_silent);
     finish(2);
 
-    /* The ballots of the silent member may still be on their way, and then count for nothing. */
     announce_loss_of(2, 0);
     finish(0);
     expect_loss_of(2, 0);
@@ -392,6 +397,49 @@ START_TEST(a_wrong_piece_breaks_the_link)
 {
     start_either_way(_i);
     expect_abandoned_then_working(send_the_wrong_piece, "it sent the wrong piece");
+    stop_cluster();
+}
+
+START_TEST(nonsense_in_shared_memory_breaks_the_link)
+{
+    static const struct {
+        dref_message message;
+        size_t flushed;
+        uint8_t flip[5]; /* of the frame's first bytes */
+        const char *words;
+    } cases[] = {
+        {{.kind = DREF_MESSAGE_VOTE}, 63, {0}, "wrong size"},
+        {{.kind = DREF_MESSAGE_VOTE}, 64, {0, 1}, "wrong size"},
+        {{.kind = DREF_MESSAGE_VOTE}, 1 << 17, {0, 0, 1}, "wrong size"},
+        {{.kind = DREF_MESSAGE_VOTE}, 64, {[4] = 0xff}, "not a dref message"},
+        {{.kind = DREF_MESSAGE_PING}, 64, {0}, "out of turn"},
+        {{DREF_MESSAGE_PIECE, .parcel = {.size = 65}}, 128, {0}, "wrong size"},
+        {{DREF_MESSAGE_PIECE, .parcel = {.size = UINT64_MAX}}, 128, {0}, "wrong size"},
+    };
+    start_cluster(0);
+
+    for (size_t i = 0; i < DREF_COUNT(cases); i++) {
+        expect_working(2, SMALL);
+        dref_peer *sender = connection(1, 0);
+        dref_peer *receiver = connection(0, 1);
+
+        char *room;
+        dref_bytes frame = {0};
+        ASSERT_OK(dref_encode(&frame, &cases[i].message, &err));
+        ASSERT_OK(dref_ring_reserve(dref_peer_ring(sender), cases[i].flushed, &room, &err));
+        memcpy(room, frame.data, frame.size);
+        for (size_t j = 0; j < sizeof cases[i].flip; j++)
+            ((uint8_t *)room)[j] ^= cases[i].flip[j];
+        dref_ring_commit(dref_peer_ring(sender), cases[i].flushed);
+        dref_peer_flush(sender);
+        dref_bytes_fini(&frame);
+
+        const dref_message *message;
+        ASSERT_FAILS(dref_peer_peek(receiver, &message, &err), DREF_INVALID_ARGUMENT,
+                     cases[i].words);
+        while (dref_peer_check(sender))
+            usleep(1000);
+    }
     stop_cluster();
 }
 
@@ -493,6 +541,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_survivor_may_run_ahead_of_one_that_still_waits_for_it, 0, 2);
     tcase_add_test(tests, a_broken_link_fails_one_collective_everywhere);
     tcase_add_loop_test(tests, a_wrong_piece_breaks_the_link, 0, dref_test_scale(1, 2));
+    tcase_add_test(tests, nonsense_in_shared_memory_breaks_the_link);
     tcase_add_loop_test(tests, a_link_that_breaks_between_collectives_costs_none, 0, 2);
     tcase_add_test(tests, an_abandon_may_come_before_its_collective);
     tcase_add_test(tests, a_stopping_worker_leaves_its_wait_without_a_word);
