@@ -290,10 +290,8 @@ static void stop(supervisor *self)
 {
     self->stopping = true;
     for (size_t i = self->daemon_count; i-- > 0;) {
-        if (self->daemons[i].pid != 0) {
+        if (self->daemons[i].pid != 0)
             kill(self->daemons[i].pid, SIGTERM);
-            kill(self->daemons[i].pid, SIGCONT);
-        }
     }
 
     int64_t deadline = dref_clock_ns() + STOP_SECONDS * DREF_SECOND;

@@ -1,5 +1,6 @@
 """Tensor files, against NumPy and the safetensors package in both directions."""
 
+import ctypes
 import io
 import json
 import os
@@ -90,6 +91,41 @@ def test_written_files_are_what_numpy_and_safetensors_read(cli, rng):
         "weight_map": {"layer.0": "model-00001-of-00001.safetensors"},
     }
     assert_same(load_file(cli.folder / "model-00001-of-00001.safetensors")["layer.0"], array)
+
+
+class Value(ctypes.Structure):
+    """dref.h's dref_value, for a tensor."""
+
+    _fields_ = (
+        ("kind", ctypes.c_int64),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_int64 * 8),
+        ("data", ctypes.c_void_p),
+        ("rest", ctypes.c_uint64 * 6),
+    )
+
+
+def test_a_file_of_mixed_dtypes_from_c_is_valid_and_aligned(rng, tmp_path):
+    library = ctypes.CDLL(str(support.BUILD / "lib/libdref.so"))
+    arrays = {dtype: random_array(rng, dtype, (3, 1)) for dtype in DTYPES}
+    keys = (ctypes.c_char_p * len(arrays))(*map(str.encode, arrays))
+    values = (Value * len(arrays))()
+    for value, array in zip(values, arrays.values(), strict=True):
+        name = "bool" if array.dtype == bool else f"{array.dtype.kind}{8 * array.itemsize}"
+        dtype = ctypes.c_int32()
+        assert library.dref_dtype_parse(name.encode(), ctypes.byref(dtype), None) == 0
+        value.kind, value.dtype, value.data = 1, dtype, array.ctypes.data
+        value.rank, value.shape[:2] = 2, array.shape
+
+    path = tmp_path / "x.safetensors"
+    assert library.dref_file_write(bytes(path), keys, values, ctypes.c_size_t(len(keys)), None) == 0
+
+    start = 8 + int.from_bytes(path.read_bytes()[:8], "little")
+    header = json.loads(path.read_bytes()[8:start])
+    for key, array in arrays.items():
+        assert_same(load_file(path)[key], array)
+        assert (start + header[key]["data_offsets"][0]) % array.itemsize == 0
 
 
 def test_bf16_stays_so_wherever_the_format_allows(cli):

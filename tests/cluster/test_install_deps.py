@@ -1,0 +1,70 @@
+"""deploy/install-deps, with stand-ins for the programs that would change the machine."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import support
+
+STAND_INS = {
+    "dpkg-query": 'shift 3; for p; do grep -qx "$p" "$HOME/missing" || echo "$p=installed"; done',
+    "apt-get": 'echo "apt-get $*" >> "$HOME/calls"',
+    "sudo": 'exec "$@"',
+    "python": """
+        echo "python $*" >> "$HOME/calls"
+        case $2 in
+        venv) mkdir -p "$4/bin" && cp "$0" "$4/bin/python" && cp "$0" "$4/bin/pip" ;;
+        pip) exit "${PIP_STATUS:-0}" ;;
+        esac
+    """,
+}
+
+
+@pytest.fixture
+def install(tmp_path):
+    """install(*groups, missing=, **environment) gives the exit status, messages and calls."""
+    shutil.copytree(support.ROOT / "deploy", tmp_path / "deploy")
+    for name, script in STAND_INS.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o700)
+    settings = {"HOME": tmp_path, "PATH": f"{tmp_path}:{os.defpath}", "PYTHON": "python"}
+
+    def run(*groups, missing="", **environment):
+        (tmp_path / "missing").write_text(missing)
+        (tmp_path / "calls").write_text("")
+        command = [tmp_path / "deploy/install-deps", *groups]
+        result = subprocess.run(command, env=settings | environment, capture_output=True, text=True)
+        return result.returncode, result.stderr, (tmp_path / "calls").read_text().splitlines()
+
+    return run
+
+
+def test_only_missing_packages_are_installed_and_named(install):
+    assert install("build") == (0, "", [])
+    assert install("frob")[0] == 2
+
+    status, said, calls = install("build", missing="libnng-dev\ncheck\n")
+    assert (status, len(calls)) == (0, 2)
+    assert said.endswith(": libnng-dev\n")
+    assert calls[1].endswith("install --no-install-recommends libnng-dev")
+
+
+def test_opting_out_only_says_what_is_missing(install):
+    status, said, calls = install("test", missing="check\n", DREF_NO_INSTALL="1")
+    assert (status, calls) == (0, [])
+    assert "check" in said
+    assert "pytest==" in said
+
+
+def test_an_environment_is_filled_again_after_a_failure_or_a_change(install, tmp_path):
+    def steps(**environment):
+        status, _, calls = install("test", **environment)
+        return status, [call.split()[2] for call in calls]
+
+    assert steps(PIP_STATUS="1") == (1, ["venv", "pip"])
+    assert steps() == (0, ["pip"])
+    assert steps() == (0, [])
+    (tmp_path / "deploy/requirements/test.txt").write_text("numpy==1.0\n")
+    assert steps() == (0, ["pip"])
