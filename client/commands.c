@@ -11,7 +11,7 @@ dref_status dref_zeros(dref_session *session, const dref_type *type, const dref_
     DREF_TRY(dref_type_size(type, &size, err));
     DREF_TRY(dref_split_check(shard, err));
 
-    dref_command alloc = {.op = DREF_OP_ALLOC, .alloc = {*type, shard}};
+    dref_command alloc = {.op = DREF_OPCODE_ALLOC, .alloc = {*type, shard}};
     return dref_submit_making(session, alloc, options, out_reg, err);
 }
 
@@ -29,7 +29,7 @@ dref_status dref_load(dref_session *session, const char *path, const char *key,
     dref_path absolute;
     DREF_TRY(dref_path_anchor(path, &absolute, err));
 
-    dref_command load = {.op = DREF_OP_LOAD, .load = {.path = absolute.text, .key = key}};
+    dref_command load = {.op = DREF_OPCODE_LOAD, .load = {.path = absolute.text, .key = key}};
     if (placement) {
         DREF_TRY(dref_split_check(placement->shard, err));
         load.load.shard = placement->shard;
@@ -50,7 +50,7 @@ static dref_status transform(dref_session *session, dref_command command, dref_a
 dref_status dref_copy(dref_session *session, dref_arg input, const dref_options *options,
                       dref_reg *out_reg, dref_error *err)
 {
-    return transform(session, (dref_command){.op = DREF_OP_COPY}, input, options, out_reg, err);
+    return transform(session, (dref_command){.op = DREF_OPCODE_COPY}, input, options, out_reg, err);
 }
 
 dref_status dref_reshape(dref_session *session, dref_arg input, const int64_t *shape, size_t rank,
@@ -60,14 +60,14 @@ dref_status dref_reshape(dref_session *session, dref_arg input, const int64_t *s
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a tensor has at most %d axes, not %zu",
                          DREF_MAX_RANK, rank);
 
-    dref_command reshape = {.op = DREF_OP_RESHAPE, .reshape = {shape, rank}};
+    dref_command reshape = {.op = DREF_OPCODE_RESHAPE, .reshape = {shape, rank}};
     return transform(session, reshape, input, options, out_reg, err);
 }
 
 dref_status dref_slice(dref_session *session, dref_arg input, int axis, int64_t start, int64_t stop,
                        const dref_options *options, dref_reg *out_reg, dref_error *err)
 {
-    dref_command slice = {.op = DREF_OP_SLICE, .slice = {axis, start, stop}};
+    dref_command slice = {.op = DREF_OPCODE_SLICE, .slice = {axis, start, stop}};
     return transform(session, slice, input, options, out_reg, err);
 }
 
@@ -84,8 +84,8 @@ dref_status dref_free(dref_session *session, dref_reg reg, dref_error *err)
         return DREF_OK;
 
     dref_operand last = {.reg = reg, .use = DREF_USE_LAST};
-    dref_message message =
-        dref_command_message((dref_command){.op = DREF_OP_FREE, .inputs = &last, .input_count = 1});
+    dref_message message = dref_command_message(
+        (dref_command){.op = DREF_OPCODE_FREE, .inputs = &last, .input_count = 1});
     DREF_TRY(dref_session_enter(session, err));
     return dref_session_leave(session, dref_submit(session, &message, NULL, err));
 }
@@ -145,7 +145,7 @@ dref_status dref_collect(dref_session *session, const dref_collective *collectiv
     DREF_TRY(list_groups(collective, groups, err));
 
     dref_command command = {
-        .op = DREF_OP_COLLECTIVE,
+        .op = DREF_OPCODE_COLLECTIVE,
         .collective = {collective->kind, collective->op, collective->root, collective->axis, groups,
                        collective->group_count},
     };

@@ -87,7 +87,7 @@ dref_status dref_define(dref_session *session, const char *text, const char *nam
     DREF_TRY(check_attrs(attrs, attr_count, err));
     DREF_TRY(dref_task_create(text, name, attrs, attr_count, &task, err));
 
-    dref_command define = {.op = DREF_OP_DEFINE, .function = {name, attrs, attr_count, text}};
+    dref_command define = {.op = DREF_OPCODE_DEFINE, .function = {name, attrs, attr_count, text}};
     dref_status status = dref_submit_making(session, define, options, out_function, err);
     if (status == DREF_OK)
         status = dref_session_enter(session, err);
@@ -199,7 +199,7 @@ static dref_status send_call(dref_session *session, const call *self, dref_error
     dref_operand inputs[DREF_MAX_INPUTS];
     dref_operand outputs[DREF_MAX_ARGUMENTS];
     dref_message message = dref_command_message((dref_command){
-        .op = DREF_OP_CALL, .inputs = inputs, .outputs = outputs, .function = self->builtin});
+        .op = DREF_OPCODE_CALL, .inputs = inputs, .outputs = outputs, .function = self->builtin});
     dref_command *command = &message.command;
     DREF_TRY(dref_options_apply(session, self->options, command, err));
 

@@ -15,8 +15,8 @@ static void release_pins(dref_session *session, uint64_t request, dref_rankset r
     if (dref_rankset_is_empty(&ranks))
         return;
 
-    dref_message release =
-        dref_command_message((dref_command){.op = DREF_OP_RELEASE, .on = ranks, .pin = request});
+    dref_message release = dref_command_message(
+        (dref_command){.op = DREF_OPCODE_RELEASE, .on = ranks, .pin = request});
     dref_submit(session, &release, NULL, NULL);
 }
 

@@ -38,8 +38,10 @@ static dref_status describe_read(const dref_session *session, dref_operand *inpu
                                  const dref_read_options *options, dref_command *out_read,
                                  dref_error *err)
 {
-    *out_read = (dref_command){
-        .op = DREF_OP_READ, .inputs = input, .input_count = 1, .header_only = options->type_only};
+    *out_read = (dref_command){.op = DREF_OPCODE_READ,
+                               .inputs = input,
+                               .input_count = 1,
+                               .header_only = options->type_only};
     if (everywhere || dref_num_workers(session) == 0)
         return DREF_OK;
     return dref_options_apply(session, &(dref_options){.on = &options->worker, .on_count = 1},
@@ -164,7 +166,8 @@ dref_status dref_keys(dref_session *session, const char *path, char ***out_keys,
     dref_path absolute;
     DREF_TRY(dref_path_anchor(path, &absolute, err));
 
-    dref_command keys = {.op = DREF_OP_KEYS, .on = dref_rankset_of(0), .load.path = absolute.text};
+    dref_command keys = {
+        .op = DREF_OPCODE_KEYS, .on = dref_rankset_of(0), .load.path = absolute.text};
     dref_value value;
     DREF_TRY(consult(session, keys, &worker_zero, DREF_FOREVER, &value, err));
 
@@ -199,7 +202,7 @@ dref_status dref_get_claim(dref_session *session, dref_reg reg, int worker, doub
 dref_status dref_rollback(dref_session *session, dref_reg reg, dref_error *err)
 {
     dref_operand input = {.reg = reg};
-    dref_command rollback = {.op = DREF_OP_ROLLBACK, .inputs = &input, .input_count = 1};
+    dref_command rollback = {.op = DREF_OPCODE_ROLLBACK, .inputs = &input, .input_count = 1};
     dref_value nothing;
     return consult(session, rollback, NULL, DREF_FOREVER, &nothing, err);
 }
@@ -209,8 +212,8 @@ dref_status dref_rollback(dref_session *session, dref_reg reg, dref_error *err)
 static dref_status sync_locked(dref_session *session, dref_wait *wait, dref_error *err)
 {
     dref_future *future;
-    DREF_TRY(
-        dref_future_order(session, (dref_command){.op = DREF_OP_SYNC}, NULL, wait, &future, err));
+    DREF_TRY(dref_future_order(session, (dref_command){.op = DREF_OPCODE_SYNC}, NULL, wait, &future,
+                               err));
 
     dref_status status = dref_future_await(future, wait, err);
     if (status == DREF_OK && future->failure.code != DREF_OK && !future->failure.root)

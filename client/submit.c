@@ -90,7 +90,7 @@ dref_status dref_submit(dref_session *session, dref_message *message, dref_wait 
         DREF_TRY(dref_session_wait(session, wait, err));
 
     DREF_TRY(dref_session_check(session, err));
-    if (session->size == 0 && command->op != DREF_OP_SYNC && command->op != DREF_OP_FREE)
+    if (session->size == 0 && command->op != DREF_OPCODE_SYNC && command->op != DREF_OPCODE_FREE)
         return dref_fail(err, DREF_UNAVAILABLE,
                          "the session has no workers: none was in service at %s when it began",
                          session->url);

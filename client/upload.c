@@ -25,7 +25,7 @@ static dref_status send_piece(upload *self, const dref_rankset *to, dref_op_uplo
 
     piece.id = self->id ? self->id : ++session->last_number;
     dref_message message =
-        dref_command_message((dref_command){.op = DREF_OP_UPLOAD, .on = *to, .upload = piece});
+        dref_command_message((dref_command){.op = DREF_OPCODE_UPLOAD, .on = *to, .upload = piece});
     dref_status status = dref_submit(session, &message, &self->wait, err);
     if (status == DREF_OK)
         self->id = piece.id;
@@ -147,7 +147,7 @@ static dref_status finish(upload *self, dref_status status, const dref_options *
                           dref_reg *out_reg, dref_error *err)
 {
     dref_dealloc(self->room);
-    dref_command commit = {.op = DREF_OP_COMMIT, .upload.id = self->id};
+    dref_command commit = {.op = DREF_OPCODE_COMMIT, .upload.id = self->id};
     if (status == DREF_OK)
         status = dref_submit_making(self->session, commit, options, out_reg, err);
 

@@ -51,8 +51,8 @@ void dref_order_flush(dref_core *core)
 /* A rank that takes no part must still hear of a command that makes or frees a register. */
 static bool concerns(const dref_command *command, int rank)
 {
-    bool narrow =
-        command->op == DREF_OP_UPLOAD || command->op == DREF_OP_RELEASE || command->request != 0;
+    bool narrow = command->op == DREF_OPCODE_UPLOAD || command->op == DREF_OPCODE_RELEASE ||
+                  command->request != 0;
     return !narrow || dref_command_is_on(command, rank);
 }
 
@@ -254,7 +254,7 @@ static dref_view encode_free(dref_core *core, dref_operand *regs, size_t count,
 {
     *out_message = (dref_message){
         .kind = DREF_MESSAGE_COMMAND,
-        .command = {.op = DREF_OP_FREE, .inputs = regs, .input_count = count},
+        .command = {.op = DREF_OPCODE_FREE, .inputs = regs, .input_count = count},
     };
     dref_view frame = {0};
     rewrite(core, out_message, &frame, NULL);

@@ -9,28 +9,28 @@ static const struct shape {
     int inputs;
     int outputs;
     bool answers;
-} shapes[DREF_OP_COUNT] = {
-    [DREF_OP_FREE] = {"free", ANY, 0, false},
-    [DREF_OP_UPLOAD] = {"upload", 0, 0, false},
-    [DREF_OP_COMMIT] = {"put", 0, ANY, false},
-    [DREF_OP_ALLOC] = {"alloc", 0, 1, false},
-    [DREF_OP_LOAD] = {"load", 0, 1, false},
-    [DREF_OP_KEYS] = {"keys", 0, 0, true},
-    [DREF_OP_COPY] = {"copy", 1, 1, false},
-    [DREF_OP_RESHAPE] = {"reshape", 1, 1, false},
-    [DREF_OP_SLICE] = {"slice", 1, 1, false},
-    [DREF_OP_DEFINE] = {"task", 0, 1, false},
-    [DREF_OP_CALL] = {"call", ANY, ANY, false},
-    [DREF_OP_COLLECTIVE] = {"collective", ANY, ANY, false},
-    [DREF_OP_ROLLBACK] = {"rollback", 1, 0, true},
-    [DREF_OP_READ] = {"get", 1, 0, true},
-    [DREF_OP_RELEASE] = {"release", 0, 0, false},
-    [DREF_OP_SYNC] = {"sync", 0, 0, true},
+} shapes[DREF_OPCODE_COUNT] = {
+    [DREF_OPCODE_FREE] = {"free", ANY, 0, false},
+    [DREF_OPCODE_UPLOAD] = {"upload", 0, 0, false},
+    [DREF_OPCODE_COMMIT] = {"put", 0, ANY, false},
+    [DREF_OPCODE_ALLOC] = {"alloc", 0, 1, false},
+    [DREF_OPCODE_LOAD] = {"load", 0, 1, false},
+    [DREF_OPCODE_KEYS] = {"keys", 0, 0, true},
+    [DREF_OPCODE_COPY] = {"copy", 1, 1, false},
+    [DREF_OPCODE_RESHAPE] = {"reshape", 1, 1, false},
+    [DREF_OPCODE_SLICE] = {"slice", 1, 1, false},
+    [DREF_OPCODE_DEFINE] = {"task", 0, 1, false},
+    [DREF_OPCODE_CALL] = {"call", ANY, ANY, false},
+    [DREF_OPCODE_COLLECTIVE] = {"collective", ANY, ANY, false},
+    [DREF_OPCODE_ROLLBACK] = {"rollback", 1, 0, true},
+    [DREF_OPCODE_READ] = {"get", 1, 0, true},
+    [DREF_OPCODE_RELEASE] = {"release", 0, 0, false},
+    [DREF_OPCODE_SYNC] = {"sync", 0, 0, true},
 };
 
 const char *dref_command_name(const dref_command *command)
 {
-    if (command->op == DREF_OP_COLLECTIVE)
+    if (command->op == DREF_OPCODE_COLLECTIVE)
         return dref_collective_name(command->collective.kind);
     return shapes[command->op].name;
 }
@@ -44,19 +44,19 @@ static bool has_its_operands(const dref_command *command)
         return false;
 
     switch (command->op) {
-    case DREF_OP_UPLOAD:
-    case DREF_OP_COMMIT:
+    case DREF_OPCODE_UPLOAD:
+    case DREF_OPCODE_COMMIT:
         return command->upload.id != 0 && command->output_count <= 1;
-    case DREF_OP_LOAD:
-    case DREF_OP_KEYS:
+    case DREF_OPCODE_LOAD:
+    case DREF_OPCODE_KEYS:
         return command->load.path != NULL;
-    case DREF_OP_DEFINE:
+    case DREF_OPCODE_DEFINE:
         return command->function.text != NULL;
-    case DREF_OP_CALL:
+    case DREF_OPCODE_CALL:
         if (command->function.name)
             return command->input_count <= DREF_MAX_ARGUMENTS;
         return command->input_count > 0 && command->inputs[0].reg != 0;
-    case DREF_OP_COLLECTIVE:
+    case DREF_OPCODE_COLLECTIVE:
         return command->input_count == (command->collective.kind != DREF_BARRIER) &&
                command->output_count == command->input_count;
     default:
@@ -66,7 +66,7 @@ static bool has_its_operands(const dref_command *command)
 
 static dref_status check_inputs(const dref_command *command, dref_error *err)
 {
-    bool takes_scalars = command->op == DREF_OP_CALL || command->op == DREF_OP_COPY;
+    bool takes_scalars = command->op == DREF_OPCODE_CALL || command->op == DREF_OPCODE_COPY;
 
     for (size_t i = 0; i < command->input_count; i++) {
         const dref_operand *input = &command->inputs[i];
@@ -180,7 +180,7 @@ dref_status dref_command_check(const dref_command *command, int size, dref_error
 
     DREF_TRY(check_inputs(command, err));
     DREF_TRY(check_outputs(command, err));
-    if (command->op != DREF_OP_COLLECTIVE)
+    if (command->op != DREF_OPCODE_COLLECTIVE)
         return DREF_OK;
     if (command->collective.kind == DREF_SEND)
         return check_pairs(command, size, err);

@@ -17,25 +17,25 @@ enum {
     DREF_READ_HEAD = 64 << 10 /* bytes of a tensor that come with the answer to a read */
 };
 
-typedef enum dref_op {
-    DREF_OP_FREE,       /* gives up its inputs */
-    DREF_OP_UPLOAD,     /* adds to a staged value */
-    DREF_OP_COMMIT,     /* installs a staged value, or discards it if there is no output */
-    DREF_OP_ALLOC,      /* makes zeros */
-    DREF_OP_LOAD,       /* reads a tensor from the worker's disk */
-    DREF_OP_KEYS,       /* answers with a file's keys: bytes, each key ended by a NUL */
-    DREF_OP_COPY,       /* shares a value */
-    DREF_OP_RESHAPE,    /* shares a buffer */
-    DREF_OP_SLICE,      /* copies a range of one axis */
-    DREF_OP_DEFINE,     /* makes a function from task text */
-    DREF_OP_CALL,       /* calls a built-in, or else input 0 */
-    DREF_OP_COLLECTIVE, /* a barrier has no input and no output */
-    DREF_OP_ROLLBACK,   /* answers after a vote on its input */
-    DREF_OP_READ,       /* answers with its input, and pins what does not fit */
-    DREF_OP_RELEASE,    /* unpins a read */
-    DREF_OP_SYNC,       /* answers */
-    DREF_OP_COUNT,
-} dref_op;
+typedef enum dref_opcode {
+    DREF_OPCODE_FREE,       /* gives up its inputs */
+    DREF_OPCODE_UPLOAD,     /* adds to a staged value */
+    DREF_OPCODE_COMMIT,     /* installs a staged value, or discards it if there is no output */
+    DREF_OPCODE_ALLOC,      /* makes zeros */
+    DREF_OPCODE_LOAD,       /* reads a tensor from the worker's disk */
+    DREF_OPCODE_KEYS,       /* answers with a file's keys: bytes, each key ended by a NUL */
+    DREF_OPCODE_COPY,       /* shares a value */
+    DREF_OPCODE_RESHAPE,    /* shares a buffer */
+    DREF_OPCODE_SLICE,      /* copies a range of one axis */
+    DREF_OPCODE_DEFINE,     /* makes a function from task text */
+    DREF_OPCODE_CALL,       /* calls a built-in, or else input 0 */
+    DREF_OPCODE_COLLECTIVE, /* a barrier has no input and no output */
+    DREF_OPCODE_ROLLBACK,   /* answers after a vote on its input */
+    DREF_OPCODE_READ,       /* answers with its input, and pins what does not fit */
+    DREF_OPCODE_RELEASE,    /* unpins a read */
+    DREF_OPCODE_SYNC,       /* answers */
+    DREF_OPCODE_COUNT,
+} dref_opcode;
 
 /* A client says what it does with its own reference. The controller, which knows of names and
  * other sessions, corrects that to what workers must do. */
@@ -113,7 +113,7 @@ typedef struct dref_op_collective {
 } dref_op_collective;
 
 typedef struct dref_command {
-    dref_op op;
+    dref_opcode op;
     dref_rankset on; /* empty: every rank */
     dref_operand *inputs;
     size_t input_count;
@@ -164,7 +164,7 @@ enum {
  * for its answer. */
 static inline int64_t dref_command_cost(const dref_command *command, size_t size)
 {
-    return (int64_t)size + (command->op == DREF_OP_READ ? DREF_READ_HEAD : 512);
+    return (int64_t)size + (command->op == DREF_OPCODE_READ ? DREF_READ_HEAD : 512);
 }
 
 #endif

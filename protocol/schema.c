@@ -156,36 +156,37 @@ static const dref_record messages[] = {
     MAYBE_TEXT(command.function.name, DREF_MAX_NAME),                                              \
         LIST(command.function.attrs, command.function.attr_count, attr_item, DREF_MAX_ARGUMENTS)
 
-static const dref_record commands[DREF_OP_COUNT] = {
-    [DREF_OP_FREE] = RECORD(COMMAND),
-    [DREF_OP_UPLOAD] =
+static const dref_record commands[DREF_OPCODE_COUNT] = {
+    [DREF_OPCODE_FREE] = RECORD(COMMAND),
+    [DREF_OPCODE_UPLOAD] =
         RECORD(COMMAND, PLAIN(U64, command.upload.id), NESTED(command.upload.header, header),
                PLAIN(U64, command.upload.offset), UP_TO(BYTES, command.upload.data, DREF_CHUNK)),
-    [DREF_OP_COMMIT] = RECORD(COMMAND, PLAIN(U64, command.upload.id)),
-    [DREF_OP_ALLOC] =
+    [DREF_OPCODE_COMMIT] = RECORD(COMMAND, PLAIN(U64, command.upload.id)),
+    [DREF_OPCODE_ALLOC] =
         RECORD(COMMAND, PLAIN(TYPE, command.alloc.type), MAYBE(command.alloc.shard, split)),
-    [DREF_OP_LOAD] =
+    [DREF_OPCODE_LOAD] =
         RECORD(COMMAND, UP_TO(TEXT, command.load.path, DREF_MAX_PATH),
                MAYBE_TEXT(command.load.key, DREF_MAX_TEXT), MAYBE(command.load.shard, split),
                UP_TO(ENUM, command.load.dtype, DREF_Q4)),
-    [DREF_OP_KEYS] = RECORD(COMMAND, UP_TO(TEXT, command.load.path, DREF_MAX_PATH)),
-    [DREF_OP_COPY] = RECORD(COMMAND),
-    [DREF_OP_RESHAPE] =
+    [DREF_OPCODE_KEYS] = RECORD(COMMAND, UP_TO(TEXT, command.load.path, DREF_MAX_PATH)),
+    [DREF_OPCODE_COPY] = RECORD(COMMAND),
+    [DREF_OPCODE_RESHAPE] =
         RECORD(COMMAND, LIST(command.reshape.shape, command.reshape.rank, i64_item, DREF_MAX_RANK)),
-    [DREF_OP_SLICE] = RECORD(COMMAND, PLAIN(I32, command.slice.axis),
-                             PLAIN(I64, command.slice.start), PLAIN(I64, command.slice.stop)),
-    [DREF_OP_DEFINE] = RECORD(COMMAND, FUNCTION, UP_TO(TEXT, command.function.text, DREF_MAX_TEXT)),
-    [DREF_OP_CALL] = RECORD(COMMAND, FUNCTION),
-    [DREF_OP_COLLECTIVE] =
+    [DREF_OPCODE_SLICE] = RECORD(COMMAND, PLAIN(I32, command.slice.axis),
+                                 PLAIN(I64, command.slice.start), PLAIN(I64, command.slice.stop)),
+    [DREF_OPCODE_DEFINE] =
+        RECORD(COMMAND, FUNCTION, UP_TO(TEXT, command.function.text, DREF_MAX_TEXT)),
+    [DREF_OPCODE_CALL] = RECORD(COMMAND, FUNCTION),
+    [DREF_OPCODE_COLLECTIVE] =
         RECORD(COMMAND, UP_TO(ENUM, command.collective.kind, DREF_BARRIER),
                UP_TO(ENUM, command.collective.op, DREF_AVG), PLAIN(I32, command.collective.root),
                PLAIN(I32, command.collective.axis),
                LIST(command.collective.groups, command.collective.group_count, group_item,
                     DREF_MAX_WORKERS)),
-    [DREF_OP_ROLLBACK] = RECORD(COMMAND),
-    [DREF_OP_READ] = RECORD(COMMAND, PLAIN(BOOL, command.header_only)),
-    [DREF_OP_RELEASE] = RECORD(COMMAND, PLAIN(U64, command.pin)),
-    [DREF_OP_SYNC] = RECORD(COMMAND),
+    [DREF_OPCODE_ROLLBACK] = RECORD(COMMAND),
+    [DREF_OPCODE_READ] = RECORD(COMMAND, PLAIN(BOOL, command.header_only)),
+    [DREF_OPCODE_RELEASE] = RECORD(COMMAND, PLAIN(U64, command.pin)),
+    [DREF_OPCODE_SYNC] = RECORD(COMMAND),
 };
 
 const dref_record *dref_schema_find(uint64_t number)

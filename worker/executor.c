@@ -152,7 +152,7 @@ static dref_status run_command(dref_executor *executor, dref_roster *roster, dre
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a batch holds something but commands");
 
     const dref_command *command = &message.command;
-    if (command->op == DREF_OP_FREE) {
+    if (command->op == DREF_OPCODE_FREE) {
         dref_step_free_inputs(&executor->shop.table, command);
     } else if (roster) {
         PUBLISH(executor, doing, dref_command_name(command));

@@ -12,22 +12,22 @@ static const struct op {
     dref_status (*run)(dref_step *step, dref_error *err);
     bool always;       /* it runs under a claim too */
     bool new_elements; /* its outputs may hold numbers that no check has seen */
-} ops[DREF_OP_COUNT] = {
-    [DREF_OP_UPLOAD] = {dref_run_upload},
-    [DREF_OP_COMMIT] = {dref_run_commit, .always = true, .new_elements = true},
-    [DREF_OP_ALLOC] = {dref_run_alloc},
-    [DREF_OP_LOAD] = {dref_run_load, .new_elements = true},
-    [DREF_OP_KEYS] = {dref_run_keys},
-    [DREF_OP_COPY] = {dref_run_copy},
-    [DREF_OP_RESHAPE] = {dref_run_reshape},
-    [DREF_OP_SLICE] = {dref_run_slice},
-    [DREF_OP_DEFINE] = {dref_run_define},
-    [DREF_OP_CALL] = {dref_run_call, .new_elements = true},
-    [DREF_OP_COLLECTIVE] = {dref_run_collective, .always = true, .new_elements = true},
-    [DREF_OP_ROLLBACK] = {dref_run_rollback},
-    [DREF_OP_READ] = {dref_run_read},
-    [DREF_OP_RELEASE] = {dref_run_release},
-    [DREF_OP_SYNC] = {dref_run_sync},
+} ops[DREF_OPCODE_COUNT] = {
+    [DREF_OPCODE_UPLOAD] = {dref_run_upload},
+    [DREF_OPCODE_COMMIT] = {dref_run_commit, .always = true, .new_elements = true},
+    [DREF_OPCODE_ALLOC] = {dref_run_alloc},
+    [DREF_OPCODE_LOAD] = {dref_run_load, .new_elements = true},
+    [DREF_OPCODE_KEYS] = {dref_run_keys},
+    [DREF_OPCODE_COPY] = {dref_run_copy},
+    [DREF_OPCODE_RESHAPE] = {dref_run_reshape},
+    [DREF_OPCODE_SLICE] = {dref_run_slice},
+    [DREF_OPCODE_DEFINE] = {dref_run_define},
+    [DREF_OPCODE_CALL] = {dref_run_call, .new_elements = true},
+    [DREF_OPCODE_COLLECTIVE] = {dref_run_collective, .always = true, .new_elements = true},
+    [DREF_OPCODE_ROLLBACK] = {dref_run_rollback},
+    [DREF_OPCODE_READ] = {dref_run_read},
+    [DREF_OPCODE_RELEASE] = {dref_run_release},
+    [DREF_OPCODE_SYNC] = {dref_run_sync},
 };
 
 /* ---- Failures ---- */
@@ -35,7 +35,7 @@ static const struct op {
 static const char *callee(const dref_step *step)
 {
     const dref_command *command = step->command;
-    if (command->op != DREF_OP_CALL)
+    if (command->op != DREF_OPCODE_CALL)
         return NULL;
     if (command->function.name)
         return command->function.name;
@@ -153,7 +153,7 @@ dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted
 
     const dref_command *command = step->command;
     uint64_t reg = command->inputs[index].reg;
-    bool function_first = command->op == DREF_OP_CALL && !command->function.name;
+    bool function_first = command->op == DREF_OPCODE_CALL && !command->function.name;
     if (function_first && index == 0)
         return dref_fail(err, status, "the function, register %" PRIu64 ", %s", reg, err->message);
     return dref_fail(err, status, "input %zu, register %" PRIu64 ", %s", index - function_first,

@@ -64,7 +64,7 @@ void dref_team_init(dref_team *team, dref_step *step)
     team->idle_since = team->troubled_since = 0;
 
     const dref_command *command = step->command;
-    bool is_collective = command->op == DREF_OP_COLLECTIVE;
+    bool is_collective = command->op == DREF_OPCODE_COLLECTIVE;
     if (is_collective && command->collective.kind == DREF_SEND)
         add_members(team, connected_to(&command->collective, step->roster->rank));
     else if (is_collective && command->collective.group_count > 0)

@@ -152,14 +152,14 @@ void order(uint64_t who, dref_command command)
 uint64_t make(uint64_t who)
 {
     dref_operand fresh = {.reg = ends[who].next_reg++, .use = DREF_USE_FRESH};
-    order(who, (dref_command){.op = DREF_OP_ALLOC, .outputs = &fresh, .output_count = 1});
+    order(who, (dref_command){.op = DREF_OPCODE_ALLOC, .outputs = &fresh, .output_count = 1});
     return fresh.reg;
 }
 
 void use(uint64_t who, uint64_t reg, dref_use how)
 {
     dref_operand input = {.reg = reg, .use = how};
-    order(who, (dref_command){.op = DREF_OP_FREE, .inputs = &input, .input_count = 1});
+    order(who, (dref_command){.op = DREF_OPCODE_FREE, .inputs = &input, .input_count = 1});
 }
 
 dref_status request(uint64_t who, dref_message_kind kind, const char *name, uint64_t reg)
@@ -183,7 +183,7 @@ void answer_ping(uint64_t worker)
 void flood(uint64_t who, int count)
 {
     for (int i = 0; i < count; i++)
-        order(who, (dref_command){.op = DREF_OP_RELEASE});
+        order(who, (dref_command){.op = DREF_OPCODE_RELEASE});
 }
 
 void start_core(void)

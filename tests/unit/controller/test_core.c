@@ -146,7 +146,7 @@ START_TEST(the_controller_answers_for_a_lost_rank_until_it_is_back)
     happen(DREF_EVENT_CLOSED, W1);
     uint64_t root = ends[ALICE].error.root;
     ends[ALICE].error = (dref_error){0};
-    order(ALICE, (dref_command){.op = DREF_OP_SYNC, .request = 1});
+    order(ALICE, (dref_command){.op = DREF_OPCODE_SYNC, .request = 1});
     ck_assert_uint_eq(ends[ALICE].error.root, root);
 
     connect_to(STRANGER, (const char *[]){"w1", "w0"}, 2);

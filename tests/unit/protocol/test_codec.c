@@ -41,7 +41,7 @@ static dref_message rich_call(void)
     };
 
     dref_command call = {
-        .op = DREF_OP_CALL,
+        .op = DREF_OPCODE_CALL,
         .on = dref_rankset_of(255),
         .inputs = inputs,
         .input_count = DREF_COUNT(inputs),
@@ -60,7 +60,7 @@ START_TEST(frames_are_as_documented)
     dref_operand last = {.reg = 300, .use = DREF_USE_LAST};
     dref_message hello = {.kind = DREF_MESSAGE_HELLO, .hello = {1, "0.1.0"}};
     dref_message free = {.kind = DREF_MESSAGE_COMMAND,
-                         .command = {.op = DREF_OP_FREE, .inputs = &last, .input_count = 1}};
+                         .command = {.op = DREF_OPCODE_FREE, .inputs = &last, .input_count = 1}};
     ASSERT_OK(dref_encode(&frames, &hello, &err));
     ASSERT_OK(dref_encode(&frames, &free, &err));
 
@@ -80,7 +80,7 @@ START_TEST(a_call_survives_the_trip)
 
     const dref_command *command = &decoded.command;
     ck_assert_int_eq(decoded.kind, DREF_MESSAGE_COMMAND);
-    ck_assert_int_eq(command->op, DREF_OP_CALL);
+    ck_assert_int_eq(command->op, DREF_OPCODE_CALL);
     ck_assert_int_eq(dref_rankset_next(&command->on, 0), 255);
     ck_assert_uint_eq(command->input_count, 3);
     ck_assert_uint_eq(command->inputs[0].reg, UINT64_MAX / 4);

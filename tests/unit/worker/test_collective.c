@@ -138,7 +138,7 @@ static void start_as(int rank, int members, void *(*run)(void *worker))
     worker *self = &workers[rank];
     self->sequence++;
     self->command = (dref_command){
-        .op = DREF_OP_COLLECTIVE,
+        .op = DREF_OPCODE_COLLECTIVE,
         .on = dref_rankset_all(members),
         .inputs = &input,
         .input_count = 1,

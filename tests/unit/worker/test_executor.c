@@ -116,19 +116,19 @@ static void put(uint64_t reg, float first, float second)
 {
     float values[] = {first, second};
     dref_header header = {.kind = DREF_KIND_TENSOR, .type = {DREF_F32, 1, {2}}};
-    run((dref_command){.op = DREF_OP_UPLOAD,
+    run((dref_command){.op = DREF_OPCODE_UPLOAD,
                        .upload = {1, header, 0, {(const char *)values, sizeof values}}});
-    run((dref_command){.op = DREF_OP_COMMIT, OUTPUT(FRESH(reg)), .upload.id = 1});
+    run((dref_command){.op = DREF_OPCODE_COMMIT, OUTPUT(FRESH(reg)), .upload.id = 1});
 }
 
 static void read_register(uint64_t reg)
 {
-    run((dref_command){.op = DREF_OP_READ, INPUTS(HELD(reg)), .request = 77});
+    run((dref_command){.op = DREF_OPCODE_READ, INPUTS(HELD(reg)), .request = 77});
 }
 
 static void add_one_in_place(uint64_t reg)
 {
-    run((dref_command){.op = DREF_OP_CALL,
+    run((dref_command){.op = DREF_OPCODE_CALL,
                        INPUTS(HELD(reg), ONE),
                        OUTPUT(HELD(reg)),
                        .function.name = "add_inplace"});
@@ -144,10 +144,10 @@ START_TEST(repeated_commands_allocate_nothing)
         if (reg == 110)
             before = dref_test_total_allocations();
         run((dref_command){
-            .op = DREF_OP_SLICE, INPUTS(HELD(X)), OUTPUT(FRESH(reg)), .slice.stop = 2});
-        run((dref_command){.op = DREF_OP_COPY, INPUTS(LAST(reg)), OUTPUT(FRESH(reg + 1))});
+            .op = DREF_OPCODE_SLICE, INPUTS(HELD(X)), OUTPUT(FRESH(reg)), .slice.stop = 2});
+        run((dref_command){.op = DREF_OPCODE_COPY, INPUTS(LAST(reg)), OUTPUT(FRESH(reg + 1))});
         read_register(reg + 1);
-        run((dref_command){.op = DREF_OP_FREE, INPUTS(LAST(reg + 1))});
+        run((dref_command){.op = DREF_OPCODE_FREE, INPUTS(LAST(reg + 1))});
     }
 
     ck_assert_float_eq(last_answer.values[1], 2);
@@ -159,7 +159,7 @@ END_TEST
 START_TEST(a_pinned_read_does_not_see_later_writes)
 {
     dref_type type = {DREF_F32, 1, {DREF_READ_HEAD}};
-    run((dref_command){.op = DREF_OP_ALLOC, OUTPUT(FRESH(X)), .alloc.type = type});
+    run((dref_command){.op = DREF_OPCODE_ALLOC, OUTPUT(FRESH(X)), .alloc.type = type});
     add_one_in_place(X);
     read_register(X);
     add_one_in_place(X);
@@ -173,7 +173,7 @@ START_TEST(a_pinned_read_does_not_see_later_writes)
     fetch.offset = sizeof(float) * DREF_READ_HEAD - 1;
     ck_assert(!dref_pins_read(dref_executor_pins(executor), &fetch, &value));
 
-    run((dref_command){.op = DREF_OP_RELEASE, .pin = 77});
+    run((dref_command){.op = DREF_OPCODE_RELEASE, .pin = 77});
     ck_assert_uint_eq(dref_executor_state(executor).bytes, sizeof(float) * DREF_READ_HEAD);
 }
 END_TEST
@@ -181,7 +181,7 @@ END_TEST
 START_TEST(the_end_of_a_session_drops_what_it_staged)
 {
     dref_header header = {.kind = DREF_KIND_TENSOR, .type = {DREF_U8, 1, {1000}}};
-    run((dref_command){.op = DREF_OP_UPLOAD, .upload = {1, header, 0, {"ab", 2}}});
+    run((dref_command){.op = DREF_OPCODE_UPLOAD, .upload = {1, header, 0, {"ab", 2}}});
     ck_assert_uint_eq(dref_executor_state(executor).bytes, 1000);
 
     dref_message end = {.kind = DREF_MESSAGE_END, .session.id = SESSION};
@@ -205,9 +205,10 @@ START_TEST(an_upload_with_a_wrong_piece_is_never_installed)
 {
     dref_header header = {.kind = DREF_KIND_TENSOR, .type = {DREF_U8, 1, {4}}};
     dref_view data = {bad_pieces[_i].data, strlen(bad_pieces[_i].data)};
-    run((dref_command){.op = DREF_OP_UPLOAD, .upload = {1, header, 0, {"ab", 2}}});
-    run((dref_command){.op = DREF_OP_UPLOAD, .upload = {1, header, bad_pieces[_i].offset, data}});
-    run((dref_command){.op = DREF_OP_COMMIT, OUTPUT(FRESH(X)), .upload.id = 1});
+    run((dref_command){.op = DREF_OPCODE_UPLOAD, .upload = {1, header, 0, {"ab", 2}}});
+    run((dref_command){.op = DREF_OPCODE_UPLOAD,
+                       .upload = {1, header, bad_pieces[_i].offset, data}});
+    run((dref_command){.op = DREF_OPCODE_COMMIT, OUTPUT(FRESH(X)), .upload.id = 1});
 
     read_register(X);
     ASSERT_FAILS(dref_error_copy(&err, &last_answer.error), DREF_INVALID_ARGUMENT,
@@ -220,8 +221,8 @@ static void compute(void)
 {
     const char *text = "task twice(x: f32[N]) -> (y: f32[N]) { y[i] = 2 * x[i] }";
     put(X, 1, 2);
-    run((dref_command){.op = DREF_OP_DEFINE, OUTPUT(FRESH(F)), .function.text = text});
-    run((dref_command){.op = DREF_OP_CALL, INPUTS(HELD(F), HELD(X)), OUTPUT(FRESH(Y))});
+    run((dref_command){.op = DREF_OPCODE_DEFINE, OUTPUT(FRESH(F)), .function.text = text});
+    run((dref_command){.op = DREF_OPCODE_CALL, INPUTS(HELD(F), HELD(X)), OUTPUT(FRESH(Y))});
     add_one_in_place(Y);
     read_register(Y);
 }
