@@ -52,7 +52,7 @@ client := $(call archive,client task protocol common)
 .SECONDEXPANSION:
 $(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu)
 	@rm -f $@
-	$(AR) rcs $@ $^
+	@$(AR) rcs $@ $^
 
 # Kernel text and built-in tasks become lists of bytes, to be included in an array's initialiser.
 EMBEDDED := $(patsubst %,$(BUILD)/embed/%.inc,common/half.h \
@@ -80,7 +80,8 @@ native: $(addprefix $(BUILD)/,bin/dref bin/dref-controller bin/dref-worker lib/l
 
 $(BUILD)/bin/dref-%: $(BUILD)/obj/%/main.o $$($$*)
 	@mkdir -p $(@D)
-	$(LINK) $^ $(DAEMON_LIBS) -o $@
+	@echo "LINK $@"
+	@$(LINK) $^ $(DAEMON_LIBS) -o $@
 
 $(BUILD)/bin/dref: $(BUILD)/obj/client/cli/main.o $(call objects,client/cli) $(client)
 	@mkdir -p $(@D)
