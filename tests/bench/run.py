@@ -9,6 +9,7 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import dref
 from measure import Row
 
 BENCHMARKS = ["matmul", "decode", "calls", "idle"]
+QUIET = 0.2  # of a core
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
 
@@ -28,6 +30,18 @@ def run_apart(name: str) -> list[Row]:
     """In a process of its own, so that no peer's threads or settings reach the next benchmark."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(rows_of, name).result()
+
+
+def busy_cores() -> float:
+    """How many cores other programs keep busy, over half a second in which this one sleeps."""
+
+    def busy_ticks() -> int:
+        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+        return user + nice + system
+
+    seconds, before = 0.5, busy_ticks()
+    time.sleep(seconds)
+    return (busy_ticks() - before) / os.sysconf("SC_CLK_TCK") / seconds
 
 
 def describe_setting() -> str:
@@ -72,11 +86,15 @@ def main() -> None:
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
 
-    rows = []
+    rows, others = [], [busy_cores()]
     for name in names:
         print(f"Measuring {name}...", file=sys.stderr, flush=True)
         rows += run_apart(name)
+        others.append(busy_cores())
+
     print(f"\n{describe_setting()}\n\n{format_table(rows)}")
+    if max(others) > QUIET:
+        print(f"\nOther programs kept up to {max(others):.1f} cores busy: distrust these ratios.")
 
 
 if __name__ == "__main__":
