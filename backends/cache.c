@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "backends/files.h"
+#include "common/clock.h"
 #include "common/config.h"
 #include "common/log.h"
 #include "common/map.h"
@@ -31,6 +32,8 @@
 enum {
     DEFAULT_SIZE_LIMIT = 1 << 30,
     LARGEST_ENTRY = 256 << 20,
+    PATIENCE_SECONDS = 20,
+    RETRY_MICROSECONDS = 500,
     SWEEPS_PER_LIMIT = 16,
     ABANDONED_SECONDS = 24 * 60 * 60,
 };
@@ -59,7 +62,9 @@ void dref_cache_init(dref_cache *cache)
     };
 
     /* Counting the cache as full makes the first store measure it. */
-    *cache = (dref_cache){.size_limit = DEFAULT_SIZE_LIMIT, .stored = DEFAULT_SIZE_LIMIT};
+    *cache = (dref_cache){.size_limit = DEFAULT_SIZE_LIMIT,
+                          .stored = DEFAULT_SIZE_LIMIT,
+                          .patience_ns = PATIENCE_SECONDS * DREF_SECOND};
     for (size_t i = 0; i < DREF_COUNT(places); i++) {
         const char *root = dref_config_text(places[i].variable);
         if (!root)
@@ -190,6 +195,17 @@ static void sweep(const dref_cache *cache, int folder)
 
 /* ---- Slots ---- */
 
+/* The holder may be stopped, and that must not stop us. Without the lock, two workers compile the
+ * same kernel, and still agree. */
+static void take_lock(int file, off_t byte, int64_t patience_ns)
+{
+    struct flock range = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+    int64_t deadline = dref_clock_ns() + patience_ns;
+    while (fcntl(file, F_OFD_SETLK, &range) != 0 && (errno == EAGAIN || errno == EACCES) &&
+           dref_clock_ns() < deadline)
+        usleep(RETRY_MICROSECONDS);
+}
+
 void dref_cache_slot_init(dref_cache_slot *slot, dref_cache *cache, const dref_cache_key *key)
 {
     uint64_t hash = dref_hash(0, key->recipe.data, key->recipe.size);
@@ -199,11 +215,9 @@ void dref_cache_slot_init(dref_cache_slot *slot, dref_cache *cache, const dref_c
     if (slot->folder < 0)
         return;
 
-    /* Without the lock, workers may compile twice, and still agree. */
-    struct flock range = {.l_type = F_WRLCK, .l_start = (off_t)(hash % INT32_MAX), .l_len = 1};
     slot->lock = openat(slot->folder, LOCK_NAME, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (slot->lock >= 0)
-        TEMP_FAILURE_RETRY(fcntl(slot->lock, F_OFD_SETLKW, &range));
+        take_lock(slot->lock, (off_t)(hash % INT32_MAX), cache->patience_ns);
 }
 
 void dref_cache_slot_fini(dref_cache_slot *slot)

@@ -13,6 +13,7 @@ typedef struct dref_cache {
     char path[PATH_MAX]; /* empty if the environment names no folder */
     uint64_t size_limit; /* beyond it, the entries that were used longest ago go */
     uint64_t stored;     /* bytes since the folder was last measured */
+    int64_t patience_ns; /* with another process that has a slot */
     bool warned;
 } dref_cache;
 
@@ -33,7 +34,8 @@ typedef struct dref_cache_slot {
     char name[48];
 } dref_cache_slot;
 
-/* Blocks while another process has the slot. The key's bytes must outlive it. */
+/* Waits while another process has the slot, and goes on regardless when patience runs out. The
+ * key's bytes must outlive the slot. */
 void dref_cache_slot_init(dref_cache_slot *slot, dref_cache *cache, const dref_cache_key *key);
 void dref_cache_slot_fini(dref_cache_slot *slot);
 

@@ -49,6 +49,13 @@ static const dref_expr *times(search *s, const dref_expr *a, const dref_expr *b)
     return product;
 }
 
+static const dref_expr *one_of(dref_dtype dtype)
+{
+    static const dref_expr narrow = {DREF_OP_CONSTANT, DREF_F32, .constant = {.real = 1}};
+    static const dref_expr wide = {DREF_OP_CONSTANT, DREF_F64, .constant = {.real = 1}};
+    return dtype == DREF_F32 ? &narrow : &wide;
+}
+
 static void sort_factors(search *s, const dref_expr *expr, dref_term *term)
 {
     if (!dref_expr_uses(expr, s->column)) {
@@ -102,13 +109,20 @@ static void consider_sum(search *s, const dref_expr *sum)
 
     sort_factors(s, sum->reduce->body, &term);
     uint32_t depth = indices_of(term.depth);
-    if (!term.left || !term.right || !(term.left->indices & depth) ||
-        !(term.right->indices & depth))
+    if (!term.right || !(term.right->indices & depth))
         return;
 
     int step = term.depth.loops[term.depth.count - 1].index;
-    term.along_depth = dref_expr_contiguous_loads(term.right, step) >
-                       dref_expr_contiguous_loads(term.right, s->column);
+    int along_depth = dref_expr_contiguous_loads(term.right, step);
+    int along_columns = dref_expr_contiguous_loads(term.right, s->column);
+    term.along_depth = along_depth > along_columns;
+
+    /* A sum down the columns of a matrix reads memory in order only as a product with ones. */
+    if (!term.left && along_columns > along_depth)
+        term.left = one_of(sum->dtype);
+    else if (!term.left || !(term.left->indices & depth))
+        return;
+
     term.in_place = lies_in_place(s, &term);
     found->dtype = sum->dtype;
     found->terms[found->term_count++] = term;

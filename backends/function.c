@@ -12,7 +12,7 @@
 
 enum {
     MAX_PLANS = 2048,
-    MAX_VARIANTS = 256,
+    MAX_VARIANTS = 512,
 };
 
 struct dref_library {

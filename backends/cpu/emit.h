@@ -15,7 +15,7 @@
 
 enum {
     DREF_MAX_HOISTED = 128,
-    DREF_MAX_SOURCE = 1 << 20,
+    DREF_MAX_SOURCE = 512 << 10,
 };
 
 /* A short C expression without side effects. */
@@ -87,6 +87,12 @@ dref_code dref_code_format(const char *format, ...) DREF_PRINTF(1);
 static inline const char *dref_c_type(dref_dtype dtype)
 {
     return dref_dtype_name(dtype);
+}
+
+/* The 16-bit floats are stored as integers, so every load and store of one converts. */
+static inline bool dref_dtype_is_half(dref_dtype dtype)
+{
+    return dtype == DREF_F16 || dtype == DREF_BF16;
 }
 
 /* Writes a line. A brace at its start or end changes the indentation. */

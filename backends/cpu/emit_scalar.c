@@ -10,11 +10,6 @@ static bool is_float(dref_dtype dtype)
     return dref_dtype_is(dtype, DREF_CLASS_FLOAT);
 }
 
-static bool is_half(dref_dtype dtype)
-{
-    return dtype == DREF_F16 || dtype == DREF_BF16;
-}
-
 dref_code dref_emit_constant(dref_dtype dtype, dref_number value)
 {
     const char *type = dref_c_type(dtype);
@@ -77,7 +72,7 @@ static dref_code emit_load(dref_emitter *e, const dref_expr *expr)
     dref_dtype stored = e->schedule->task->tensors[expr->load->tensor].dtype;
     dref_code address = dref_emit_element(e, expr->load, expr->load->rank).address;
 
-    if (is_half(stored))
+    if (dref_dtype_is_half(stored))
         return dref_emit_variable(e, "f32", "dref_%s_widen(*%s)", dref_c_type(stored),
                                   address.text);
     return dref_emit_variable(e, dref_c_type(expr->dtype), "*%s", address.text);
@@ -88,7 +83,7 @@ void dref_emit_scalar_store(dref_emitter *e, const dref_access *target, dref_cod
     dref_dtype stored = e->schedule->task->tensors[target->tensor].dtype;
     dref_code address = dref_emit_element(e, target, target->rank).address;
 
-    if (is_half(stored))
+    if (dref_dtype_is_half(stored))
         dref_emit_line(e, "*%s = dref_%s_narrow(%s);", address.text, dref_c_type(stored),
                        value.text);
     else
@@ -119,7 +114,7 @@ static dref_code emit_cast(dref_emitter *e, const dref_expr *expr)
     const char *type = dref_c_type(expr->dtype);
     const char *storage = dref_c_type(expr->storage);
 
-    if (is_half(expr->storage))
+    if (dref_dtype_is_half(expr->storage))
         return dref_emit_variable(e, type, "dref_%s_widen(dref_%s_narrow(%s(%s)))", storage,
                                   storage, from == DREF_F32 ? "" : "dref_f64_narrow_odd",
                                   value.text);

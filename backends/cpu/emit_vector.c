@@ -7,11 +7,6 @@
 #include "backends/cpu/emit.h"
 #include "common/type.h"
 
-static bool is_half(dref_dtype dtype)
-{
-    return dtype == DREF_F16 || dtype == DREF_BF16;
-}
-
 static dref_code mask_type(const dref_lanes *lanes)
 {
     return dref_code_format("%s_mask", lanes->type);
@@ -45,7 +40,7 @@ static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const
 /* True if a load of `stored` can be converted to the lanes' dtype as it is made. */
 static bool loads_as(dref_dtype stored, const dref_lanes *lanes)
 {
-    if (is_half(stored))
+    if (dref_dtype_is_half(stored))
         return lanes->dtype == DREF_F32;
     if (lanes->dtype == DREF_I64)
         return dref_dtype_is(stored, DREF_CLASS_INT);
@@ -67,8 +62,8 @@ static dref_code fetch(dref_emitter *e, dref_dtype stored, const dref_element *e
                        const dref_lanes *lanes)
 {
     return dref_emit_variable(e, lanes->type, "LOAD%s(%s, %s, %s, %s)",
-                              is_half(stored) ? "_HALVES" : "", lanes->type, dref_c_type(stored),
-                              element->address.text, lanes->count.text);
+                              dref_dtype_is_half(stored) ? "_HALVES" : "", lanes->type,
+                              dref_c_type(stored), element->address.text, lanes->count.text);
 }
 
 /* `expr` is `load`, or a cast of it to the lanes' dtype. */
@@ -105,8 +100,9 @@ void dref_emit_vector_store(dref_emitter *e, const dref_access *target, dref_cod
     dref_dtype stored = e->schedule->task->tensors[target->tensor].dtype;
     dref_element element = dref_emit_element(e, target, target->rank);
     check_lanes(e, target, &element, lanes);
-    dref_emit_line(e, "STORE%s(%s, %s, %s, %s, %s);", is_half(stored) ? "_HALVES" : "", lanes->type,
-                   dref_c_type(stored), element.address.text, value.text, lanes->count.text);
+    dref_emit_line(e, "STORE%s(%s, %s, %s, %s, %s);", dref_dtype_is_half(stored) ? "_HALVES" : "",
+                   lanes->type, dref_c_type(stored), element.address.text, value.text,
+                   lanes->count.text);
 }
 
 /* ---- Masks ---- */
@@ -220,7 +216,7 @@ static dref_code emit_cast(dref_emitter *e, const dref_expr *expr, const dref_la
     if (operand->dtype == DREF_BOOL)
         return dref_emit_variable(e, type, "%s_select(%s, %s_splat(1), %s_splat(0))", type,
                                   emit_mask(e, operand, lanes).text, type, type);
-    if (operand->dtype == DREF_F32 && is_half(expr->storage))
+    if (operand->dtype == DREF_F32 && dref_dtype_is_half(expr->storage))
         return dref_emit_variable(e, type, "%sx_widen(%sx_narrow(%s))", storage, storage,
                                   dref_emit_vector(e, operand, lanes).text);
     if (operand->dtype == DREF_I64 && lanes->dtype == DREF_I64)

@@ -6,6 +6,11 @@
 #include "common/memory.h"
 #include "common/type.h"
 
+enum {
+    /* In a task of this much C, inlining every exp would take the compiler many seconds. */
+    LARGE_TEXT = 32 << 10
+};
+
 static const char half_text[] = {
 #include "common/half.h.inc"
 };
@@ -102,6 +107,8 @@ static void append_fixed_text(dref_bytes *source, const dref_emitter *e,
     define_number(source, "VECTOR_SIZE", target->vector_size);
     define_number(source, "TILE_ROWS", target->tile_rows);
     define_number(source, "TILE_VECTORS", target->tile_vectors);
+    define(source, "FUNCTION",
+           e->functions.size < LARGE_TEXT ? "INLINE" : "static __attribute__((noinline))");
     APPEND_TEXT(source, half_text);
     APPEND_TEXT(source, abi_text);
     APPEND_TEXT(source, scalar_text);

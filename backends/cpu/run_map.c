@@ -9,8 +9,8 @@ enum {
     /* Parts of a long innermost loop start on whole vectors and cache lines. */
     STEP_UNIT = 64,
     /* The tiles of a map that transposes, and the fewest steps for which they pay. */
-    TILE_LINES = 32,
-    TILE_LENGTH = 64,
+    TILE_LINES = 128,
+    TILE_LENGTH = 16,
     LEAST_TILED = 1 << 14,
 };
 
@@ -41,16 +41,16 @@ typedef struct tiled_job {
     const dref_stage_code *code;
     int64_t lines;  /* of a matrix */
     int64_t length; /* of a line */
-    int64_t bands;  /* of all matrices */
+    int64_t bands_in_matrix;
+    int64_t bands;
     int64_t parts;
 } tiled_job;
 
 static void do_band(const tiled_job *job, int64_t band, dref_frame *frame)
 {
-    int64_t per_matrix = dref_divide_up(job->lines, TILE_LINES);
-    int64_t top = band % per_matrix * TILE_LINES;
+    int64_t top = band % job->bands_in_matrix * TILE_LINES;
     int64_t lines = DREF_MIN_OF(TILE_LINES, job->lines - top);
-    int64_t corner = (band / per_matrix * job->lines + top) * job->length;
+    int64_t corner = (band / job->bands_in_matrix * job->lines + top) * job->length;
 
     for (int64_t at = 0; at < job->length; at += TILE_LENGTH) {
         int64_t length = DREF_MIN_OF(TILE_LENGTH, job->length - at);
@@ -82,7 +82,8 @@ static dref_status run_tiled(const dref_cpu_launch *launch, const map_job *map, 
         .lines = dref_nest_steps((dref_nest){1, crossing}, map->binding, NULL),
         .length = dref_nest_steps(line, map->binding, NULL),
     };
-    job.bands = map->total / job.length / job.lines * dref_divide_up(job.lines, TILE_LINES);
+    job.bands_in_matrix = dref_divide_up(job.lines, TILE_LINES);
+    job.bands = map->total / job.length / job.lines * job.bands_in_matrix;
     job.parts = DREF_MIN_OF(map->parts, job.bands);
     return dref_machine_run(launch, do_bands, &job, job.parts, err);
 }

@@ -1,5 +1,6 @@
 /* Elementary functions on vectors of f32, within a few units in the last place, and right for NaN,
- * infinities, zeros and subnormals. The polynomials are minimax fits, highest power first. */
+ * infinities, zeros and subnormals. The polynomials are minimax fits, highest power first.
+ * FUNCTION says whether they are inlined. */
 #define POLYNOMIAL(x, ...)                                                                         \
     ({                                                                                             \
         const f32 coefficients[] = {__VA_ARGS__};                                                  \
@@ -20,7 +21,7 @@ INLINE f32x f32x_power_of_two(f32x_mask exponent)
 }
 
 /* e^x = 2^n e^r, with |r| <= ln(2) / 2. */
-INLINE f32x f32x_exp(f32x x)
+FUNCTION f32x f32x_exp(f32x x)
 {
     const f32 rounder = 0x1.8p23F;
 
@@ -44,7 +45,7 @@ INLINE f32x f32x_exp(f32x x)
 }
 
 /* x = 2^n m, with m within a factor of sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
-INLINE f32x f32x_log(f32x x)
+FUNCTION f32x f32x_log(f32x x)
 {
     f32x_mask subnormal = x < 0x1p-126F;
     f32x_mask bits = (f32x_mask)f32x_select(subnormal, x * 0x1p23F, x);
@@ -62,7 +63,7 @@ INLINE f32x f32x_log(f32x x)
     return f32x_select(x == 0, f32x_splat(-__builtin_inff()), y);
 }
 
-INLINE f32x f32x_tanh(f32x x)
+FUNCTION f32x f32x_tanh(f32x x)
 {
     f32x size = f32x_abs(x);
     f32x square = x * x;
@@ -84,7 +85,7 @@ INLINE f32x f32x_erfc(f32x a, f32x square)
                            0.510791361F));
 }
 
-INLINE f32x f32x_erf(f32x x)
+FUNCTION f32x f32x_erf(f32x x)
 {
     f32x size = f32x_abs(x);
     f32x square = x * x;
@@ -100,25 +101,25 @@ INLINE f32x f32x_gated(f32x x, f32x t)
     return x * f32x_select(t < 0, small, f32x_splat(1)) / (1 + small);
 }
 
-INLINE f32x f32x_sigmoid(f32x x)
+FUNCTION f32x f32x_sigmoid(f32x x)
 {
     return f32x_gated(f32x_splat(1), x);
 }
 
-INLINE f32x f32x_silu(f32x x)
+FUNCTION f32x f32x_silu(f32x x)
 {
     return f32x_gated(x, x);
 }
 
 /* 1 + erf would cancel for negative x, where erfc does not. */
-INLINE f32x f32x_gelu(f32x x)
+FUNCTION f32x f32x_gelu(f32x x)
 {
     f32x tail = 0.5F * f32x_erfc(f32x_abs(x) * 0.70710678F, 0.5F * x * x);
     return x * f32x_select(x < 0, tail, 1 - tail);
 }
 
 /* (1 + tanh u) / 2 is the sigmoid of 2u. */
-INLINE f32x f32x_gelu_tanh(f32x x)
+FUNCTION f32x f32x_gelu_tanh(f32x x)
 {
     return f32x_gated(x, x * (1.59576912F + 0.0713548163F * x * x));
 }

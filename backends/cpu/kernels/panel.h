@@ -70,6 +70,7 @@ static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_
             ROLLED
             for (int line = 0; line < LANES; line++) {
                 bool exists = column + line < panel.lines;
+                __builtin_prefetch(from + (line + LANES) * panel.stride + k, 0, 2);
                 square[line] = exists ? FETCH(from + line * panel.stride + k, count) : (VECTOR){0};
             }
 

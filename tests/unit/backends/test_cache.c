@@ -122,6 +122,27 @@ START_TEST(processes_compile_once_between_them)
 }
 END_TEST
 
+START_TEST(a_slot_that_is_never_given_up_stops_nobody)
+{
+    dref_cache cache;
+    dref_cache_init(&cache);
+    cache.patience_ns = 1000000;
+
+    dref_cache_key key = {.recipe = {"recipe", strlen("recipe")}};
+    dref_cache_slot stuck, slot;
+    dref_cache_slot_init(&stuck, &cache, &key);
+    dref_cache_slot_init(&slot, &cache, &key);
+    dref_cache_slot_write(&slot, (dref_view){"binary", strlen("binary")});
+
+    dref_bytes found = {0};
+    ck_assert(dref_cache_slot_read(&stuck, &found));
+    ck_assert_str_eq(found.data, "binary");
+    dref_bytes_fini(&found);
+    dref_cache_slot_fini(&slot);
+    dref_cache_slot_fini(&stuck);
+}
+END_TEST
+
 /* In turn: emptied, cut short, and one byte changed in the header, the recipe and the binary. */
 START_TEST(a_damaged_entry_is_rebuilt_and_harms_no_running_worker)
 {
@@ -282,6 +303,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, a_restart_compiles_nothing_and_entries_are_private);
     tcase_add_test(tests, the_key_is_structure_dtypes_target_and_compiler);
     tcase_add_test(tests, processes_compile_once_between_them);
+    tcase_add_test(tests, a_slot_that_is_never_given_up_stops_nobody);
     tcase_add_loop_test(tests, a_damaged_entry_is_rebuilt_and_harms_no_running_worker, 0, 5);
     tcase_add_loop_test(tests, a_failing_compiler_is_quoted_and_the_next_call_works, 0, 5);
     tcase_add_test(tests, without_a_compiler_tasks_are_interpreted);

@@ -73,6 +73,8 @@ static const char *const shapes_of_sum[] = {
     /* Two sums, of different depths. */
     OVER_X_AND_W("f32[M, N]", "y[i, j] = maximum(sum(k < K: x[0, i, k] * w[0, j, k]),"
                               "                  sum(b < B: w[b, j, 0] * x[b, i, 0]))"),
+    /* Sums down columns. */
+    OVER_X_AND_W("f32[B, K]", "y[b, k] = sum(j < N: w[b, j, k]) - sum(i < M: abs(x[b, i, k]))"),
     /* No rows, and weights that run backwards. */
     OVER_X_AND_W("f32[N]", "y[j] = sum(k < K: w[0, N - 1 - j, k] * x[0, 0, k])"),
     /* Ragged columns, where the first rows have none and must read nothing. */

@@ -59,7 +59,7 @@ START_TEST(large_transposes_are_tiled_without_gaps)
     const char *text = "task t(x: f32[A, B, C]) -> (y: f32[C, B, A], z: f32[A, C, B]) {\n"
                        "    y[k, j, i] = x[i, j, k] + 1; z[i, k, j] = x[i, j, k] * y[k, j, i]\n}";
     rig r = rig_open(-1, 3);
-    rig_check(&r, text, EXACT, "f32[71, 67, 69]");
+    rig_check(&r, text, EXACT, "f32[19, 21, 133]");
     rig_check(&r, text, EXACT, "f32[1, 20001, 3]");
     rig_check(&r, text, EXACT, "f32[2, 1, 20001]");
     rig_close(&r);
@@ -72,6 +72,28 @@ START_TEST(a_store_in_place_sees_earlier_steps)
                        "    for n < N: y[1] = y[1] * 0.5 + v[n]\n}";
     rig r = rig_open(-1, 2);
     rig_check(&r, text, EXACT, "f32[2]; f32[100]");
+    rig_close(&r);
+}
+END_TEST
+
+/* The first is large enough to call its functions, and the second too large to compile. */
+START_TEST(large_tasks_still_run)
+{
+    int statements = _i == 0 ? 8 : 200;
+    dref_bytes text = {0};
+    dref_bytes_printf(&text, "task t(x: f32[N]) -> (y: f32[%d, N]) {\n", statements);
+    for (int i = 0; i < statements; i++) {
+        dref_bytes_printf(&text, "y[%d, i] = gelu(x[i])", i);
+        for (int term = 0; term < 3; term++)
+            dref_bytes_printf(&text, " + (i > %d ? exp(x[i - 1]) : max(j < i: x[j]))", term);
+        dref_bytes_printf(&text, "\n");
+    }
+    dref_bytes_printf(&text, "}");
+
+    rig r = rig_open(-1, 1);
+    rig_check(&r, text.data, SMOOTH, "f32[19]");
+    ck_assert_uint_eq(r.backend->compiles, _i == 0);
+    dref_bytes_fini(&text);
     rig_close(&r);
 }
 END_TEST
@@ -160,6 +182,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, threads_share_long_and_joined_stages);
     tcase_add_test(tests, large_transposes_are_tiled_without_gaps);
     tcase_add_test(tests, a_store_in_place_sees_earlier_steps);
+    tcase_add_loop_test(tests, large_tasks_still_run, 0, 2);
     tcase_add_test(tests, a_long_sum_keeps_its_digits);
     tcase_add_loop_test(tests, a_stray_subscript_is_reported_as_the_interpreter_does, 0,
                         DREF_COUNT(stray_subscripts));

@@ -93,6 +93,8 @@ static const char *const tasks[][2] = {
      "batch 1 rows 0 NK gathered"},
     {OVER_X_AND_W("y[i, j] = i < j ? sum(k < N: x[i, k] * w[j, k]) : 0"), "map 2"},
     {OVER_X_AND_W("for i < N, j < N: y[0, j] += sum(k < N: x[i, k] * w[j, k])"), "map 0"},
+    {OVER_X_AND_W("y[i, j] = x[i, j] - sum(k < N: w[k, j])"), "batch 0 rows 1 KN"},
+    {OVER_X_AND_W("y[i, j] = x[i, j] - sum(k < N: w[j, k])"), "map 2"},
     {OVER_X_AND_W("let t[i < N] = x[i, 0]; y[i, j] = t[j]"), "map 1; map 2"},
 };
 
