@@ -1,4 +1,5 @@
 /* The commands that are sent and forgotten. */
+#include "client/reserved.h"
 #include "client/submit.h"
 
 dref_status dref_zeros(dref_session *session, const dref_type *type, const dref_split *shard,
@@ -28,10 +29,10 @@ dref_status dref_load(dref_session *session, const char *path, const char *key,
 {
     dref_path absolute;
     DREF_TRY(dref_path_anchor(path, &absolute, err));
+    DREF_TRY(dref_placement_check(placement, err));
 
     dref_command load = {.op = DREF_OPCODE_LOAD, .load = {.path = absolute.text, .key = key}};
     if (placement) {
-        DREF_TRY(dref_split_check(placement->shard, err));
         load.load.shard = placement->shard;
         load.load.dtype = placement->dtype;
     }
@@ -83,11 +84,8 @@ dref_status dref_free(dref_session *session, dref_reg reg, dref_error *err)
     if (!reg)
         return DREF_OK;
 
-    dref_operand last = {.reg = reg, .use = DREF_USE_LAST};
-    dref_message message = dref_command_message(
-        (dref_command){.op = DREF_OPCODE_FREE, .inputs = &last, .input_count = 1});
     DREF_TRY(dref_session_enter(session, err));
-    return dref_session_leave(session, dref_submit(session, &message, NULL, err));
+    return dref_session_leave(session, dref_submit_free(session, reg, err));
 }
 
 /* ---- Collectives ---- */
@@ -124,17 +122,6 @@ static dref_status list_groups(const dref_collective *collective, dref_rank_list
     return DREF_OK;
 }
 
-static dref_status barrier(dref_session *session, dref_command command, const dref_options *options,
-                           dref_error *err)
-{
-    DREF_TRY(dref_options_apply(session, options, &command, err));
-    DREF_TRY(dref_session_enter(session, err));
-
-    dref_message message = dref_command_message(command);
-    dref_wait wait = {.timeout = DREF_FOREVER};
-    return dref_session_leave(session, dref_submit(session, &message, &wait, err));
-}
-
 dref_status dref_collect(dref_session *session, const dref_collective *collective, dref_arg input,
                          const dref_options *options, dref_reg *out_reg, dref_error *err)
 {
@@ -142,6 +129,7 @@ dref_status dref_collect(dref_session *session, const dref_collective *collectiv
         return dref_fail(err, DREF_INVALID_ARGUMENT, "the collective is NULL");
 
     dref_rank_list groups[DREF_MAX_WORKERS];
+    DREF_TRY(DREF_CHECK_RESERVED(collective, dref_collective, err));
     DREF_TRY(list_groups(collective, groups, err));
 
     dref_command command = {
@@ -153,7 +141,7 @@ dref_status dref_collect(dref_session *session, const dref_collective *collectiv
         narrow_to_groups(&command, dref_num_workers(session));
 
     if (collective->kind == DREF_BARRIER)
-        return barrier(session, command, options, err);
+        return dref_submit_with(session, command, options, err);
     return transform(session, command, input, options, out_reg, err);
 }
 

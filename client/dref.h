@@ -91,7 +91,7 @@ DREF_API dref_status dref_report(dref_session *session, dref_report_kind kind, c
                                  dref_error *err);
 
 /* Frees a report, or a list of names or keys. Accepts NULL. */
-DREF_API void dref_release(void *memory);
+DREF_API void dref_free_result(void *memory);
 
 /* ---- Registers ---- */
 
@@ -113,12 +113,13 @@ typedef struct dref_arg {
 /* For every command that makes a register. A command that returns an error was not sent: it made
  * no register and gave up no reference. */
 typedef struct dref_options {
-    dref_reg out;         /* write this register and not a fresh one; no new reference is made */
-    const dref_reg *outs; /* the same for each output of a call; 0 leaves one to the default */
-    const int *on;        /* the ranks that take part, taken in ascending order; NULL: all */
-    size_t on_count;
     const char *file; /* the caller's source line, for claims */
     int line;
+    dref_reg out;         /* write this register and not a fresh one; no new reference is made */
+    const dref_reg *outs; /* the same for each output of a call; 0 leaves one to the default */
+    size_t out_count;
+    const int *on; /* the ranks that take part; NULL: all. Where their order would count, as for */
+    size_t on_count; /* shards and roots, they must be in rising order. */
     uint64_t reserved[4];
 } dref_options;
 
@@ -168,7 +169,7 @@ DREF_API dref_status dref_load(dref_session *session, const char *path, const ch
                                const dref_placement *placement, const dref_options *options,
                                dref_reg *out_reg, dref_error *err);
 
-/* The keys in a file on worker 0: a NULL-terminated list for dref_release. Waits. */
+/* The keys in a file on worker 0: a NULL-terminated list for dref_free_result. Waits. */
 DREF_API dref_status dref_keys(dref_session *session, const char *path, char ***out_keys,
                                dref_error *err);
 
@@ -196,14 +197,15 @@ DREF_API dref_status dref_rollback(dref_session *session, dref_reg reg, dref_err
 
 /* ---- Names ---- */
 
-/* Gives `name` to `reg`, which then outlives the session. These four wait for the controller. */
+/* Gives `name` to `reg`, which then outlives the session. This and the next two wait until the
+ * controller has passed the session's earlier commands on to its workers. */
 DREF_API dref_status dref_keep(dref_session *session, dref_reg reg, const char *name,
                                dref_error *err);
 DREF_API dref_status dref_open(dref_session *session, const char *name, dref_reg *out_reg,
                                dref_error *err);
 DREF_API dref_status dref_forget(dref_session *session, const char *name, dref_error *err);
 
-/* The sorted names that start with `prefix`: a NULL-terminated list for dref_release. */
+/* The sorted names that start with `prefix`: a NULL-terminated list for dref_free_result. */
 DREF_API dref_status dref_names(dref_session *session, const char *prefix, char ***out_names,
                                 dref_error *err);
 
@@ -264,7 +266,8 @@ typedef struct dref_function_info {
     uint64_t reserved[8];
 } dref_function_info;
 
-/* Describes a function that this session defined. The strings last until it is freed. */
+/* Describes a function that this session defined. The strings last until it is freed or
+ * defined again. */
 DREF_API dref_status dref_describe(dref_session *session, dref_reg function,
                                    dref_function_info *out_info, dref_error *err);
 

@@ -1,11 +1,10 @@
 #include "client/failures.h"
 
-#include <inttypes.h>
-
 #include "common/memory.h"
 
 enum {
     MAX_UNSEEN = 1024,
+    MAX_COUNTED = 1 << 16,
     SEEN_GENERATION = 1 << 14, /* more commands than credits let one rank lag behind another */
 };
 
@@ -16,7 +15,8 @@ static bool is_seen(const dref_failures *failures, uint64_t root)
 
 void dref_failures_add(dref_failures *failures, const dref_error *failure)
 {
-    if (!failure->root || is_seen(failures, failure->root))
+    if (!failure->root || is_seen(failures, failure->root) ||
+        dref_map_find(&failures->counted, failure->root))
         return;
 
     dref_error *kept = dref_map_get(&failures->unseen, failure->root);
@@ -33,10 +33,9 @@ void dref_failures_add(dref_failures *failures, const dref_error *failure)
     }
 
     dref_dealloc(kept);
-    if (failure->root > failures->last_dropped) {
-        failures->last_dropped = failure->root;
-        failures->dropped++;
-    }
+    if (failures->counted.count == MAX_COUNTED ||
+        !dref_map_insert(&failures->counted, failure->root))
+        failures->uncounted = true;
 }
 
 void dref_failures_see(dref_failures *failures, uint64_t root)
@@ -53,6 +52,7 @@ void dref_failures_see(dref_failures *failures, uint64_t root)
     /* Without memory for the mark, the worst is that a sync reports the failure again. */
     dref_map_insert(&failures->seen[0], root);
     dref_dealloc(dref_map_remove(&failures->unseen, root));
+    dref_map_remove(&failures->counted, root);
 }
 
 dref_status dref_failures_take(dref_failures *failures, dref_error *err)
@@ -69,14 +69,15 @@ dref_status dref_failures_take(dref_failures *failures, dref_error *err)
         return code;
     }
 
-    uint64_t dropped = failures->dropped;
-    failures->dropped = 0;
-    if (dropped > 0)
-        return dref_fail(err, DREF_LIMIT_EXCEEDED,
-                         "at least %" PRIu64 " more commands failed while the session already "
-                         "kept %d unseen failures",
-                         dropped, MAX_UNSEEN);
-    return DREF_OK;
+    if (failures->counted.count == 0 && !failures->uncounted)
+        return DREF_OK;
+
+    dref_error_set(err, DREF_LIMIT_EXCEEDED,
+                   "%s%zu more commands failed while the session already kept %d unseen failures",
+                   failures->uncounted ? "over " : "", failures->counted.count, MAX_UNSEEN);
+    dref_map_fini(&failures->counted);
+    failures->uncounted = false;
+    return DREF_LIMIT_EXCEEDED;
 }
 
 void dref_failures_fini(dref_failures *failures)
@@ -84,6 +85,7 @@ void dref_failures_fini(dref_failures *failures)
     DREF_MAP_EACH (entry, &failures->unseen)
         dref_dealloc(entry->value);
     dref_map_fini(&failures->unseen);
+    dref_map_fini(&failures->counted);
     dref_map_fini(&failures->seen[0]);
     dref_map_fini(&failures->seen[1]);
 }

@@ -9,9 +9,9 @@
 
 typedef struct dref_failures {
     dref_map unseen;  /* errors, by root */
+    dref_map counted; /* the roots of further unseen ones */
+    bool uncounted;   /* and there were more still */
     dref_map seen[2]; /* recent roots, and those before them: a slower rank may yet report one */
-    uint64_t dropped; /* unseen ones that there was no room for */
-    uint64_t last_dropped;
 } dref_failures;
 
 void dref_failures_add(dref_failures *failures, const dref_error *failure);

@@ -1,6 +1,7 @@
 /* Tensor files on the client's own host. */
 #include <dref.h>
 
+#include "client/reserved.h"
 #include "common/memory.h"
 #include "common/tensor_file.h"
 #include "common/tensor_writer.h"
@@ -44,6 +45,7 @@ dref_status dref_file_read(const char *path, const char *key, dref_value *out_va
 
 static dref_status check_value(const dref_value *value, dref_error *err)
 {
+    DREF_TRY(DREF_CHECK_RESERVED(value, dref_value, err));
     if (value->kind != DREF_KIND_TENSOR)
         return dref_fail(err, DREF_INVALID_ARGUMENT,
                          "a file holds tensors, but this value's kind is %s",

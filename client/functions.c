@@ -201,13 +201,13 @@ static dref_status send_call(dref_session *session, const call *self, dref_error
     dref_message message = dref_command_message((dref_command){
         .op = DREF_OPCODE_CALL, .inputs = inputs, .outputs = outputs, .function = self->builtin});
     dref_command *command = &message.command;
+    command->output_count = self->out_count;
     DREF_TRY(dref_options_apply(session, self->options, command, err));
 
     if (self->function)
         inputs[command->input_count++] = (dref_operand){.reg = self->function};
     for (size_t i = 0; i < self->arg_count; i++)
         inputs[command->input_count++] = dref_operand_of_arg(self->args[i]);
-    command->output_count = self->out_count;
     for (size_t i = 0; i < self->out_count; i++) {
         outputs[i] = choose_output(self, i);
         if (!self->out_regs && !outputs[i].reg)

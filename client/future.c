@@ -251,6 +251,13 @@ static bool is_pinned(const dref_answer *answer)
            answer->head.size < dref_type_bytes(&answer->header.type);
 }
 
+/* The controller's only answer with a number in it is to an open, and that makes a reference. */
+static dref_reg opened_register(const dref_answer *answer)
+{
+    bool has_number = !answer->session && answer->header.scalar.kind == DREF_KIND_INT;
+    return has_number ? (dref_reg)answer->header.scalar.integer : 0;
+}
+
 static void keep_share(dref_future *future, const dref_answer *answer)
 {
     dref_share *share = share_of(future, answer->rank);
@@ -288,6 +295,8 @@ void dref_futures_answer(dref_session *session, const dref_answer *answer)
     if (!future || !dref_rankset_has(&future->unanswered, answer->rank)) {
         if (is_pinned(answer))
             release_pins(session, answer->request, dref_rankset_of(answer->rank));
+        else if (opened_register(answer))
+            dref_submit_free(session, opened_register(answer), NULL);
         return;
     }
 

@@ -19,6 +19,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/reserved.h"
 #include "common/config.h"
 #include "common/memory.h"
 
@@ -54,6 +55,7 @@ static const char *find_program(char path[PATH_MAX])
 
 static dref_status check_options(const dref_cluster_options *options, dref_error *err)
 {
+    DREF_TRY(DREF_CHECK_RESERVED(options, dref_cluster_options, err));
     if (options->workers < 0 || options->workers > DREF_MAX_WORKERS)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a cluster has 1 to %d workers, not %d",
                          DREF_MAX_WORKERS, options->workers);
@@ -210,7 +212,7 @@ dref_status dref_cluster_start(const dref_cluster_options *options, dref_cluster
 
 const char *dref_cluster_url(const dref_cluster *cluster)
 {
-    return cluster ? cluster->url : NULL;
+    return cluster ? cluster->url : "";
 }
 
 void dref_cluster_sweep(const char *folder)

@@ -1,7 +1,9 @@
 /* The calls that wait for workers. */
 #include "client/future.h"
+#include "client/reserved.h"
 #include "client/string_list.h"
 #include "client/submit.h"
+#include "common/clock.h"
 #include "common/memory.h"
 
 void dref_value_fini(dref_value *value)
@@ -42,6 +44,7 @@ static dref_status describe_read(const dref_session *session, dref_operand *inpu
                                .inputs = input,
                                .input_count = 1,
                                .header_only = options->type_only};
+    DREF_TRY(DREF_CHECK_RESERVED(options, dref_read_options, err));
     if (everywhere || dref_num_workers(session) == 0)
         return DREF_OK;
     return dref_options_apply(session, &(dref_options){.on = &options->worker, .on_count = 1},
@@ -80,9 +83,9 @@ dref_status dref_get(dref_session *session, dref_reg reg, const dref_read_option
     *out_value = (dref_value){0};
     dref_operand input = {.reg = reg};
     dref_command read;
-    dref_status status = describe_read(session, &input, options->concat, options, &read, err);
-    if (status == DREF_OK)
-        status = consult(session, read, options, timeout, out_value, err);
+    DREF_TRY(describe_read(session, &input, options->concat, options, &read, err));
+
+    dref_status status = consult(session, read, options, timeout, out_value, err);
     if (status == DREF_OK && options->widen)
         status = widen(out_value, err);
     if (status != DREF_OK)
@@ -119,6 +122,9 @@ bool dref_future_done(dref_future *future)
 {
     if (!future || dref_session_enter(future->session, NULL) != DREF_OK)
         return true;
+
+    if (!future->done)
+        dref_session_look(future->session, dref_clock_ns());
 
     bool done = future->done || future->session->ending.code != DREF_OK;
     dref_session_leave(future->session, DREF_OK);

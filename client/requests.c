@@ -106,6 +106,6 @@ dref_status dref_names(dref_session *session, const char *prefix, char ***out_na
     json_t *report = json_loads(text, 0, NULL);
     dref_status status = list_names(report, prefix ? prefix : "", out_names, err);
     json_decref(report);
-    dref_release(text);
+    dref_free_result(text);
     return status;
 }

@@ -4,6 +4,7 @@
 #include "client/functions.h"
 #include "client/future.h"
 #include "client/locate.h"
+#include "client/reserved.h"
 #include "common/clock.h"
 #include "common/memory.h"
 #include "common/text.h"
@@ -66,17 +67,19 @@ static void lose_controller(dref_session *session, dref_error *cause)
 
 /* Silence is counted in looks and not in time, so that a process that was stopped, along with its
  * local cluster, does not blame the controller on waking. */
-static void look_for_silence(dref_session *session, dref_wait *wait)
+void dref_session_look(dref_session *session, int64_t now)
 {
-    wait->silence =
-        wait->messages_heard == session->messages_heard ? wait->silence + LOOK_EVERY : 0;
-    wait->messages_heard = session->messages_heard;
-    if (wait->silence < session->silence_limit_ns)
+    if (now < session->next_look)
+        return;
+
+    session->next_look = now + LOOK_EVERY;
+    session->silence_ns += LOOK_EVERY;
+    if (session->silence_ns <= session->silence_limit_ns)
         return;
 
     dref_error cause;
     dref_error_set(&cause, DREF_UNAVAILABLE, "it has said nothing for %g s",
-                   (double)wait->silence / DREF_SECOND);
+                   (double)session->silence_limit_ns / DREF_SECOND);
     lose_controller(session, &cause);
 }
 
@@ -93,28 +96,28 @@ static bool is_interrupted(dref_session *session, const dref_wait *wait)
 
 dref_status dref_session_wait(dref_session *session, dref_wait *wait, dref_error *err)
 {
+    int64_t now = dref_clock_ns();
+    dref_session_look(session, now);
     if (session->ending.code != DREF_OK)
         return dref_error_copy(err, &session->ending);
-    dref_link_flush(session->link);
 
-    int64_t now = dref_clock_ns();
+    dref_link_flush(session->link);
     if (!wait->deadline) {
         bool bounded = wait->timeout >= 0 && wait->timeout < LONGEST_TIMEOUT;
         wait->deadline = bounded ? now + (int64_t)(wait->timeout * DREF_SECOND) : INT64_MAX;
-        wait->next_look = now + LOOK_EVERY;
+        wait->next_check = now + LOOK_EVERY;
     }
     if (now >= wait->deadline)
         return dref_fail(err, DREF_TIMEOUT, "no answer came within %g s", wait->timeout);
 
-    if (now >= wait->next_look) {
-        wait->next_look = now + LOOK_EVERY;
-        look_for_silence(session, wait);
+    if (now >= wait->next_check) {
+        wait->next_check = now + LOOK_EVERY;
         if (is_interrupted(session, wait))
             return dref_fail(err, DREF_CANCELLED, "the wait was interrupted");
         return DREF_OK;
     }
 
-    struct timespec until = dref_clock_timespec(DREF_MIN_OF(wait->deadline, wait->next_look));
+    struct timespec until = dref_clock_timespec(DREF_MIN_OF(wait->deadline, wait->next_check));
     pthread_cond_clockwait(&session->changed, &session->lock, CLOCK_MONOTONIC, &until);
     return DREF_OK;
 }
@@ -190,7 +193,7 @@ static dref_status hear(dref_session *session, dref_error *err)
         if (received.frame.size == 0)
             break;
 
-        session->messages_heard++;
+        session->silence_ns = 0;
         DREF_TRY(handle(session, &received.message, err));
     }
     return DREF_OK;
@@ -239,6 +242,7 @@ dref_status dref_connect(const dref_session_options *options, dref_session **out
         return dref_fail(err, DREF_INVALID_ARGUMENT, "out_session is NULL");
 
     *out_session = NULL;
+    DREF_TRY(DREF_CHECK_RESERVED(options, dref_session_options, err));
     DREF_TRY(dref_stream_enter(err));
     dref_session *session = dref_calloc(1, sizeof *session);
     if (!session)

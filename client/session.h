@@ -32,8 +32,9 @@ struct dref_session {
     bool closing;
     dref_error ending; /* why the session is over, once it is */
 
-    uint64_t messages_heard;
+    int64_t silence_ns; /* since the last message, as counted by dref_session_look */
     int64_t silence_limit_ns;
+    int64_t next_look;
 
     dref_lease leases[2]; /* in the order of their use */
     int64_t credit;
@@ -63,15 +64,16 @@ dref_status dref_session_check(const dref_session *session, dref_error *err);
 /* Ends the session, and all waits, with `unavailable` or the cause's own code. */
 void dref_session_end(dref_session *session, const dref_error *cause);
 
+/* For whoever waits or polls: ends the session if the controller has long been silent. */
+void dref_session_look(dref_session *session, int64_t now);
+
 /* The patience of one call, which may wait several times. Set the first members only. */
 typedef struct dref_wait {
     double timeout;
     bool uninterruptible;
 
     int64_t deadline;
-    int64_t next_look;
-    int64_t silence;
-    uint64_t messages_heard;
+    int64_t next_check; /* for an interrupt */
 } dref_wait;
 
 /* Sends what is queued, and sleeps until something may have changed. Fails when the session has

@@ -26,7 +26,7 @@ dref_status dref_string_list_make(dref_view strings, char ***out_list, dref_erro
     return DREF_OK;
 }
 
-void dref_release(void *memory)
+void dref_free_result(void *memory)
 {
     dref_dealloc(memory);
 }

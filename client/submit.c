@@ -6,14 +6,43 @@
 #include <unistd.h>
 
 #include "client/functions.h"
+#include "client/reserved.h"
 
 dref_reg dref_options_output(const dref_options *options, size_t index)
 {
     if (!options)
         return 0;
-    if (options->outs && options->outs[index])
+    if (options->outs && index < options->out_count && options->outs[index])
         return options->outs[index];
     return index == 0 ? options->out : 0;
+}
+
+dref_status dref_options_check_order(const dref_options *options, dref_error *err)
+{
+    for (size_t i = 1; options && options->on && i < options->on_count; i++) {
+        if (options->on[i] <= options->on[i - 1])
+            return dref_fail(err, DREF_INVALID_ARGUMENT,
+                             "ranks get their parts in rising order, so list them that way: %d "
+                             "comes after %d",
+                             options->on[i], options->on[i - 1]);
+    }
+    return DREF_OK;
+}
+
+static bool order_counts(const dref_command *command)
+{
+    const dref_op_collective *collective = &command->collective;
+    switch (command->op) {
+    case DREF_OPCODE_ALLOC:
+        return command->alloc.shard != NULL;
+    case DREF_OPCODE_LOAD:
+        return command->load.shard != NULL;
+    case DREF_OPCODE_COLLECTIVE:
+        return collective->group_count == 0 && collective->kind != DREF_ALLREDUCE &&
+               collective->kind != DREF_BARRIER;
+    default:
+        return false;
+    }
 }
 
 dref_status dref_options_apply(const dref_session *session, const dref_options *options,
@@ -21,6 +50,13 @@ dref_status dref_options_apply(const dref_session *session, const dref_options *
 {
     if (!options)
         return DREF_OK;
+
+    DREF_TRY(DREF_CHECK_RESERVED(options, dref_options, err));
+    if (order_counts(command))
+        DREF_TRY(dref_options_check_order(options, err));
+    if (options->outs && options->out_count != command->output_count)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "outs has %zu registers for %zu outputs",
+                         options->out_count, command->output_count);
     if (options->on && options->on_count == 0)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "no rank was chosen to take part");
 
@@ -44,8 +80,14 @@ dref_status dref_options_apply(const dref_session *session, const dref_options *
 dref_status dref_split_check(const dref_split *split, dref_error *err)
 {
     if (split && split->sizes && split->size_count == 0)
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "the list of sizes is empty");
-    return DREF_OK;
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "0 sizes were given for the parts");
+    return DREF_CHECK_RESERVED(split, dref_split, err);
+}
+
+dref_status dref_placement_check(const dref_placement *placement, dref_error *err)
+{
+    DREF_TRY(DREF_CHECK_RESERVED(placement, dref_placement, err));
+    return placement ? dref_split_check(placement->shard, err) : DREF_OK;
 }
 
 dref_status dref_path_anchor(const char *path, dref_path *out_path, dref_error *err)
@@ -111,6 +153,17 @@ dref_status dref_submit(dref_session *session, dref_message *message, dref_wait 
     return DREF_OK;
 }
 
+dref_status dref_submit_with(dref_session *session, dref_command command,
+                             const dref_options *options, dref_error *err)
+{
+    DREF_TRY(dref_options_apply(session, options, &command, err));
+    DREF_TRY(dref_session_enter(session, err));
+
+    dref_message message = dref_command_message(command);
+    dref_wait wait = {.timeout = DREF_FOREVER};
+    return dref_session_leave(session, dref_submit(session, &message, &wait, err));
+}
+
 dref_status dref_submit_making(dref_session *session, dref_command command,
                                const dref_options *options, dref_reg *out_reg, dref_error *err)
 {
@@ -118,14 +171,18 @@ dref_status dref_submit_making(dref_session *session, dref_command command,
     if (!out_reg && !output.reg)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "out_reg is NULL");
 
-    DREF_TRY(dref_options_apply(session, options, &command, err));
-    DREF_TRY(dref_session_enter(session, err));
-
-    dref_message making = dref_command_message(command);
-    making.command.outputs = &output;
-    making.command.output_count = 1;
-    dref_status status = dref_submit(session, &making, &(dref_wait){.timeout = DREF_FOREVER}, err);
-    if (status == DREF_OK && out_reg)
+    command.outputs = &output;
+    command.output_count = 1;
+    DREF_TRY(dref_submit_with(session, command, options, err));
+    if (out_reg)
         *out_reg = output.reg;
-    return dref_session_leave(session, status);
+    return DREF_OK;
+}
+
+dref_status dref_submit_free(dref_session *session, dref_reg reg, dref_error *err)
+{
+    dref_operand last = {.reg = reg, .use = DREF_USE_LAST};
+    dref_message message = dref_command_message(
+        (dref_command){.op = DREF_OPCODE_FREE, .inputs = &last, .input_count = 1});
+    return dref_submit(session, &message, NULL, err);
 }

@@ -25,12 +25,16 @@ static inline dref_operand dref_operand_of_output(dref_reg reg)
 /* The register that `options`, which may be NULL, choose for output `index`, or 0. */
 dref_reg dref_options_output(const dref_options *options, size_t index);
 
-/* Sets the command's ranks and source. Needs no lock. */
+/* For where a rank's place among those that take part decides what it gets. */
+dref_status dref_options_check_order(const dref_options *options, dref_error *err);
+
+/* Sets the ranks and source of a command that has its other members. Needs no lock. */
 dref_status dref_options_apply(const dref_session *session, const dref_options *options,
                                dref_command *command, dref_error *err);
 
-/* Checks `split`, which may be NULL, as far as that can be done without a tensor. */
+/* These accept NULL, and check what can be checked without a tensor. */
 dref_status dref_split_check(const dref_split *split, dref_error *err);
+dref_status dref_placement_check(const dref_placement *placement, dref_error *err);
 
 typedef struct dref_path {
     char text[DREF_MAX_PATH + 1];
@@ -44,7 +48,12 @@ dref_status dref_path_anchor(const char *path, dref_path *out_path, dref_error *
 dref_status dref_submit(dref_session *session, dref_message *message, dref_wait *wait,
                         dref_error *err);
 
-/* Without the lock: all of the above, for a command with one output, which is added here. */
+/* With the lock held: gives up a reference. Never waits. */
+dref_status dref_submit_free(dref_session *session, dref_reg reg, dref_error *err);
+
+/* Without the lock: applies the options, and submits. The second also adds one output. */
+dref_status dref_submit_with(dref_session *session, dref_command command,
+                             const dref_options *options, dref_error *err);
 dref_status dref_submit_making(dref_session *session, dref_command command,
                                const dref_options *options, dref_reg *out_reg, dref_error *err);
 

@@ -1,12 +1,13 @@
 /* Values go to workers in pieces, which are staged, and one commit installs them. The lock is taken
  * for each piece, so a large upload does not hold other threads back. */
+#include "client/reserved.h"
 #include "client/submit.h"
 #include "common/memory.h"
 #include "common/split.h"
 
 enum {
-    WIDEST_ELEMENT = 8,
-    PIECE = DREF_CHUNK / WIDEST_ELEMENT, /* elements, when converting: whole quantised blocks */
+    CONVERTED_AT_ONCE =
+        DREF_CHUNK / DREF_WIDEST_ELEMENT, /* elements, when converting: whole quantised blocks */
 };
 
 typedef struct upload {
@@ -71,7 +72,7 @@ static dref_status send_part(upload *self, const dref_rankset *to, const dref_va
         return send_piece(self, to, piece, err);
 
     size_t total = dref_type_elements(&part->type);
-    size_t step = dtype != value->type.dtype ? PIECE
+    size_t step = dtype != value->type.dtype ? CONVERTED_AT_ONCE
                                              : DREF_CHUNK / dref_dtype_block_size(dtype) *
                                                    dref_dtype_block_elements(dtype);
     for (size_t start = 0; start < total; start += step) {
@@ -118,6 +119,7 @@ static dref_status send_tensor(upload *self, const dref_rankset *to, const dref_
 static dref_status send_value(upload *self, const dref_rankset *to, const dref_value *value,
                               const dref_placement *placement, dref_error *err)
 {
+    DREF_TRY(DREF_CHECK_RESERVED(value, dref_value, err));
     if (value->kind == DREF_KIND_TENSOR)
         return send_tensor(self, to, value, placement, err);
     if (placement->shard || placement->dtype != DREF_NO_DTYPE)
@@ -131,7 +133,7 @@ static dref_status send_value(upload *self, const dref_rankset *to, const dref_v
 static dref_status begin(upload *self, dref_session *session, const dref_options *options,
                          dref_error *err)
 {
-    dref_command command = {0};
+    dref_command command = {.op = DREF_OPCODE_COMMIT, .output_count = 1};
     DREF_TRY(dref_options_apply(session, options, &command, err));
 
     *self = (upload){
@@ -166,6 +168,9 @@ dref_status dref_put(dref_session *session, const dref_value *value,
 {
     if (!value)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "the value is NULL");
+    DREF_TRY(dref_placement_check(placement, err));
+    if (placement && placement->shard)
+        DREF_TRY(dref_options_check_order(options, err));
 
     upload self;
     DREF_TRY(begin(&self, session, options, err));
@@ -179,6 +184,7 @@ dref_status dref_put_each(dref_session *session, const dref_value *values, size_
 {
     upload self;
     DREF_TRY(begin(&self, session, options, err));
+    DREF_TRY(dref_options_check_order(options, err));
     if (!values || count != (size_t)dref_rankset_count(&self.ranks))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%zu values were given for %d workers",
                          values ? count : 0, dref_rankset_count(&self.ranks));

@@ -16,7 +16,8 @@ typedef enum dref_class {
 } dref_class;
 
 enum {
-    DREF_QUANT_BLOCK = 32
+    DREF_QUANT_BLOCK = 32,
+    DREF_WIDEST_ELEMENT = 8, /* bytes */
 };
 
 /* True if `dtype` is a dtype, and of one of `classes`. */

@@ -1,5 +1,4 @@
 /* Names, which keep registers alive beyond their sessions. */
-#include <inttypes.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -107,9 +106,7 @@ static dref_status keep(dref_core *core, const dref_client *client, const dref_r
 {
     DREF_TRY(dref_text_check_name("a register's name", request->name, DREF_MAX_NAME, err));
     if (!dref_map_find(&client->holds, request->reg))
-        return dref_fail(err, DREF_NOT_FOUND,
-                         "register %" PRIu64 " has been freed, or is not this session's",
-                         request->reg);
+        return dref_fail_stale(err, request->reg);
 
     dref_shared *target;
     DREF_TRY(share(core, client, request->reg, &target, err));

@@ -100,6 +100,8 @@ static dref_status rewrite(dref_core *core, const dref_message *message, dref_vi
 
 static void answer_for_lost(dref_core *core, dref_client *client, const dref_command *command)
 {
+    bool needs_rank = command->output_count > 0 || command->op == DREF_OPCODE_COLLECTIVE;
+
     for (int rank = 0; rank < client->size; rank++) {
         dref_seat *seat = &client->seats[rank];
         if (seat->worker->connection || !dref_command_is_on(command, rank))
@@ -108,7 +110,7 @@ static void answer_for_lost(dref_core *core, dref_client *client, const dref_com
         dref_error loss = dref_workers_loss(seat->worker, rank);
         if (command->request) {
             dref_clients_answer(core, client, command->request, rank, &loss);
-        } else if (command->output_count > 0 && !seat->loss_told) {
+        } else if (needs_rank && !seat->loss_told) {
             seat->loss_told = true;
             dref_core_send(core, client->connection,
                            &(dref_message){.kind = DREF_MESSAGE_FAILURE, .notice.error = &loss});

@@ -1,6 +1,8 @@
 #include "controller/server.h"
 
+#include <poll.h>
 #include <stdatomic.h>
+#include <sys/pidfd.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -28,6 +30,7 @@ typedef struct connection {
     server *server;
     uint64_t id;
     dref_link *link;
+    int process; /* a pidfd for the other end, or -1 */
     atomic_bool readable;
     bool unflushed;
     bool ended;
@@ -62,6 +65,8 @@ static void perform(void *context, const dref_action *action)
 static void destroy_connection(connection *peer)
 {
     dref_link_destroy(peer->link);
+    if (peer->process >= 0)
+        close(peer->process);
     dref_dealloc(peer);
 }
 
@@ -90,6 +95,7 @@ static bool accept_one(server *self, dref_listener *listener)
 
     peer->server = self;
     peer->id = ++self->last_connection;
+    peer->process = -1;
     peer->readable = true;
     peer->link = dref_listener_accept(listener, (dref_waker){wake_connection, peer});
     if (!peer->link || !dref_map_put(&self->connections, peer->id, peer)) {
@@ -97,6 +103,7 @@ static bool accept_one(server *self, dref_listener *listener)
         return false;
     }
 
+    peer->process = pidfd_open(dref_link_pid(peer->link), 0);
     dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_OPENED, .connection = peer->id});
     return true;
 }
@@ -136,7 +143,7 @@ static bool hear_one(server *self, connection *peer)
     return !peer->ended;
 }
 
-/* Room in the core comes back only with another connection's message, so that wakes the loop. */
+/* One that the core has no room for stays readable, and is tried again at the next wake-up. */
 static void hear_some(server *self, connection *peer)
 {
     if (peer->ended || !atomic_exchange(&peer->readable, false))
@@ -169,9 +176,21 @@ static void serve(void *context)
     dref_map_remove_if(&self->connections, flush_or_drop, NULL);
 }
 
+/* A socket outlives its owner if a forked child has inherited it. */
+static void close_if_orphaned(connection *peer)
+{
+    if (poll(&(struct pollfd){.fd = peer->process, .events = POLLIN}, 1, 0) > 0) {
+        dref_link_close(peer->link);
+        peer->readable = true;
+    }
+}
+
 static void on_tick(void *context)
 {
     server *self = context;
+    DREF_MAP_EACH (entry, &self->connections)
+        close_if_orphaned(entry->value);
+
     dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_TICK});
     serve(self);
 }
@@ -184,10 +203,11 @@ static void on_stop(void *context)
 
 /* ---- Lifetime ---- */
 
-/* Controllers that follow one another start in different seconds, and so differ in epoch. */
+/* Nothing outlives a controller, so its epoch need only make it unlikely that ids in the logs of
+ * two are the same. */
 static uint16_t choose_epoch(void)
 {
-    return (uint16_t)(1 + time(NULL) % DREF_MAX_EPOCH);
+    return (uint16_t)(1 + dref_clock_ns() / DREF_MILLISECOND % DREF_MAX_EPOCH);
 }
 
 static dref_status start(server *self, const dref_server_config *config, dref_error *err)

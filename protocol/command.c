@@ -1,5 +1,7 @@
 #include "protocol/command.h"
 
+#include <inttypes.h>
+
 enum {
     ANY = -1
 };
@@ -33,6 +35,12 @@ const char *dref_command_name(const dref_command *command)
     if (command->op == DREF_OPCODE_COLLECTIVE)
         return dref_collective_name(command->collective.kind);
     return shapes[command->op].name;
+}
+
+dref_status dref_fail_stale(dref_error *err, uint64_t reg)
+{
+    return dref_fail(err, DREF_NOT_FOUND,
+                     "register %" PRIu64 " has been freed, or is not this session's", reg);
 }
 
 static bool has_its_operands(const dref_command *command)

@@ -142,6 +142,9 @@ const char *dref_command_name(const dref_command *command);
  * workers. Whoever accepts a command from outside calls this; workers rely on it. */
 dref_status dref_command_check(const dref_command *command, int size, dref_error *err);
 
+/* Fails with `not_found`, for a register that a session does not hold. */
+dref_status dref_fail_stale(dref_error *err, uint64_t reg);
+
 static inline bool dref_command_is_on(const dref_command *command, int rank)
 {
     return dref_rankset_is_empty(&command->on) || dref_rankset_has(&command->on, rank);
@@ -164,7 +167,8 @@ enum {
  * for its answer. */
 static inline int64_t dref_command_cost(const dref_command *command, size_t size)
 {
-    return (int64_t)size + (command->op == DREF_OPCODE_READ ? DREF_READ_HEAD : 512);
+    bool brings_bytes = command->op == DREF_OPCODE_READ && !command->header_only;
+    return (int64_t)size + (brings_bytes ? DREF_READ_HEAD : 512);
 }
 
 #endif

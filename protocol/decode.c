@@ -266,7 +266,7 @@ static bool get_field(reader *in, const dref_field *field, const msgpack_object 
     case DREF_FIELD_I32:
         *(int32_t *)member = (int32_t)object->via.i64;
         return is_signed(object, INT32_MAX);
-    case DREF_FIELD_ENUM:
+    case DREF_FIELD_U32:
         *(uint32_t *)member = (uint32_t)object->via.u64;
         return is_unsigned(object, field->limit);
     case DREF_FIELD_BOOL:

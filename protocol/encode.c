@@ -154,8 +154,8 @@ static dref_status put_list(msgpack_packer *packer, const dref_field *field, con
     return DREF_OK;
 }
 
-static dref_status put_enum(msgpack_packer *packer, const dref_field *field, uint32_t value,
-                            dref_error *err)
+static dref_status put_u32(msgpack_packer *packer, const dref_field *field, uint32_t value,
+                           dref_error *err)
 {
     if (value > field->limit)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%s cannot be %d", field->name, (int)value);
@@ -192,8 +192,8 @@ static dref_status put_field(msgpack_packer *packer, const dref_field *field, co
     case DREF_FIELD_RANKS:
         put_ranks(packer, member);
         break;
-    case DREF_FIELD_ENUM:
-        return put_enum(packer, field, *(const uint32_t *)member, err);
+    case DREF_FIELD_U32:
+        return put_u32(packer, field, *(const uint32_t *)member, err);
     case DREF_FIELD_TEXT:
         return put_text(packer, field, load_pointer(member), field->limit, err);
     case DREF_FIELD_CHARS:

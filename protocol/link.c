@@ -414,6 +414,12 @@ dref_status dref_link_dial(const char *url, dref_waker waker, dref_link **out_li
     return DREF_OK;
 }
 
+int dref_link_pid(dref_link *link)
+{
+    uint64_t pid;
+    return nng_stream_get_uint64(link->stream, NNG_OPT_IPC_PEER_PID, &pid) == 0 ? (int)pid : 0;
+}
+
 void dref_link_close(dref_link *link)
 {
     pthread_mutex_lock(&link->lock);

@@ -31,6 +31,9 @@ void dref_link_destroy(dref_link *link);
 /* Breaks the link, so that the other end knows at once. */
 void dref_link_close(dref_link *link);
 
+/* The process at the other end of an accepted link, or 0 if that cannot be seen from here. */
+int dref_link_pid(dref_link *link);
+
 /* Adds a message to those waiting, and gives the size of its frame if `out_size` is set. It leaves
  * with the next flush. A message that cannot be encoded is refused, and harms nothing. */
 dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t *out_size,

@@ -40,13 +40,13 @@ static const dref_record worker_name_item = ITEM(char *, TEXT, .limit = DREF_MAX
 
 #define OWNER dref_error
 static const dref_record error = RECORD(
-    UP_TO(ENUM, code, DREF_IO), CHARS(message), PLAIN(I32, worker), UP_TO(ENUM, depth, UINT32_MAX),
+    UP_TO(U32, code, DREF_IO), CHARS(message), PLAIN(I32, worker), UP_TO(U32, depth, UINT32_MAX),
     PLAIN(U64, root), PLAIN(U64, sequence), CHARS(worker_name), CHARS(command), CHARS(source));
 #undef OWNER
 
 #define OWNER dref_header
 static const dref_record header =
-    RECORD(UP_TO(ENUM, kind, DREF_KIND_FUNCTION), PLAIN(TYPE, type), PLAIN(SCALAR, scalar));
+    RECORD(UP_TO(U32, kind, DREF_KIND_FUNCTION), PLAIN(TYPE, type), PLAIN(SCALAR, scalar));
 #undef OWNER
 
 #define OWNER dref_split
@@ -129,7 +129,7 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_FETCH] = RECORD(TRANSFER, PLAIN(U64, transfer.size)),
     [DREF_MESSAGE_DATA] = RECORD(TRANSFER, UP_TO(BYTES, transfer.data, DREF_CHUNK)),
     [DREF_MESSAGE_REPORT] =
-        RECORD(PLAIN(U64, request.id), UP_TO(ENUM, request.topic, DREF_TOPIC_FAILURES)),
+        RECORD(PLAIN(U64, request.id), UP_TO(U32, request.topic, DREF_TOPIC_FAILURES)),
     [DREF_MESSAGE_KEEP] = RECORD(NAMED_REQUEST, PLAIN(U64, request.reg)),
     [DREF_MESSAGE_OPEN] = RECORD(NAMED_REQUEST),
     [DREF_MESSAGE_FORGET] = RECORD(NAMED_REQUEST),
@@ -167,7 +167,7 @@ static const dref_record commands[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_LOAD] =
         RECORD(COMMAND, UP_TO(TEXT, command.load.path, DREF_MAX_PATH),
                MAYBE_TEXT(command.load.key, DREF_MAX_TEXT), MAYBE(command.load.shard, split),
-               UP_TO(ENUM, command.load.dtype, DREF_Q4)),
+               UP_TO(U32, command.load.dtype, DREF_Q4)),
     [DREF_OPCODE_KEYS] = RECORD(COMMAND, UP_TO(TEXT, command.load.path, DREF_MAX_PATH)),
     [DREF_OPCODE_COPY] = RECORD(COMMAND),
     [DREF_OPCODE_RESHAPE] =
@@ -178,8 +178,8 @@ static const dref_record commands[DREF_OPCODE_COUNT] = {
         RECORD(COMMAND, FUNCTION, UP_TO(TEXT, command.function.text, DREF_MAX_TEXT)),
     [DREF_OPCODE_CALL] = RECORD(COMMAND, FUNCTION),
     [DREF_OPCODE_COLLECTIVE] =
-        RECORD(COMMAND, UP_TO(ENUM, command.collective.kind, DREF_BARRIER),
-               UP_TO(ENUM, command.collective.op, DREF_AVG), PLAIN(I32, command.collective.root),
+        RECORD(COMMAND, UP_TO(U32, command.collective.kind, DREF_BARRIER),
+               UP_TO(U32, command.collective.op, DREF_AVG), PLAIN(I32, command.collective.root),
                PLAIN(I32, command.collective.axis),
                LIST(command.collective.groups, command.collective.group_count, group_item,
                     DREF_MAX_WORKERS)),

@@ -13,7 +13,7 @@ typedef enum dref_field_type {
     DREF_FIELD_U64,
     DREF_FIELD_I64,
     DREF_FIELD_I32,
-    DREF_FIELD_ENUM, /* 32 bits, from 0 to `limit` */
+    DREF_FIELD_U32, /* or an enum; from 0 to `limit` */
     DREF_FIELD_BOOL,
     DREF_FIELD_TEXT,    /* a pointer to at most `limit` bytes */
     DREF_FIELD_CHARS,   /* an array of `limit` bytes and a NUL */

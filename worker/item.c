@@ -74,7 +74,7 @@ static unsigned family_of(const dref_item *item)
 {
     switch (item->kind) {
     case DREF_KIND_ABSENT:
-        return 0;
+        return DREF_WANT_ABSENT;
     case DREF_KIND_TENSOR:
         return DREF_WANT_TENSOR;
     case DREF_KIND_FUNCTION:
@@ -120,6 +120,8 @@ static const char *describe_wanted(unsigned wanted)
 
 dref_status dref_item_expect(const dref_item *item, unsigned wanted, dref_error *err)
 {
+    if ((family_of(item) & ~wanted) == 0)
+        return DREF_OK;
     if (item->kind == DREF_KIND_ABSENT)
         return dref_fail(err, DREF_ABSENT, "is absent on this worker");
 
@@ -130,8 +132,6 @@ dref_status dref_item_expect(const dref_item *item, unsigned wanted, dref_error 
                          dref_type_format(&item->type).text, describe_wanted(wanted));
     }
 
-    if (family_of(item) & wanted)
-        return DREF_OK;
     return dref_fail(err, DREF_INVALID_ARGUMENT, "is %s %s, not %s",
                      item->kind == DREF_KIND_INT ? "an" : "a", dref_kind_name(item->kind),
                      describe_wanted(wanted));

@@ -39,7 +39,9 @@ enum {
     DREF_WANT_TENSOR = DREF_CLASS_ANY,
     DREF_WANT_SCALAR = 1 << 8,
     DREF_WANT_FUNCTION = 1 << 9,
+    DREF_WANT_ABSENT = 1 << 10,
     DREF_WANT_VALUE = DREF_WANT_TENSOR | DREF_WANT_SCALAR | DREF_WANT_FUNCTION,
+    DREF_WANT_ANY = DREF_WANT_VALUE | DREF_WANT_ABSENT,
 };
 
 /* Fails with `absent` or `invalid_argument` unless the item is one of `wanted`. The message reads

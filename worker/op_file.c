@@ -6,8 +6,7 @@
 #include "worker/ops.h"
 
 enum {
-    PIECE = 64 << 10, /* elements: whole quantised blocks */
-    WIDEST_ELEMENT = 8,
+    READ_AT_ONCE = 64 << 10, /* elements: whole quantised blocks */
 };
 
 /* Reads `part` through a small buffer, and converts it to the tensor's dtype on the way. */
@@ -16,11 +15,11 @@ static dref_status transfer(dref_backend *backend, dref_tensor_file *file, const
 {
     dref_dtype from = part->type.dtype;
     dref_dtype to = tensor->type.dtype;
-    char *converted = from == to ? stored : stored + PIECE * WIDEST_ELEMENT;
+    char *converted = from == to ? stored : stored + READ_AT_ONCE * DREF_WIDEST_ELEMENT;
     size_t total = dref_type_elements(&part->type);
 
-    for (size_t start = 0; start < total; start += PIECE) {
-        size_t count = DREF_MIN_OF(total - start, (size_t)PIECE);
+    for (size_t start = 0; start < total; start += READ_AT_ONCE) {
+        size_t count = DREF_MIN_OF(total - start, (size_t)READ_AT_ONCE);
         DREF_TRY(dref_tensor_file_read(file, &part->stripe, dref_dtype_size(from, start),
                                        dref_dtype_size(from, count), stored, err));
         if (from != to)
@@ -46,7 +45,7 @@ static dref_status load_part(dref_step *step, dref_tensor_file *file, dref_error
     DREF_TRY(dref_type_size(&type, &size, err));
     DREF_TRY(dref_item_init_tensor(&step->outputs[0], step->shop->pool, &type, err));
 
-    char *room = dref_malloc(2 * PIECE * WIDEST_ELEMENT);
+    char *room = dref_malloc(2 * READ_AT_ONCE * DREF_WIDEST_ELEMENT);
     if (!room)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to read %s", load->path);
 

@@ -25,9 +25,9 @@ dref_status dref_run_copy(dref_step *step, dref_error *err)
         return dref_item_init_scalar(&step->outputs[0], &step->command->inputs[0].scalar, err);
 
     const dref_item *input;
+    const dref_operand *source = &step->command->inputs[0];
     DREF_TRY(dref_step_input(step, 0, DREF_WANT_VALUE, &input, err));
-    step->outputs[0] = dref_item_share(input);
-    return DREF_OK;
+    return dref_table_take(&step->shop->table, source->reg, source->use, &step->outputs[0], err);
 }
 
 /* ---- reshape ---- */

@@ -18,7 +18,8 @@ typedef struct dref_roster {
     int rank; /* this worker's */
     int size;
     bool check_finite;
-    dref_map uploads; /* staged values, by the client's number for them */
+    uint64_t loss_told; /* the root of the latest loss that this worker has told the client of */
+    dref_map uploads;   /* staged values, by the client's number for them */
     dref_member members[];
 } dref_roster;
 

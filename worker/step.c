@@ -58,6 +58,15 @@ static void locate(const dref_step *step, dref_error *err)
         dref_text_format(err->source, sizeof err->source, "%s:%d", command->file, command->line);
 }
 
+static void tell_client(const dref_step *step, const dref_error *failure)
+{
+    dref_message message = {
+        .kind = DREF_MESSAGE_FAILURE,
+        .notice = {.error = failure, .session = step->roster->session},
+    };
+    step->shop->outlet.send(step->shop->outlet.context, &message);
+}
+
 void dref_step_fail(dref_step *step, dref_error *err)
 {
     locate(step, err);
@@ -65,12 +74,19 @@ void dref_step_fail(dref_step *step, dref_error *err)
     err->depth = 0;
     dref_claim_merge(&step->claim, dref_claim_make(err));
     dref_log(DREF_LOG_DEBUG, "%s failed: %s", err->command, err->message);
+    tell_client(step, err);
+}
 
-    dref_message failure = {
-        .kind = DREF_MESSAGE_FAILURE,
-        .notice = {.error = err, .session = step->roster->session},
-    };
-    step->shop->outlet.send(step->shop->outlet.context, &failure);
+/* A session that began after a worker came back hears of the loss only when it meets its traces. */
+static void tell_of_loss(const dref_step *step)
+{
+    const dref_error *cause = &step->claim.cause->error;
+    if (cause->code == DREF_WORKER_LOST && cause->root != step->roster->loss_told) {
+        dref_error loss = *cause;
+        loss.depth = 0;
+        step->roster->loss_told = loss.root;
+        tell_client(step, &loss);
+    }
 }
 
 void dref_step_answer(const dref_step *step, const dref_error *error)
@@ -89,12 +105,6 @@ void dref_step_answer_with(const dref_step *step, dref_answer answer)
 
 /* ---- Inputs ---- */
 
-static dref_status fail_stale(const dref_operand *operand, dref_error *err)
-{
-    return dref_fail(err, DREF_NOT_FOUND,
-                     "register %" PRIu64 " has been freed, or is not this session's", operand->reg);
-}
-
 dref_status dref_step_look_up(const dref_step *step, const dref_operand *operand,
                               const dref_item **out_item, const dref_claim **out_claim,
                               dref_error *err)
@@ -102,16 +112,16 @@ dref_status dref_step_look_up(const dref_step *step, const dref_operand *operand
     *out_item = NULL;
     *out_claim = NULL;
     if (operand->use == DREF_USE_STALE)
-        return fail_stale(operand, err);
+        return dref_fail_stale(err, operand->reg);
 
-    const dref_slot *slot = dref_table_slot(&step->shop->table, operand->reg);
-    if (slot && !slot->claim.cause) {
-        *out_item = &slot->item;
+    const dref_table *table = &step->shop->table;
+    *out_claim = dref_table_claim(table, operand->reg);
+    if (*out_claim ||
+        dref_table_borrow(table, operand->reg, DREF_WANT_ANY, out_item, NULL) == DREF_OK)
         return DREF_OK;
-    }
 
     /* The controller vouches for the register, so one without a slot went with an earlier life. */
-    *out_claim = slot ? &slot->claim : &step->roster->members[step->roster->rank].loss;
+    *out_claim = &step->roster->members[step->roster->rank].loss;
     if (!(*out_claim)->cause)
         return dref_fail(err, DREF_OUT_OF_MEMORY,
                          "the worker had no memory to keep register %" PRIu64, operand->reg);
@@ -138,7 +148,7 @@ static dref_status gather(dref_step *step, dref_error *err)
 
     for (size_t i = 0; i < command->output_count; i++) {
         if (command->outputs[i].use == DREF_USE_STALE)
-            status = fail_stale(&command->outputs[i], err);
+            status = dref_fail_stale(err, command->outputs[i].reg);
     }
     return step->claim.cause ? DREF_OK : status;
 }
@@ -273,9 +283,11 @@ void dref_step_run(dref_workshop *shop, dref_roster *roster, const dref_command 
     else if (takes_part)
         run_op(&step);
 
-    if (step.claim.cause)
+    if (step.claim.cause) {
+        tell_of_loss(&step);
         claim_outputs(&step);
-    else
+    } else {
         install_outputs(&step, takes_part);
+    }
     dref_step_free_inputs(&shop->table, command);
 }

@@ -294,8 +294,8 @@ static dref_status call_task(call *self, char *path, dref_error *err)
     DREF_TRY(bind_inputs(self, &info, err));
     DREF_TRY(bind_outputs(self, info.name, info.shares, info.output_count, err));
     return dref_apply(session, function, self->args, self->arg_count,
-                      &(dref_options){.outs = self->targets}, self->outputs, info.output_count,
-                      err);
+                      &(dref_options){.outs = self->targets, .out_count = info.output_count},
+                      self->outputs, info.output_count, err);
 }
 
 dref_status cli_call(cli_command *command, dref_error *err)

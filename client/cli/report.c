@@ -15,7 +15,7 @@ dref_status cli_report(cli_command *command, dref_report_kind kind, json_t **out
 
     json_error_t problem;
     *out_report = json_loads(text, 0, &problem);
-    dref_release(text);
+    dref_free_result(text);
     if (!*out_report)
         return dref_fail(err, DREF_IO, "cannot read the controller's report: %s", problem.text);
     return DREF_OK;

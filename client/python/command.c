@@ -149,6 +149,7 @@ bool dref_py_command_set_outputs(dref_py_command *command, size_t count, PyObjec
         ok = add_target(command, PyTuple_GetItem(targets, (Py_ssize_t)i));
 
     command->options.outs = command->outs;
+    command->options.out_count = count;
     Py_DECREF(targets);
     return ok;
 }

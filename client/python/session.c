@@ -139,7 +139,7 @@ static PyObject *session_report(dref_py_session *self, PyObject *argument)
         return NULL;
 
     PyObject *text = dref_py_from_text(json);
-    dref_release(json);
+    dref_free_result(json);
     return text;
 }
 
@@ -162,7 +162,7 @@ static PyObject *request_list(dref_py_session *self, list_request *request, cons
             Py_CLEAR(list);
         Py_XDECREF(item);
     }
-    dref_release(items);
+    dref_free_result(items);
     return list;
 }
 

@@ -103,6 +103,15 @@ static void pass_nonsense(void)
     EXPECT_FAILS(dref_copy(session, DREF_LAST(x), &elsewhere, &reg, &err), bad, "rank 2");
     EXPECT(dref_copy(session, DREF_LAST(x), &elsewhere, &reg, NULL) == bad);
 
+    dref_value value;
+    dref_read_options nowhere = {.worker = 2, .last = true};
+    dref_options short_outs = {.outs = &x};
+    dref_options from_the_future = {.reserved = {0, 1}};
+    EXPECT_FAILS(dref_get(session, x, &nowhere, DREF_FOREVER, &value, &err), bad, "rank 2");
+    EXPECT_FAILS(dref_copy(session, DREF_LAST(x), &short_outs, &reg, &err), bad, "0 registers");
+    EXPECT_FAILS(dref_copy(session, DREF_LAST(x), &from_the_future, &reg, &err), DREF_UNSUPPORTED,
+                 "reserved member of dref_options");
+
     EXPECT(reg == 0 && take_number(x) == 1);
     EXPECT_OK(dref_sync(session, DREF_FOREVER, &err));
 }

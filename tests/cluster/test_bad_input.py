@@ -50,6 +50,20 @@ def test_a_wrong_dtype_or_kind(session):
     assert_works(session)
 
 
+def test_ranks_out_of_order_are_refused_where_their_order_would_count(session):
+    x = session.put(X, on=[1, 0])
+    for make in (
+        lambda: session.put_each([X, X + 1]),
+        lambda: session.put(X, shard=0),
+        lambda: session.zeros(4, shard=0, sizes=[3, 1]),
+        lambda: session.broadcast(x),
+        lambda: session.allgather(x),
+    ):
+        with session.on([1, 0]), raises("invalid_argument", "0 comes after 1"):
+            make()
+    np.testing.assert_array_equal(session.allreduce(x, on=[1, 0]).get(), 2 * X)
+
+
 def test_too_much_memory(daemons):
     with daemons.start(2, "--memory-limit", "1M").connect() as session:
         held = session.zeros(600_000, "u8")

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -56,6 +57,30 @@ def test_sync_reports_a_loss_once(daemons, session):
     with raises("worker_lost", "'w0'"):
         session.sync()
     session.sync()
+
+
+@pytest.mark.parametrize("workers", [["w0", "w1"], ["w1"]])
+def test_a_barrier_that_lacks_a_member_is_reported(daemons, session, workers):
+    daemons.kill("w1")
+    daemons.wait_for("w1", state="lost")
+    with daemons.connect(workers=workers) as later:
+        later.barrier()
+        with raises("worker_lost", "'w1'"):
+            later.sync()
+
+
+def test_a_later_session_hears_of_a_loss_that_it_runs_into(daemons, session):
+    session.put(X).keep("x")
+    session.sync()
+    daemons.kill("w1")
+    daemons.wait_for("w1", state="lost")
+    daemons.start_worker("w1")
+
+    with daemons.connect() as later:
+        later.sync()
+        later.allreduce(later.open("x"))
+        with raises("worker_lost", "'w1'"):
+            later.sync()
 
 
 @pytest.mark.parametrize("size", [1, 1 << 22], ids=["small", "large"])
@@ -148,6 +173,24 @@ def test_a_killed_client_leaves_only_what_it_named(daemons, session):
     assert session.open("kept").get(1).tolist() == [1, 2]
 
 
+def test_a_forked_child_does_not_keep_a_killed_clients_registers(daemons, session):
+    code = """
+        import os, sys, dref
+        s = dref.connect(sys.argv[1])
+        x = s.zeros(1000)
+        s.sync()
+        if os.fork() == 0:
+            print("forked")
+        sys.stdin.read()
+        os._exit(0)
+        """
+    with start_python(code, daemons.url, stdin=subprocess.PIPE) as client:
+        assert client.stdout.readline() == "forked\n"
+        assert figures(session, "bytes") == [4000, 4000]
+        client.kill()
+        wait_until(lambda: figures(session, "bytes") == [0, 0], "the client's memory to be freed")
+
+
 def test_a_killed_controller_ends_waits_and_workers_serve_the_next(daemons, session):
     x = session.put(X)
     daemons.signal("w0", signal.SIGSTOP)
@@ -172,3 +215,14 @@ def test_a_silent_controller_ends_a_wait(daemons):
         daemons.signal("controller", signal.SIGSTOP)
         with raises("unavailable", "said nothing"):
             session.status()
+
+
+def test_a_silent_controller_ends_a_read_that_is_polled(daemons):
+    daemons.start_controller("--heartbeat-limit", "1")
+    daemons.start_worker("w0")
+    with contextlib.closing(daemons.connect()) as session:
+        daemons.signal("controller", signal.SIGSTOP)
+        read = session.put(X).get_async()
+        wait_until(read.done, "the read to end")
+        with raises("unavailable", "said nothing"):
+            read.result()

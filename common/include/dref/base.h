@@ -1,7 +1,7 @@
 /* The vocabulary of dref: status codes, errors, dtypes, tensor types and scalars.
  *
  * Programs include <dref.h>, which includes this file. Enumerators keep their values in every
- * release. Leave `reserved` members zero. */
+ * release. `reserved` members must be zero. */
 #ifndef DREF_BASE_H
 #define DREF_BASE_H
 
@@ -123,6 +123,7 @@ typedef struct dref_split {
     int64_t sections;     /* the axis is this many equal sections, each split alike; 0 means 1 */
     const int64_t *sizes; /* or NULL: each part's length within one section */
     size_t size_count;
+    uint64_t reserved[2];
 } dref_split;
 
 /* ---- Other values ---- */

@@ -59,9 +59,10 @@ START_TEST(the_first_are_kept_and_the_rest_counted)
         report(root, 1);
     }
 
+    dref_failures_see(&failures, 1027);
     for (uint64_t root = 1; root <= 1024; root++)
         assert_next(root, 0);
-    ASSERT_FAILS(dref_failures_take(&failures, &err), DREF_LIMIT_EXCEEDED, "at least 6 more");
+    ASSERT_FAILS(dref_failures_take(&failures, &err), DREF_LIMIT_EXCEEDED, "5 more");
     ASSERT_OK(dref_failures_take(&failures, &err));
 }
 END_TEST

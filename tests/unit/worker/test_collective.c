@@ -31,7 +31,7 @@ typedef struct worker {
 static dref_error err;
 static char folder[] = "/tmp/dref-test-XXXXXX";
 static worker workers[SIZE];
-static atomic_int failures;
+static atomic_int failures; /* new roots: telling a client of a loss is none */
 static atomic_int abandons;
 
 static dref_operand input = {.reg = INPUT};
@@ -47,7 +47,7 @@ static uint64_t incarnation_of(int rank)
 
 static void hear_worker(void *sender, const dref_message *message)
 {
-    failures += message->kind == DREF_MESSAGE_FAILURE;
+    failures += message->kind == DREF_MESSAGE_FAILURE && message->notice.error->root != LOSS;
     abandons += message->kind == DREF_MESSAGE_ABANDON;
 
     for (worker *other = workers; other < workers + SIZE; other++) {
