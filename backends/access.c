@@ -88,13 +88,14 @@ int dref_expr_contiguous_loads(const dref_expr *expr, int index)
 /* What makes the sites below a point of a statement hard to prove. */
 typedef struct doubts {
     bool *sites;
-    uint32_t indices; /* those whose bounds are not linear */
-    bool guarded;     /* by a condition that changes within a launch */
+    uint32_t nonlinear; /* indices whose bounds are not linear */
+    uint32_t limiting;  /* indices in an inner bound, whose steps count only where it has some */
+    bool guarded;       /* by a condition that changes within a launch */
 } doubts;
 
 static bool is_linear(const dref_expr *expr, const doubts *context)
 {
-    return !expr->reads && !expr->reduces && (expr->indices & context->indices) == 0 &&
+    return !expr->reads && !expr->reduces && (expr->indices & context->nonlinear) == 0 &&
            dref_expr_is_affine(expr, ALL_INDICES);
 }
 
@@ -113,7 +114,8 @@ static void mark_loops(const dref_loop *loops, int count, doubts *context)
     for (int i = 0; i < count; i++) {
         mark_expr(loops[i].bound, *context);
         if (!is_linear_bound(loops[i].bound, context))
-            context->indices |= dref_index_bit(loops[i].index);
+            context->nonlinear |= dref_index_bit(loops[i].index);
+        context->limiting |= loops[i].bound->indices;
     }
 }
 
@@ -121,8 +123,9 @@ static void mark_access(const dref_access *access, doubts context)
 {
     for (int axis = 0; axis < access->rank; axis++) {
         const dref_expr *subscript = access->subscripts[axis];
-        context.sites[access->first_site + axis] |=
-            context.guarded || !is_linear(subscript, &context);
+        context.sites[access->first_site + axis] |= context.guarded ||
+                                                    (subscript->indices & context.limiting) ||
+                                                    !is_linear(subscript, &context);
         mark_expr(subscript, context);
     }
 }

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "backends/extent.h"
 #include "common/map.h"
 #include "common/type.h"
 #include "task/number.h"
@@ -17,6 +18,8 @@ enum {
     CANARY = 0xa5,
     GARBAGE = 0xff,
     OPEN_FOLDERS = 16,
+    WORKER_RANK = 1,
+    NUM_WORKERS = 3,
 };
 
 /* ---- Folders ---- */
@@ -148,6 +151,11 @@ void call_init(call *c, const char *what, fill kind, const char *format, ...)
     parse_call(c, what, kind, text);
 }
 
+static bool is_task(const call *c)
+{
+    return strchr(c->what, '(') != NULL;
+}
+
 void call_fini(call *c)
 {
     for (size_t i = 0; i < c->arg_count; i++) {
@@ -203,19 +211,18 @@ static dref_status define(rig *r, const char *text, dref_error *err)
 
 dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_error *err)
 {
-    bool is_task = strchr(c->what, '(') != NULL;
-    if (is_task)
+    if (is_task(c))
         DREF_TRY(define(r, c->what, err));
 
     dref_plan_request request = {
-        .function = is_task ? r->function : NULL,
+        .function = is_task(c) ? r->function : NULL,
         .builtin = c->what,
         .attrs = c->attrs,
         .attr_count = c->attr_count,
         .args = c->args,
         .arg_count = c->arg_count,
-        .worker_rank = 1,
-        .num_workers = 3,
+        .worker_rank = WORKER_RANK,
+        .num_workers = NUM_WORKERS,
     };
     return dref_library_plan(r->library, &request, out_plan, err);
 }
@@ -287,6 +294,27 @@ static void compare_outputs(const rig *r, const call *c, const result *got, cons
     }
 }
 
+/* A launch that fell back on the interpreter would agree with it, and show nothing. */
+static void assert_kernel_serves(const call *c)
+{
+    dref_error err;
+    dref_task *task;
+    dref_typed_task *typed;
+    dref_binding *binding;
+    dref_schedule schedule;
+    ASSERT_OK(dref_task_create(c->what, NULL, NULL, 0, &task, &err));
+    ASSERT_OK(dref_typed_task_create(task, c->args, c->arg_count, &typed, &err));
+    ASSERT_OK(dref_binding_create(typed, c->args, c->arg_count, WORKER_RANK, NUM_WORKERS, &binding,
+                                  &err));
+    ASSERT_OK(dref_schedule_init(&schedule, typed, &err));
+    ck_assert_msg(dref_schedule_serves(&schedule, binding), "interpreted: %.900s", c->what);
+
+    dref_schedule_fini(&schedule);
+    dref_binding_destroy(binding);
+    dref_typed_task_destroy(typed);
+    dref_task_destroy(task);
+}
+
 dref_status rig_compare(rig *r, const call *c, double tolerance)
 {
     rig reference = rig_open_interpreter();
@@ -304,6 +332,8 @@ dref_status rig_compare(rig *r, const call *c, double tolerance)
     }
     if (status == DREF_OK)
         compare_outputs(r, c, &got, &expected, tolerance);
+    if (status == DREF_OK && is_task(c))
+        assert_kernel_serves(c);
 
     result_fini(&got);
     result_fini(&expected);

@@ -66,6 +66,20 @@ START_TEST(large_transposes_are_tiled_without_gaps)
 }
 END_TEST
 
+START_TEST(a_product_is_rounded_before_it_is_added)
+{
+    const char *text = "task t(a: f32[N], b: f32[N], c: f32[N]) -> (y: f32[N], z: f32[N]) {\n"
+                       "    y[i] = a[i] * b[i] + c[i]\n"
+                       "    for i < N: z[N - 1 - i] = a[i] * b[i] - c[i]\n}";
+    rig r = rig_open(_i, 1);
+    call c;
+    call_init(&c, text, FILL_WILD, "f32[2000]; f32[2000]; f32[2000]");
+    ck_assert_int_eq(rig_compare(&r, &c, EXACT), DREF_OK);
+    call_fini(&c);
+    rig_close(&r);
+}
+END_TEST
+
 START_TEST(a_store_in_place_sees_earlier_steps)
 {
     const char *text = "task t(x: f32[2], v: f32[N]) -> (y: f32[2] shares x) {\n"
@@ -181,6 +195,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, random_tasks_agree, 0, RIG_TARGETS);
     tcase_add_test(tests, threads_share_long_and_joined_stages);
     tcase_add_test(tests, large_transposes_are_tiled_without_gaps);
+    tcase_add_loop_test(tests, a_product_is_rounded_before_it_is_added, 0, RIG_TARGETS);
     tcase_add_test(tests, a_store_in_place_sees_earlier_steps);
     tcase_add_loop_test(tests, large_tasks_still_run, 0, 2);
     tcase_add_test(tests, a_long_sum_keeps_its_digits);
