@@ -65,8 +65,11 @@ START_TEST(random_splits_take_exactly_their_elements_and_join_again)
         size_t count = 1 + (size_t)below(MAX_PARTS);
         int64_t sizes[MAX_PARTS] = {0};
         int64_t units = below(7);
-        dref_split split = {axis - whole.rank * (int)below(2), 1 + below(3), 1 + below(3),
-                            below(2) ? sizes : NULL, count};
+        dref_split split = {.axis = axis - whole.rank * (int)below(2),
+                            .unit = 1 + below(3),
+                            .sections = 1 + below(3),
+                            .sizes = below(2) ? sizes : NULL,
+                            .size_count = count};
         whole.shape[axis] = units * split.unit * split.sections;
         deal(units, split.unit, count, !split.sizes, sizes);
 
