@@ -31,12 +31,12 @@ static uint32_t indices_of(dref_nest nest)
 
 /* ---- Terms ---- */
 
-/* `a` may be NULL, for an empty product. */
+/* NULL is an empty product. */
 static const dref_expr *times(search *s, const dref_expr *a, const dref_expr *b)
 {
-    dref_expr *product = a ? allocate(s, 1, sizeof *product) : NULL;
+    dref_expr *product = a && b ? allocate(s, 1, sizeof *product) : NULL;
     if (!product)
-        return b;
+        return a ? a : b;
 
     *product = (dref_expr){.op = DREF_OP_MULTIPLY,
                            .dtype = b->dtype,
@@ -56,16 +56,16 @@ static const dref_expr *one_of(dref_dtype dtype)
     return dtype == DREF_F32 ? &narrow : &wide;
 }
 
-static void sort_factors(search *s, const dref_expr *expr, dref_term *term)
+/* The product of the factors of `expr` that do or do not use the column. It is grouped as `expr`
+ * is, and so no higher. */
+static const dref_expr *factors_of(search *s, const dref_expr *expr, bool use_column)
 {
-    if (!dref_expr_uses(expr, s->column)) {
-        term->left = times(s, term->left, expr);
-    } else if (expr->op == DREF_OP_MULTIPLY) {
-        sort_factors(s, expr->operands[0], term);
-        sort_factors(s, expr->operands[1], term);
-    } else {
-        term->right = times(s, term->right, expr);
-    }
+    bool uses_column = dref_expr_uses(expr, s->column);
+    if (!uses_column || expr->op != DREF_OP_MULTIPLY)
+        return uses_column == use_column ? expr : NULL;
+
+    const dref_expr *first = factors_of(s, expr->operands[0], use_column);
+    return times(s, first, factors_of(s, expr->operands[1], use_column));
 }
 
 /* The host must be able to count the steps, and they must be the same for every column. */
@@ -107,7 +107,8 @@ static void consider_sum(search *s, const dref_expr *sum)
         dref_expr_reads(sum, s->statement->target.tensor))
         return;
 
-    sort_factors(s, sum->reduce->body, &term);
+    term.left = factors_of(s, sum->reduce->body, false);
+    term.right = factors_of(s, sum->reduce->body, true);
     uint32_t depth = indices_of(term.depth);
     if (!term.right || !(term.right->indices & depth))
         return;

@@ -1,4 +1,8 @@
-/* Expressions, one value at a time. The operations that this names are in kernels/scalar.h. */
+/* Expressions, one value at a time. The operations that this names are in kernels/scalar.h.
+ *
+ * The host works out sizes, bounds, guards and subscripts for its proofs, and a kernel works them
+ * out again. Memory is safe only if the two agree, so a value that neither reads a tensor nor
+ * reduces must have the interpreter's very bits. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -115,9 +119,9 @@ static dref_code emit_cast(dref_emitter *e, const dref_expr *expr)
     const char *storage = dref_c_type(expr->storage);
 
     if (dref_dtype_is_half(expr->storage))
-        return dref_emit_variable(e, type, "dref_%s_widen(dref_%s_narrow(%s(%s)))", storage,
-                                  storage, from == DREF_F32 ? "" : "dref_f64_narrow_odd",
-                                  value.text);
+        return dref_emit_variable(e, type, "dref_%s_widen(dref_%s_narrow(%s_narrow_odd(%s)))",
+                                  storage, storage,
+                                  dref_c_type(from == DREF_BOOL ? DREF_I64 : from), value.text);
     if (!is_float(from) || !dref_dtype_is(expr->storage, DREF_CLASS_INT))
         return dref_emit_variable(e, type, "(%s)%s", storage, value.text);
 
@@ -126,6 +130,21 @@ static dref_code emit_cast(dref_emitter *e, const dref_expr *expr)
         return dref_emit_variable(e, type, "saturate(%s, INT%zu_MIN, INT%zu_MAX)", value.text, bits,
                                   bits);
     return dref_emit_variable(e, type, "saturate(%s, 0, UINT%zu_MAX)", value.text, bits);
+}
+
+/* True for the functions whose last bits depend on who works them out. */
+static bool is_approximate(dref_op op)
+{
+    return (op >= DREF_OP_EXP && op <= DREF_OP_ERF) ||
+           (op >= DREF_OP_SIGMOID && op <= DREF_OP_GELU_TANH) || op == DREF_OP_POW;
+}
+
+static dref_code emit_host_call(dref_emitter *e, const dref_expr *expr)
+{
+    dref_code a = dref_emit_scalar(e, expr->operands[0]);
+    dref_code b = expr->operand_count == 2 ? dref_emit_scalar(e, expr->operands[1]) : a;
+    return dref_emit_variable(e, dref_c_type(expr->dtype), "frame->apply(%d, %s, %s)", expr->op,
+                              a.text, b.text);
 }
 
 static dref_code emit_unary(dref_emitter *e, const dref_expr *expr)
@@ -156,7 +175,7 @@ static dref_code emit_binary(dref_emitter *e, const dref_expr *expr)
                                   b.text);
 
     dref_code result = dref_emit_variable(e, type, "%s %s %s", a.text, infix, b.text);
-    if (expr->op == DREF_OP_MULTIPLY && is_float(expr->dtype))
+    if (is_float(expr->dtype))
         dref_emit_line(e, "HIDE(%s);", result.text);
     return result;
 }
@@ -196,6 +215,8 @@ dref_code dref_emit_scalar(dref_emitter *e, const dref_expr *expr)
     case DREF_OP_CAST:
         return emit_cast(e, expr);
     default:
+        if (is_approximate(expr->op) && !expr->reads && !expr->reduces)
+            return emit_host_call(e, expr);
         return expr->operand_count == 1 ? emit_unary(e, expr) : emit_binary(e, expr);
     }
 }

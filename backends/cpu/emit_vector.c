@@ -263,11 +263,13 @@ static dref_code emit_arithmetic(dref_emitter *e, const dref_expr *expr, const d
     if (expr->operand_count == 1)
         return dref_emit_variable(e, type, "%s_%s(%s)", type, name, a.text);
 
-    const char *infix = expr->op == DREF_OP_MULTIPLY ? NULL : dref_c_operator(expr->op);
+    const char *infix = dref_c_operator(expr->op);
     dref_code b = dref_emit_vector(e, expr->operands[1], lanes);
-    if (infix)
+    if (!infix)
+        return dref_emit_variable(e, type, "%s_%s(%s, %s)", type, name, a.text, b.text);
+    if (lanes->dtype == DREF_I64)
         return dref_emit_variable(e, type, "%s %s %s", a.text, infix, b.text);
-    return dref_emit_variable(e, type, "%s_%s(%s, %s)", type, name, a.text, b.text);
+    return dref_emit_variable(e, type, "%s_hidden(%s %s %s)", type, a.text, infix, b.text);
 }
 
 static dref_code emit_term_or_reduce(dref_emitter *e, const dref_expr *expr,

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/pages.h"
 #include "common/memory.h"
+#include "task/number.h"
 
 dref_status dref_machine_init(dref_machine *machine, const dref_cpu_target *target, int threads,
                               size_t workspace_size, dref_error *err)
@@ -47,14 +48,21 @@ static void do_part(void *context, int64_t part, int number)
         thread->faulty_part = part;
 }
 
+static double apply(int op, double a, double b)
+{
+    dref_number first = {.real = a};
+    dref_number second = {.real = b};
+    return dref_number_apply((dref_op)op, DREF_F64, first, second).real;
+}
+
 dref_status dref_machine_run(const dref_cpu_launch *launch, dref_part_code *code, const void *job,
                              int64_t parts, dref_error *err)
 {
     dref_machine *machine = launch->machine;
     int used = parts > 1 ? machine->thread_count : 1;
+    dref_frame frame = {launch->binding->parameters, launch->tensors, .apply = apply};
     for (int i = 0; i < used; i++)
-        machine->threads[i].frame =
-            (dref_frame){.parameters = launch->binding->parameters, .tensors = launch->tensors};
+        machine->threads[i].frame = frame;
 
     dref_thread_pool_run(machine->pool, do_part, &(assignment){machine, code, job}, parts);
 

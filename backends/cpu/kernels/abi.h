@@ -16,6 +16,7 @@ enum {
 typedef struct dref_frame {
     const void *parameters; /* 8 bytes each, as in dref_number */
     void *const *tensors;
+    double (*apply)(int op, double a, double b); /* the interpreter's own float functions */
 
     /* A subscript that is out of range is recorded here, and its function returns at once. */
     bool faulted;

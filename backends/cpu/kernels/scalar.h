@@ -23,8 +23,9 @@ typedef union number {
     f64 real;
 } number;
 
-/* Hides a float from the optimiser, which then cannot fuse the product that made it into a sum.
- * Only reductions may round less often than the task says. */
+/* Hides a float from the optimiser, which then cannot fuse what made it into a sum. That is more
+ * than products, since it turns `x + x` and `x / 2` into them. Only reductions may round less often
+ * than the task says. */
 #if defined(__x86_64__)
 #define HIDE(value) __asm__("" : "+v"(value))
 #elif defined(__aarch64__)
@@ -78,6 +79,24 @@ INLINE u64 saturate(f64 x, i64 lowest, u64 highest)
 }
 
 /* ---- Floats ---- */
+
+/* To f32, such that narrowing again to 16 bits rounds only once. Of an integer that is too long for
+ * an f64, the low bits are first folded into one. */
+#define f32_narrow_odd(x) (x)
+#define f64_narrow_odd dref_f64_narrow_odd
+
+INLINE f32 u64_narrow_odd(u64 x)
+{
+    const u64 low_bits = ~(u64)0 >> __DBL_MANT_DIG__;
+    if (x >> __DBL_MANT_DIG__ && x & low_bits)
+        x = (x & ~low_bits) | (low_bits + 1);
+    return f64_narrow_odd(x);
+}
+
+INLINE f32 i64_narrow_odd(i64 x)
+{
+    return x < 0 ? -u64_narrow_odd(-x) : u64_narrow_odd(x);
+}
 
 INLINE f64 f64_modulo(f64 a, f64 b)
 {

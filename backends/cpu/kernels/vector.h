@@ -55,10 +55,17 @@ INLINE MASK NAME(below)(BITS count)
     return (MASK){EACH_LANE(COUNTED, 0)} < count;
 }
 
-/* The lanes in which `first + lane < limit`, or `<=` if `or_equal`. */
+/* The lanes in which `first + lane < limit`, or `<=` if `or_equal`. The sum may wrap. */
 INLINE MASK NAME(before)(i64 first, i64 limit, bool or_equal)
 {
-    return NAME(below)(first > limit ? 0 : i64_minimum((u64)limit - first, LANES) + or_equal);
+    if (LIKELY(first <= INT64_MAX - LANES))
+        return NAME(below)(first > limit ? 0 : i64_minimum((u64)limit - first, LANES) + or_equal);
+
+    LANES_OF(MASK) each;
+    ROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        each.lanes[lane] = -(or_equal ? first + lane <= limit : first + lane < limit);
+    return each.whole;
 }
 
 INLINE bool NAME(any)(MASK mask)
@@ -97,15 +104,14 @@ INLINE VECTOR NAME(minimum)(VECTOR a, VECTOR b)
 
 #if IS_FLOAT
 /* Where the vector is wider than the host's registers, it can only be hidden in memory. */
-INLINE VECTOR NAME(multiply)(VECTOR a, VECTOR b)
+INLINE VECTOR NAME(hidden)(VECTOR x)
 {
-    VECTOR product = a * b;
 #if defined(USE_AVX512) || defined(USE_AVX2) || VECTOR_SIZE == 16
-    HIDE(product);
+    HIDE(x);
 #else
-    __asm__("" : "+m"(product));
+    __asm__("" : "+m"(x));
 #endif
-    return product;
+    return x;
 }
 
 INLINE VECTOR NAME(abs)(VECTOR x)
@@ -162,11 +168,6 @@ INLINE VECTOR NAME(ceil)(VECTOR x)
     return -NAME(floor)(-x);
 }
 #else
-INLINE VECTOR NAME(multiply)(VECTOR a, VECTOR b)
-{
-    return a * b;
-}
-
 INLINE VECTOR NAME(abs)(VECTOR x)
 {
     return NAME(select)(x < 0, -x, x);

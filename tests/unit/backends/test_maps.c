@@ -1,4 +1,5 @@
 /* Maps and reductions against the interpreter, at every width. */
+#include <float.h>
 #include <string.h>
 
 #include "tests/unit/backends/random_task.h"
@@ -66,16 +67,53 @@ START_TEST(large_transposes_are_tiled_without_gaps)
 }
 END_TEST
 
-START_TEST(a_product_is_rounded_before_it_is_added)
+START_TEST(each_operation_is_rounded_before_the_next)
 {
-    const char *text = "task t(a: f32[N], b: f32[N], c: f32[N]) -> (y: f32[N], z: f32[N]) {\n"
-                       "    y[i] = a[i] * b[i] + c[i]\n"
-                       "    for i < N: z[N - 1 - i] = a[i] * b[i] - c[i]\n}";
+    const char *text = "task t(a: f32[N], b: f32[N], c: f32[N]) -> (y: f32[3, N], z: f32[N, 3]) {\n"
+                       "    y[0, i] = a[i] * b[i] + c[i]; z[i, 0] = a[i] * b[i] - c[i]\n"
+                       "    y[1, i] = a[i] / 0.5 - b[i]; z[i, 1] = a[i] / 0.5 - b[i]\n"
+                       "    y[2, i] = a[i] + a[i] - b[i]; z[i, 2] = a[i] + a[i] - b[i]\n}";
     rig r = rig_open(_i, 1);
     call c;
     call_init(&c, text, FILL_WILD, "f32[2000]; f32[2000]; f32[2000]");
+    *(float *)c.data[0] = *(float *)c.data[1] = FLT_MAX;
     ck_assert_int_eq(rig_compare(&r, &c, EXACT), DREF_OK);
     call_fini(&c);
+    rig_close(&r);
+}
+END_TEST
+
+/* A proof of the host's holds for the kernel only if the two work out the same sizes and guards. */
+START_TEST(what_the_host_can_work_out_has_the_same_bits_in_a_kernel)
+{
+    static const char *const values[] = {
+        "exp(s)",       "log(s)",     "sin(s)",  "cos(s)",    "tanh(s)",
+        "erf(s)",       "sigmoid(s)", "silu(s)", "gelu(s)",   "gelu_tanh(s)",
+        "pow(s, 0.37)", "rsqrt(s)",   "s % 0.3", "s // 0.25", "gelu_tanh(f64(s) / 3)",
+    };
+    dref_bytes text = {0};
+    dref_bytes_printf(&text, "task t(s: f32) -> (y: f64[%zu]) {\n", DREF_COUNT(values));
+    for (size_t i = 0; i < DREF_COUNT(values); i++)
+        dref_bytes_printf(&text, "y[%zu] = %s\n", i, values[i]);
+    dref_bytes_printf(&text, "}");
+
+    rig r = rig_open(-1, 1);
+    for (int i = 1; i < 200; i++)
+        rig_check(&r, text.data, EXACT, "%f", i / 97.0);
+    dref_bytes_fini(&text);
+    rig_close(&r);
+}
+END_TEST
+
+START_TEST(long_integers_wrap_and_round_as_in_the_interpreter)
+{
+    const char *text = "task t(s: i64) -> (y: f32[20], z: bf16[3]) {\n"
+                       "    y[i] = (i + s < 5 ? f32(1) : 0) + (s <= i + s ? f32(2) : 0)\n"
+                       "    z[0] = s; z[1] = -s; z[2] = u64(s) * 8\n}";
+    const long long just_above_a_tie = (1LL << 60) + (1LL << 52) + 1;
+    rig r = rig_open(_i, 1);
+    rig_check(&r, text, EXACT, "%lld", (long long)INT64_MAX - 2);
+    rig_check(&r, text, EXACT, "%lld", just_above_a_tie);
     rig_close(&r);
 }
 END_TEST
@@ -195,7 +233,10 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, random_tasks_agree, 0, RIG_TARGETS);
     tcase_add_test(tests, threads_share_long_and_joined_stages);
     tcase_add_test(tests, large_transposes_are_tiled_without_gaps);
-    tcase_add_loop_test(tests, a_product_is_rounded_before_it_is_added, 0, RIG_TARGETS);
+    tcase_add_loop_test(tests, each_operation_is_rounded_before_the_next, 0, RIG_TARGETS);
+    tcase_add_test(tests, what_the_host_can_work_out_has_the_same_bits_in_a_kernel);
+    tcase_add_loop_test(tests, long_integers_wrap_and_round_as_in_the_interpreter, 0,
+                        dref_test_scale(1, RIG_TARGETS));
     tcase_add_test(tests, a_store_in_place_sees_earlier_steps);
     tcase_add_loop_test(tests, large_tasks_still_run, 0, 2);
     tcase_add_test(tests, a_long_sum_keeps_its_digits);

@@ -17,9 +17,15 @@ static void describe_stage(const dref_stage *stage, dref_bytes *text)
 
     dref_bytes_printf(text, "batch %d rows %d%s", found->batch.count, found->rows.count,
                       ragged[found->ragged]);
-    for (int i = 0; i < found->term_count; i++)
-        dref_bytes_printf(text, " %s%s", found->terms[i].along_depth ? "NK" : "KN",
-                          found->terms[i].in_place ? "" : " gathered");
+    for (int i = 0; i < found->term_count; i++) {
+        const dref_term *term = &found->terms[i];
+        dref_bytes_printf(text, " %s%s", term->along_depth ? "NK" : "KN",
+                          term->in_place ? "" : " gathered");
+
+        /* Generators recurse through the factors, and only the task's own height is bounded. */
+        ck_assert_int_lt(term->left->height, term->sum->height);
+        ck_assert_int_lt(term->right->height, term->sum->height);
+    }
 }
 
 static void assert_schedule(const char *text, const dref_task_arg *args, size_t count,
@@ -84,7 +90,11 @@ END_TEST
 #define OVER_X_AND_W(statement)                                                                    \
     "task t(x: f32[N, N], w: f32[N, N]) -> (y: f32[N, N]) {" statement "}"
 
+#define SQUARED(x) "(" x " * " x ")"
+
 static const char *const tasks[][2] = {
+    {OVER_X_AND_W("y[i, j] = sum(k < N: " SQUARED(SQUARED(SQUARED("(x[i, k] * w[j, k])"))) ")"),
+     "batch 0 rows 1 NK gathered"},
     {OVER_X_AND_W("y[i, j] = silu(sum(k < N: x[i, k] * w[j, k])) * sum(k < N: w[k, j] * x[i, k])"),
      "batch 0 rows 1 NK KN"},
     {OVER_X_AND_W("y[i, j] = sum(k < N: x[i, k] * w[j, k] * x[0, k])"), "batch 0 rows 1 NK"},
