@@ -52,13 +52,9 @@ void dref_folders_fini(dref_folders *folders)
     *folders = (dref_folders){0};
 }
 
-typedef struct handle_path {
-    char text[32];
-} handle_path;
-
-static handle_path path_of(int handle)
+dref_handle_path dref_handle_path_of(int handle)
 {
-    handle_path path;
+    dref_handle_path path;
     snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", handle);
     return path;
 }
@@ -66,7 +62,7 @@ static handle_path path_of(int handle)
 static bool is_inside(const dref_folders *folders, int handle)
 {
     char resolved[PATH_MAX] = "";
-    if (readlink(path_of(handle).text, resolved, sizeof resolved - 1) < 0)
+    if (readlink(dref_handle_path_of(handle).text, resolved, sizeof resolved - 1) < 0)
         return false;
 
     for (size_t i = 0; i < folders->count; i++) {
@@ -124,7 +120,7 @@ static dref_status open_through(dref_source *source, int handle, const char *pat
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%s is %s, not a regular file", path,
                          S_ISDIR(facts.st_mode) ? "a folder" : "a pipe, socket or device");
 
-    int fd = open(path_of(handle).text, O_RDONLY | O_CLOEXEC);
+    int fd = open(dref_handle_path_of(handle).text, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return dref_fail_errno(err, errno, "cannot open %s", path);
 

@@ -1,9 +1,15 @@
-/* A regular file that is open for reading. Never mapped, so one that shrinks gives only an error.
- */
+/* A regular file, open for reading. Never mapped, so one that shrinks gives only an error. */
 #ifndef DREF_COMMON_SOURCE_H
 #define DREF_COMMON_SOURCE_H
 
 #include "common/tensor_file.h"
+
+typedef struct dref_handle_path {
+    char text[32];
+} dref_handle_path;
+
+/* A path that leads to an open file, whatever its name is now, and even if it has none. */
+dref_handle_path dref_handle_path_of(int handle);
 
 /* A zeroed source is closed. */
 typedef struct dref_source {

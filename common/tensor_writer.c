@@ -13,6 +13,7 @@
 #include "common/memory.h"
 #include "common/npy.h"
 #include "common/safetensors.h"
+#include "common/source.h"
 #include "common/text.h"
 
 #define INDEX_SUFFIX ".index.json"
@@ -27,6 +28,9 @@ typedef struct draft {
     struct draft *next;
     char path[PATH_MAX];
     char temporary[PATH_MAX + 64];
+    int fd; /* while it is being written */
+    bool nameless;
+    bool replaces;
 } draft;
 
 typedef struct writer {
@@ -48,34 +52,62 @@ static dref_status no_memory(dref_error *err)
 
 /* ---- Drafts ---- */
 
-static dref_status open_draft(writer *self, const char *path, int *out_fd, dref_error *err)
+/* Renaming would replace a pipe or a read-only file too. A new file leaves `out_old` zeroed. */
+static dref_status check_target(const char *path, struct stat *out_old, dref_error *err)
 {
-    struct stat old;
-    bool replaces = stat(path, &old) == 0;
-    if (replaces && !S_ISREG(old.st_mode))
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s exists, and is not a regular file", path);
-    if (!replaces && errno != ENOENT)
-        return dref_fail_errno(err, errno, "cannot write %s", path);
-
-    draft *added = dref_calloc(1, sizeof *added);
-    if (!added)
-        return no_memory(err);
-    snprintf(added->path, sizeof added->path, "%s", path);
-    snprintf(added->temporary, sizeof added->temporary, "%.*s.dref-%d-%" PRIx64,
-             (int)(name_in(path) - path), path, (int)gettid(), (uint64_t)dref_clock_ns());
-
-    /* A file that was private stays so. */
-    mode_t mode = replaces ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
-    *out_fd = open(added->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (*out_fd < 0) {
-        int problem = errno;
-        dref_dealloc(added);
-        return dref_fail_errno(err, problem, "cannot write %s", path);
+    if (stat(path, out_old) != 0) {
+        *out_old = (struct stat){0};
+        return errno == ENOENT ? DREF_OK : dref_fail_errno(err, errno, "cannot write %s", path);
     }
 
-    *self->tail = added;
-    self->tail = &added->next;
+    if (!S_ISREG(out_old->st_mode))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s exists, and is not a regular file", path);
+    if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
+        return dref_fail_errno(err, errno, "cannot write %s", path);
     return DREF_OK;
+}
+
+/* Where the file system allows, the file has no name yet, so a killed process leaves nothing. */
+static int create(draft *self, mode_t mode)
+{
+    char folder[PATH_MAX + 1];
+    int length = (int)(name_in(self->path) - self->path);
+    snprintf(folder, sizeof folder, "%.*s.", length, self->path);
+    snprintf(self->temporary, sizeof self->temporary, "%sdref-%d-%" PRIx64, folder, (int)gettid(),
+             (uint64_t)dref_clock_ns());
+
+    int fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    self->nameless = fd >= 0;
+    return fd >= 0 ? fd : open(self->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+}
+
+static dref_status open_draft(draft *self, const char *path, dref_error *err)
+{
+    struct stat old;
+    DREF_TRY(check_target(path, &old, err));
+
+    snprintf(self->path, sizeof self->path, "%s", path);
+    self->replaces = S_ISREG(old.st_mode);
+    self->fd = create(self, self->replaces ? S_IRUSR | S_IWUSR : DEFFILEMODE);
+    if (self->fd < 0)
+        return dref_fail_errno(err, errno, "cannot write %s", path);
+
+    /* The old mode holds, whatever the umask. Only a file system without modes refuses. */
+    if (self->replaces)
+        fchmod(self->fd, old.st_mode & ACCESSPERMS);
+    return DREF_OK;
+}
+
+/* Makes a whole draft ready to be renamed: on disk, if an old file gives way to it, and under its
+ * temporary name. Returns an errno. */
+static int seal(const draft *self)
+{
+    if (self->replaces && fdatasync(self->fd) != 0 && errno != EINVAL)
+        return errno;
+    if (self->nameless && linkat(AT_FDCWD, dref_handle_path_of(self->fd).text, AT_FDCWD,
+                                 self->temporary, AT_SYMLINK_FOLLOW) != 0)
+        return errno;
+    return 0;
 }
 
 /* Returns an errno. */
@@ -94,19 +126,24 @@ static int write_all(int fd, const char *bytes, size_t size)
 static dref_status write_draft(writer *self, const char *path, const dref_keyed_tensor *tensors,
                                size_t count, dref_error *err)
 {
-    int fd = -1;
-    if (self->header.failed)
+    draft *file = self->header.failed ? NULL : dref_calloc(1, sizeof *file);
+    if (!file)
         return no_memory(err);
-    DREF_TRY(open_draft(self, path, &fd, err));
 
-    int problem = write_all(fd, self->header.data, self->header.size);
+    *self->tail = file;
+    self->tail = &file->next;
+    DREF_TRY(open_draft(file, path, err));
+
+    int problem = write_all(file->fd, self->header.data, self->header.size);
     for (size_t width = WIDEST_ELEMENT; width > 0; width /= 2) {
         for (size_t i = 0; i < count && !problem; i++) {
             if (dref_dtype_block_size(tensors[i].type.dtype) == width)
-                problem = write_all(fd, tensors[i].data, dref_type_bytes(&tensors[i].type));
+                problem = write_all(file->fd, tensors[i].data, dref_type_bytes(&tensors[i].type));
         }
     }
-    if (close(fd) != 0 && !problem)
+    if (!problem)
+        problem = seal(file);
+    if (close(file->fd) != 0 && !problem)
         problem = errno;
 
     dref_bytes_truncate(&self->header, 0);

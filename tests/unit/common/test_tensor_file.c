@@ -1,10 +1,12 @@
 /* Files made by hand from the formats' definitions. tests/cluster/test_files.py checks against
  * NumPy and the safetensors package. */
 #include <endian.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/bytes.h"
@@ -398,7 +400,8 @@ START_TEST(a_failed_write_keeps_the_old_file_and_a_good_one_its_mode)
 {
     const dref_keyed_tensor large = {NULL, {DREF_U32, 1, {MAX_ELEMENTS}}, counting};
     ASSERT_OK(dref_tensors_write("x.npy", tensors + 1, 1, 0, &err));
-    ck_assert_int_eq(chmod("x.npy", 0600), 0);
+    ck_assert_int_eq(chmod("x.npy", 0660), 0);
+    umask(022);
 
     signal(SIGXFSZ, SIG_IGN);
     ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MAX_ELEMENTS, MAX_ELEMENTS}), 0);
@@ -409,7 +412,50 @@ START_TEST(a_failed_write_keeps_the_old_file_and_a_good_one_its_mode)
 
     struct stat facts;
     ASSERT_OK(dref_tensors_write("x.npy", tensors, 1, 0, &err));
-    ck_assert(stat("x.npy", &facts) == 0 && (facts.st_mode & ACCESSPERMS) == 0600);
+    ck_assert(stat("x.npy", &facts) == 0 && (facts.st_mode & ACCESSPERMS) == 0660);
+}
+END_TEST
+
+START_TEST(a_killed_write_leaves_nothing)
+{
+    const dref_keyed_tensor large = {NULL, {DREF_U32, 1, {MAX_ELEMENTS}}, counting};
+    int probe = open(".", O_WRONLY | O_TMPFILE, 0600);
+    if (probe < 0) {
+        fputs("skipped a killed write: this file system has no O_TMPFILE\n", stderr);
+        return;
+    }
+    close(probe);
+
+    pid_t child = fork();
+    if (child == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){MAX_ELEMENTS, MAX_ELEMENTS});
+        signal(SIGXFSZ, SIG_DFL);
+        _exit((int)dref_tensors_write("x.npy", &large, 1, 0, &err));
+    }
+
+    int ending;
+    ck_assert_int_eq(waitpid(child, &ending, 0), child);
+    ck_assert(WIFSIGNALED(ending) && WTERMSIG(ending) == SIGXFSZ);
+    ck_assert_int_eq(scratch_count("."), 0);
+}
+END_TEST
+
+START_TEST(a_read_only_file_is_not_replaced)
+{
+    const uid_t nobody = 65534;
+    ASSERT_OK(dref_tensors_write("x.npy", tensors, 1, 0, &err));
+    ck_assert(chmod("x.npy", 0444) == 0 && chmod(".", 0777) == 0);
+
+    /* Root may write anything. */
+    uid_t user = geteuid();
+    bool is_ordinary = user != 0 || seteuid(nobody) == 0;
+    if (is_ordinary)
+        ASSERT_FAILS(dref_tensors_write("x.npy", tensors, 1, 0, &err), DREF_PERMISSION_DENIED,
+                     "x.npy");
+    else
+        fputs("skipped a read-only file: root cannot become another user here\n", stderr);
+    ck_assert_int_eq(seteuid(user), 0);
 }
 END_TEST
 
@@ -465,6 +511,8 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, an_index_spreads_tensors_over_files);
     tcase_add_test(tests, what_a_format_cannot_hold_is_refused);
     tcase_add_test(tests, a_failed_write_keeps_the_old_file_and_a_good_one_its_mode);
+    tcase_add_test(tests, a_killed_write_leaves_nothing);
+    tcase_add_test(tests, a_read_only_file_is_not_replaced);
     tcase_add_test(tests, every_allocation_may_fail);
     return suite;
 }
