@@ -131,8 +131,10 @@ dref_status cli_get(cli_command *command, dref_error *err)
 {
     const char *name = command->words[0];
     const char *key = command->texts[CLI_KEY];
-    dref_value value = {0};
+    if (key && !command->texts[CLI_OUTPUT])
+        return cli_misuse(command, err, "--key names the tensor in a file, so it needs -o FILE");
 
+    dref_value value = {0};
     dref_status status = fetch(command, name, &value, err);
     if (status == DREF_OK && command->texts[CLI_OUTPUT])
         status = save(command, key ? key : name, &value, err);

@@ -151,13 +151,20 @@ static dref_status add_word(cli_command *command, char *word, dref_error *err)
     return DREF_OK;
 }
 
+/* getopt also takes the start of a name, which a new option could one day make ambiguous. */
+static bool is_spelt_out(cli_option option, const char *given)
+{
+    return strcspn(given, "=") == strlen(options[option].name);
+}
+
 static dref_status add_option(cli_command *command, int code, const char *given, dref_error *err)
 {
     if (code == ':')
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%s needs a value", given);
 
     for (cli_option i = CLI_WORD + 1; i < CLI_OPTION_COUNT; i++) {
-        if (code == options[i].letter || code == GETOPT_FIRST_LONG + (int)i) {
+        if (code == options[i].letter ||
+            (code == GETOPT_FIRST_LONG + (int)i && is_spelt_out(i, given))) {
             command->texts[i] = optarg ? optarg : "";
             command->items[command->item_count++] = (cli_item){i, command->texts[i]};
             return DREF_OK;
