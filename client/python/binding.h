@@ -21,7 +21,7 @@ typedef struct dref_py_session {
     PyObject base;
     dref_session *handle;
     dref_cluster *cluster; /* the local cluster that ends with the session, or NULL */
-    PyObject *scopes;      /* thread id: the ranks of its `with session.on(...)` */
+    PyObject *scope;       /* a ContextVar: the ranks of `with session.on(...)` */
     bool closed;
 } dref_py_session;
 
@@ -43,10 +43,12 @@ typedef struct dref_py_globals {
     PyTypeObject *buffer_type;
     PyObject *error_class;
     PyObject *future_class;
+    PyObject *context_var_class;
     PyObject *host;   /* the module dref._host */
     PyObject *folder; /* the package's, as bytes that end in a slash */
     PyObject *co_filename;
     PyObject *f_back;
+    PyObject *get;
 } dref_py_globals;
 
 extern dref_py_globals dref_py;
@@ -85,13 +87,14 @@ void dref_py_raise_type(const char *expectation, PyObject *given);
 
 /* The text lasts as long as the object does. */
 bool dref_py_to_text(PyObject *object, const char **out_text);
+
+/* These refuse a bool: `shard=False` does not mean axis 0, nor is `on=[False, True]` a mask. */
 bool dref_py_to_int(PyObject *object, int *out_value);
 bool dref_py_to_int64(PyObject *object, int64_t *out_value);
 
 /* None is for ever, and a time already past is 0. */
 bool dref_py_to_timeout(PyObject *object, double *out_seconds);
 
-/* None is DREF_NO_DTYPE. */
 bool dref_py_to_dtype(PyObject *object, dref_dtype *out_dtype);
 
 /* Sets the rank and shape from a sequence of sizes, or from one size. */
@@ -115,8 +118,12 @@ PyObject *dref_py_from_shape(const dref_type *type);
 bool dref_py_value_lend(PyObject *object, bool as_tensor, dref_value *out_value,
                         Py_buffer *out_view);
 
-/* Makes an array, which takes the elements over, or a scalar. Ends `value` even if it fails. */
+/* Makes a scalar, or a buffer that takes the elements over. Ends `value` even if it fails. It runs
+ * no Python code, so Ctrl-C cannot come between a read and the keeping of its result. */
 PyObject *dref_py_value_adopt(dref_value *value);
+
+/* What the user gets for an adopted value: an array over a buffer, or the scalar itself. */
+PyObject *dref_py_value_present(PyObject *adopted);
 
 /* ---- register.c ---- */
 

@@ -236,6 +236,9 @@ static bool bind_call(const function *self, PyObject *args, PyObject *keywords, 
     for (size_t i = 0; i < call->count; i++)
         call->inputs[i] = i < given ? PyTuple_GetItem(args, (Py_ssize_t)i) : NULL;
 
+    if (keywords && !PyArg_ValidateKeywordArguments(keywords))
+        return false;
+
     PyObject *name, *value;
     for (Py_ssize_t position = 0; keywords && PyDict_Next(keywords, &position, &name, &value);) {
         if (!bind_keyword(self, call, name, value))

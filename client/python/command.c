@@ -47,31 +47,17 @@ static void find_source(dref_options *options)
     PyErr_Clear();
 }
 
-/* The ranks of this thread's `with session.on(...)`: borrowed, and NULL outside one. */
-static bool find_scope(const dref_py_session *session, PyObject **out_ranks)
-{
-    *out_ranks = NULL;
-    if (PyDict_Size(session->scopes) == 0)
-        return true;
-
-    PyObject *thread = PyLong_FromUnsignedLong(PyThread_get_thread_ident());
-    if (!thread)
-        return false;
-    *out_ranks = PyDict_GetItem(session->scopes, thread);
-    Py_DECREF(thread);
-    return true;
-}
-
+/* Without on=, the ranks are those of the enclosing `with session.on(...)`, if there is one. */
 static bool set_ranks(dref_py_command *command, PyObject *on)
 {
-    if (!is_given(on) && !find_scope(command->session, &on))
-        return false;
-    if (!on)
-        return true;
+    PyObject *scope = command->session->scope;
+    command->on = is_given(on) ? PySequence_Tuple(on)
+                               : PyObject_CallMethodObjArgs(scope, dref_py.get, Py_None, NULL);
+    if (!is_given(command->on))
+        return command->on != NULL;
 
-    command->on = PySequence_Tuple(on);
     command->options.on = command->ranks;
-    return command->on && dref_py_to_ranks(command->on, command->ranks, &command->options.on_count);
+    return dref_py_to_ranks(command->on, command->ranks, &command->options.on_count);
 }
 
 /* A new reference to the holder of a register that this command may use. */
@@ -121,7 +107,6 @@ bool dref_py_command_init(dref_py_command *command, dref_py_session *session, Py
     command->session = session;
     command->result_type = dref_py.register_type;
     command->options = (dref_options){0};
-    command->on = NULL;
     command->arg_count = 0;
     command->target_count = 0;
     command->result_count = 1;

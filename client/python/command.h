@@ -18,7 +18,7 @@ typedef struct dref_py_command {
     dref_py_session *session;
     PyTypeObject *result_type; /* of a fresh output */
     dref_options options;
-    PyObject *on; /* a tuple of the ranks in use, or NULL */
+    PyObject *on; /* a tuple of the ranks in use, or None */
     int ranks[DREF_MAX_WORKERS];
 
     size_t arg_count;

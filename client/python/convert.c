@@ -22,6 +22,11 @@ bool dref_py_to_text(PyObject *object, const char **out_text)
 
 bool dref_py_to_int64(PyObject *object, int64_t *out_value)
 {
+    if (PyBool_Check(object)) {
+        dref_py_raise_type("an axis, a rank or a size must be an int", object);
+        return false;
+    }
+
     int overflow;
     *out_value = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (overflow) {
@@ -65,10 +70,6 @@ bool dref_py_to_timeout(PyObject *object, double *out_seconds)
 
 bool dref_py_to_dtype(PyObject *object, dref_dtype *out_dtype)
 {
-    *out_dtype = DREF_NO_DTYPE;
-    if (object == Py_None)
-        return true;
-
     PyObject *name = PyObject_CallMethod(dref_py.host, "dtype_name", "(O)", object);
     const char *text;
     dref_error err;

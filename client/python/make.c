@@ -27,11 +27,11 @@ static bool set_sizes(layout *self, PyObject *object)
     return ok;
 }
 
-/* `split` is None, or (axis, unit, sections, sizes or None). */
+/* `split` is None, or (axis, unit, sections, sizes or None). A `dtype` of None converts nothing. */
 static bool layout_init(layout *self, PyObject *split, PyObject *dtype)
 {
     self->placement = (dref_placement){0};
-    if (!dref_py_to_dtype(dtype, &self->placement.dtype))
+    if (dtype != Py_None && !dref_py_to_dtype(dtype, &self->placement.dtype))
         return false;
     if (split == Py_None)
         return true;
@@ -126,9 +126,9 @@ PyObject *dref_py_allocate(dref_py_session *self, PyObject *args)
     layout parts;
     dref_type type = {0};
     if (!PyArg_ParseTuple(args, "pOOOOO", &zero, &shape, &dtype, &split, &out, &on) ||
-        !layout_init(&parts, split, dtype) || !dref_py_to_shape(shape, &type))
+        !layout_init(&parts, split, Py_None) || !dref_py_to_dtype(dtype, &type.dtype) ||
+        !dref_py_to_shape(shape, &type))
         return NULL;
-    type.dtype = parts.placement.dtype;
 
     dref_py_command command;
     if (!dref_py_command_init(&command, self, out, on))

@@ -40,13 +40,15 @@ static bool import_package(void)
 {
     dref_py.co_filename = PyUnicode_InternFromString("co_filename");
     dref_py.f_back = PyUnicode_InternFromString("f_back");
-    if (!dref_py.co_filename || !dref_py.f_back)
+    dref_py.get = PyUnicode_InternFromString("get");
+    if (!dref_py.co_filename || !dref_py.f_back || !dref_py.get)
         return false;
 
     dref_py.host = PyImport_ImportModule("dref._host");
     dref_py.folder = dref_py.host ? folder_of(dref_py.host) : NULL;
     return dref_py.folder && import_class("dref._error", "Error", &dref_py.error_class) &&
-           import_class("dref._future", "Future", &dref_py.future_class);
+           import_class("dref._future", "Future", &dref_py.future_class) &&
+           import_class("contextvars", "ContextVar", &dref_py.context_var_class);
 }
 
 /* Types last as long as the process does. */

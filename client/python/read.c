@@ -9,9 +9,15 @@ static bool to_read_options(dref_py_register *reg, PyObject *worker, PyObject *c
         .concat = concat && concat != Py_None,
         .widen = true,
     };
-    return (!worker || dref_py_to_int(worker, &out_options->worker)) &&
-           (!out_options->concat || dref_py_to_int(concat, &out_options->axis)) &&
-           dref_py_register_holder(reg);
+    if ((worker && !dref_py_to_int(worker, &out_options->worker)) ||
+        (out_options->concat && !dref_py_to_int(concat, &out_options->axis)))
+        return false;
+
+    if (out_options->concat && out_options->worker != 0) {
+        dref_py_raise(DREF_INVALID_ARGUMENT, "give either worker= or concat=, not both");
+        return false;
+    }
+    return dref_py_register_holder(reg) != NULL;
 }
 
 static dref_status get(dref_py_register *reg, const dref_read_options *options, double timeout,
@@ -47,7 +53,11 @@ PyObject *dref_py_get(dref_py_register *self, PyObject *args, PyObject *keywords
     dref_status status = get(self, &options, seconds, &value, &err);
     if (self->origin && was_answered(self, &options, status))
         dref_py_register_give_up(self->origin);
-    return dref_py_check(status, &err) ? dref_py_value_adopt(&value) : NULL;
+
+    PyObject *adopted = dref_py_check(status, &err) ? dref_py_value_adopt(&value) : NULL;
+    PyObject *result = adopted ? dref_py_value_present(adopted) : NULL;
+    Py_XDECREF(adopted);
+    return result;
 }
 
 /* ---- Types and claims ---- */
@@ -146,6 +156,7 @@ typedef struct pending_read {
     PyObject base;
     PyObject *session; /* must outlive the future */
     dref_future *future;
+    PyObject *adopted; /* its value, once libdref has handed that over */
 } pending_read;
 
 PyObject *dref_py_get_async(dref_py_register *self, PyObject *args, PyObject *keywords)
@@ -183,7 +194,7 @@ static PyObject *read_done(pending_read *self, PyObject *unused)
     return PyBool_FromLong(dref_future_done(self->future));
 }
 
-static PyObject *read_wait(pending_read *self, PyObject *timeout)
+static PyObject *take_value(pending_read *self, PyObject *timeout)
 {
     double seconds;
     if (!dref_py_to_timeout(timeout, &seconds))
@@ -197,8 +208,16 @@ static PyObject *read_wait(pending_read *self, PyObject *timeout)
     return dref_py_check(status, &err) ? dref_py_value_adopt(&value) : NULL;
 }
 
+static PyObject *read_wait(pending_read *self, PyObject *timeout)
+{
+    if (!self->adopted)
+        self->adopted = take_value(self, timeout);
+    return self->adopted ? dref_py_value_present(self->adopted) : NULL;
+}
+
 static void read_dealloc(pending_read *self)
 {
+    Py_XDECREF(self->adopted);
     dref_future_destroy(self->future);
     Py_DECREF(self->session);
     dref_py_free_object(&self->base);

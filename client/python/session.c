@@ -9,8 +9,8 @@ static dref_py_session *session_create(PyTypeObject *type)
     if (!self)
         return NULL;
 
-    self->scopes = PyDict_New();
-    if (!self->scopes)
+    self->scope = PyObject_CallFunction(dref_py.context_var_class, "s", "on");
+    if (!self->scope)
         Py_CLEAR(self);
     return self;
 }
@@ -19,11 +19,10 @@ static void session_dealloc(dref_py_session *self)
 {
     dref_py_release_gil();
     dref_close(self->handle);
-    if (self->cluster)
-        dref_cluster_stop(self->cluster);
+    dref_cluster_stop(self->cluster);
     dref_py_acquire_gil();
 
-    Py_XDECREF(self->scopes);
+    Py_XDECREF(self->scope);
     dref_py_free_object(&self->base);
 }
 
@@ -77,10 +76,13 @@ static PyObject *session_connect(PyTypeObject *type, PyObject *args)
 static PyObject *session_start(PyTypeObject *type, PyObject *args)
 {
     dref_cluster_options local = {.interrupt = dref_py_interrupt};
-    long long memory_limit;
+    PyObject *workers, *threads, *limit;
+    int64_t memory_limit;
     int finite;
-    if (!PyArg_ParseTuple(args, "iziLp:local", &local.workers, &local.device, &local.threads,
-                          &memory_limit, &finite))
+    if (!PyArg_ParseTuple(args, "OzOOp:local", &workers, &local.device, &threads, &limit,
+                          &finite) ||
+        !dref_py_to_int(workers, &local.workers) || !dref_py_to_int(threads, &local.threads) ||
+        !dref_py_to_int64(limit, &memory_limit))
         return NULL;
 
     local.memory_limit = (uint64_t)memory_limit;
@@ -100,10 +102,9 @@ static PyObject *session_close(dref_py_session *self, PyObject *unused)
 
     dref_py_release_gil();
     dref_disconnect(self->handle);
-    if (cluster)
-        dref_cluster_stop(cluster);
+    dref_cluster_stop(cluster);
     dref_py_acquire_gil();
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    Py_RETURN_NONE;
 }
 
 /* ---- Requests ---- */
@@ -256,10 +257,10 @@ static PyObject *session_closed(dref_py_session *self, void *closure)
     return PyBool_FromLong(self->closed);
 }
 
-static PyObject *session_scopes(dref_py_session *self, void *closure)
+static PyObject *session_scope(dref_py_session *self, void *closure)
 {
     (void)closure;
-    return Py_NewRef(self->scopes);
+    return Py_NewRef(self->scope);
 }
 
 static PyGetSetDef properties[] = {
@@ -267,7 +268,7 @@ static PyGetSetDef properties[] = {
     {.name = "workers", .get = (getter)session_workers, .doc = "Their names, in rank order."},
     {.name = "url", .get = (getter)session_url, .doc = "Where the controller listens."},
     {.name = "closed", .get = (getter)session_closed, .doc = "Whether close() has been called."},
-    {.name = "_scopes", .get = (getter)session_scopes},
+    {.name = "_scope", .get = (getter)session_scope},
     {0},
 };
 

@@ -47,10 +47,7 @@ static PyObject *adopt_tensor(dref_value *value)
         return NULL;
     owner->value = *value;
     *value = (dref_value){0};
-
-    const dref_type *type = &owner->value.type;
-    return PyObject_CallMethod(dref_py.host, "to_array", "NsN", owner, dref_dtype_name(type->dtype),
-                               dref_py_from_shape(type));
+    return &owner->base;
 }
 
 static PyObject *adopt(dref_value *value)
@@ -78,6 +75,16 @@ PyObject *dref_py_value_adopt(dref_value *value)
     PyObject *object = adopt(value);
     dref_value_fini(value);
     return object;
+}
+
+PyObject *dref_py_value_present(PyObject *adopted)
+{
+    if (Py_TYPE(adopted) != dref_py.buffer_type)
+        return Py_NewRef(adopted);
+
+    const dref_type *type = &((buffer *)adopted)->value.type;
+    return PyObject_CallMethod(dref_py.host, "to_array", "OsN", adopted,
+                               dref_dtype_name(type->dtype), dref_py_from_shape(type));
 }
 
 static bool lend_array(PyObject *array, const char *dtype, dref_value *value, Py_buffer *view)

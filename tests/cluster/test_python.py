@@ -1,5 +1,6 @@
 """The Python package: each method's arguments and results, and the errors for bad ones."""
 
+import asyncio
 import inspect
 import pickle
 
@@ -350,6 +351,19 @@ def test_on_blocks_nest_and_give_way_to_the_keyword(session):
     assert parts(session.put(5)) == [5, 5]
 
 
+def test_each_asyncio_task_has_its_own_on(session):
+    async def put_on(rank):
+        with session.on([rank]):
+            await asyncio.sleep(0)
+            return session.put(rank)
+
+    async def put_on_both():
+        return await asyncio.gather(put_on(0), put_on(1))
+
+    assert [parts(x) for x in asyncio.run(put_on_both())] == [[0, None], [None, 1]]
+    assert parts(session.put(5)) == [5, 5]
+
+
 @pytest.mark.parametrize(
     "give_up",
     [
@@ -487,6 +501,8 @@ REFUSALS = [
     ("s.put(2**63)", "invalid_argument", str(2**63)),
     ("s.put('a\\0b')", "invalid_argument", "NUL"),
     ("s.put(A, dtype='f24')", "invalid_argument", "f24"),
+    ("s.put(A, dtype='i4')", "invalid_argument", "count bits"),
+    ("x.astype('f8')", "invalid_argument", "count bits"),
     ("s.put(A, shard=2)", "invalid_argument", "axis"),
     ("s.put(A, shard=2**32)", "invalid_argument", str(2**32)),
     ("s.put(A, unit=2)", "invalid_argument", "shard="),
@@ -505,6 +521,8 @@ REFUSALS = [
     ("s.allreduce(x, groups=[])", "invalid_argument", "empty"),
     ("s.allreduce(x, groups=[[0], [0, 1]])", "invalid_argument", "0"),
     ("s.sync(float('nan'))", "invalid_argument", "NaN"),
+    ("x.get_async().result(float('nan'))", "invalid_argument", "NaN"),
+    ("x.last().get(1, concat=0)", "invalid_argument", "not both"),
     ("scale(x)", "invalid_argument", "takes 2 inputs"),
     ("scale(x, 1, 2)", "invalid_argument", "got 3"),
     ("scale(x, 1, by=2)", "invalid_argument", "twice"),
@@ -520,6 +538,7 @@ REFUSALS = [
     ("dref.connect(s.url, workers=[])", "invalid_argument", "empty"),
     ("dref.connect(s.url, check='nan')", "invalid_argument", "'nan'"),
     ("dref.local(workers=0)", "invalid_argument", "at least 1"),
+    ("dref.local(memory_limit=2**70)", "invalid_argument", str(2**70)),
 ]
 WRONG_TYPES = [
     "x + 'a'",
@@ -529,6 +548,12 @@ WRONG_TYPES = [
     "s.put(x)",
     "s.put(A, out=3)",
     "s.put(A, on=1)",
+    "s.put(A, on=[False, True])",
+    "s.put(A, shard=False)",
+    "x.get(concat=True)",
+    "x.astype(None)",
+    "s.zeros(1, None)",
+    "scale(x, **{2**200: 1})",
     "s.call()",
     "s.call(3)",
     "s.call('abs', object())",

@@ -72,6 +72,18 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_session_usable(cluster, wait):
         assert (x + 1).get().tolist() == [2, 3]
 
 
+def test_ctrl_c_as_a_value_arrives_does_not_lose_it(session):
+    def interrupt_numpy(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "to_array":
+            raise KeyboardInterrupt
+
+    future = session.put([1, 2]).get_async()
+    sys.setprofile(interrupt_numpy)  # raising removes it
+    with pytest.raises(KeyboardInterrupt):
+        future.result()
+    assert future.result().tolist() == [1, 2]
+
+
 def test_a_wait_that_times_out_may_be_repeated(cluster):
     with cluster.connect() as s:
         x = s.put([1, 2])

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
@@ -105,7 +106,7 @@ class Connection:
 
     # What Session is built on.
     @property
-    def _scopes(self) -> dict[int, tuple[int, ...]]: ...
+    def _scope(self) -> ContextVar[tuple[int, ...]]: ...
     @classmethod
     def _connect(
         cls, url: str | None, workers: tuple[str, ...], like: str | None, finite: bool, /

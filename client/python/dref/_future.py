@@ -40,4 +40,4 @@ class Future:
 
 
 def _lock_timeout(timeout: float) -> float:
-    return min(max(timeout, 0), threading.TIMEOUT_MAX)
+    return min(max(0, timeout), threading.TIMEOUT_MAX)

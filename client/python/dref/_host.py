@@ -1,5 +1,6 @@
 """Conversions between NumPy's arrays and dtypes and dref's. The extension calls these."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,16 @@ _NAMES = (*_TO_NUMPY, "bf16", "q8", "q4")
 
 
 def dtype_name(dtype: DTypeLike) -> str:
-    """dref's name for a dtype. Its own spelling wins: "i8" has 8 bits, not NumPy's 8 bytes."""
+    """dref's name for a dtype."""
     if isinstance(dtype, str) and dtype in _NAMES:
         return dtype
+    if dtype is None:
+        raise TypeError("a dtype is needed, not None")
+    # If "i4" had 4 bytes, "i8" would seem to have 8.
+    if isinstance(dtype, str) and re.fullmatch(r"[fiu]\d+", dtype):
+        message = f"{dtype!r} is not a dtype; dref's names count bits: {', '.join(_NAMES)}"
+        raise Error("invalid_argument", message)
+
     try:
         native = np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError, SyntaxError):

@@ -3,8 +3,8 @@
 import atexit
 import contextlib
 import json
+import operator
 import os
-import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, SupportsIndex, TypeAlias
@@ -49,17 +49,12 @@ class Session(_dref.Connection):
 
     @contextlib.contextmanager
     def on(self, ranks: Iterable[int]) -> Iterator[None]:
-        """Makes `ranks` the default for `on=`, in this thread, until the block ends."""
-        thread = threading.get_ident()
-        outer = self._scopes.get(thread)
-        self._scopes[thread] = tuple(ranks)
+        """Makes `ranks` the default for `on=`, in this thread or asyncio task."""
+        outer = self._scope.set(tuple(ranks))
         try:
             yield
         finally:
-            if outer is None:
-                self._scopes.pop(thread, None)
-            else:
-                self._scopes[thread] = outer
+            self._scope.reset(outer)
 
     def status(self) -> dict[str, Any]:
         """What `dref status --json` prints. It does not wait for queued commands."""
@@ -280,7 +275,7 @@ def _split(
 
 def _positive(name: str, value: int | None) -> int:
     """libdref spells "the default" as 0, where Python has None."""
-    if value is not None and value < 1:
+    if value is not None and operator.index(value) < 1:
         raise Error("invalid_argument", f"{name} must be at least 1, not {value}")
     return value or 0
 
@@ -314,9 +309,10 @@ def connect(
     """
     if isinstance(workers, str):
         raise TypeError(f"workers must be a list of names, such as [{workers!r}]")
-    if workers is not None and len(workers) == 0:
+    names = () if workers is None else tuple(workers)
+    if workers is not None and not names:
         raise Error("invalid_argument", "workers is empty; None stands for every live worker")
-    session = Session._connect(url, tuple(workers or ()), like, _checks_finite(check))
+    session = Session._connect(url, names, like, _checks_finite(check))
     _sessions.add(session)
     return session
 
