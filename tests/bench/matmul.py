@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dref
 from measure import Row, interleave
@@ -12,6 +12,12 @@ from measure import Row, interleave
 SIZES = (1024, 2048)
 ROUNDS = 7
 TARGET = 0.8
+
+
+def numpy_name() -> str:
+    """With the kernels that its BLAS chose, which decide its speed."""
+    kernels = [pool["architecture"] for pool in threadpool_info() if "architecture" in pool]
+    return ", ".join(["NumPy", *kernels[:1]])
 
 
 def compare(session: dref.Session, size: int) -> Row:
@@ -31,13 +37,13 @@ def compare(session: dref.Session, size: int) -> Row:
     seconds = interleave(
         {
             "dref": ours,
-            "NumPy": lambda: np.matmul(a, b, out=numpy_out),
+            numpy_name(): lambda: np.matmul(a, b, out=numpy_out),
             "PyTorch": lambda: torch.matmul(torch_a, torch_b, out=torch_out),
         },
         ROUNDS,
     )
     rates = {name: 2 * size**3 / 1e9 / time for name, time in seconds.items()}
-    peer = max(("NumPy", "PyTorch"), key=lambda name: rates[name])
+    peer = max(rates.keys() - {"dref"}, key=lambda name: rates[name])
     return Row(
         f"f32 matmul {size}, one thread", "GFLOP/s", rates["dref"], rates[peer], peer, TARGET
     )

@@ -86,6 +86,10 @@ def main() -> None:
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
 
+    # Where these tie OpenBLAS to an older processor's kernels, they halve NumPy's speed.
+    for pin in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(pin, None)
+
     rows, others = [], [busy_cores()]
     for name in names:
         print(f"Measuring {name}...", file=sys.stderr, flush=True)
