@@ -83,7 +83,7 @@ const dref_expr *dref_build_reduce(dref_compilation *compilation, const dref_red
     *kept = *reduce;
 
     dref_expr expr = {DREF_OP_REDUCE, reduce->body->dtype, .reduces = true, .reduce = kept};
-    if (reduce->reducer == DREF_REDUCER_ARGMAX || reduce->reducer == DREF_REDUCER_ARGMIN)
+    if (dref_reducer_gives_place(reduce->reducer))
         expr.dtype = DREF_I64;
 
     depend_on(&expr, reduce->body);

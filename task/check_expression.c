@@ -388,8 +388,8 @@ static dref_term check_reduction(dref_checker *checker, const dref_node *node)
 
     reduce.loops = loops;
     reduce.body = body.expr;
-    bool gives_place = node->reducer == DREF_REDUCER_ARGMAX || node->reducer == DREF_REDUCER_ARGMIN;
-    return (dref_term){dref_build_reduce(&checker->compilation, &reduce), gives_place || body.weak};
+    bool weak = dref_reducer_gives_place(node->reducer) || body.weak;
+    return (dref_term){dref_build_reduce(&checker->compilation, &reduce), weak};
 }
 
 static dref_term check_node(dref_checker *checker, const dref_node *node)

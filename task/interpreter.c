@@ -73,26 +73,6 @@ typedef struct reduction {
     int64_t winner;
 } reduction;
 
-static dref_number identity(dref_reducer reducer, dref_dtype dtype)
-{
-    switch (reducer) {
-    case DREF_REDUCER_SUM:
-    case DREF_REDUCER_ANY:
-        return (dref_number){0};
-    case DREF_REDUCER_PROD:
-    case DREF_REDUCER_ALL:
-        return dtype == DREF_F64 ? (dref_number){.real = 1} : (dref_number){.integer = 1};
-    case DREF_REDUCER_MAX:
-    case DREF_REDUCER_ARGMAX:
-        return dtype == DREF_F64 ? (dref_number){.real = -INFINITY}
-                                 : (dref_number){.integer = dtype == DREF_U64 ? 0 : INT64_MIN};
-    default:
-        return dtype == DREF_F64
-                   ? (dref_number){.real = INFINITY}
-                   : (dref_number){.natural = dtype == DREF_U64 ? UINT64_MAX : INT64_MAX};
-    }
-}
-
 static bool beats(const reduction *r, dref_number value)
 {
     if (r->dtype == DREF_F64 && (isnan(value.real) || isnan(r->total.real)))
@@ -100,11 +80,6 @@ static bool beats(const reduction *r, dref_number value)
     if (r->reduce->reducer == DREF_REDUCER_ARGMAX)
         return dref_number_apply(DREF_OP_LESS, r->dtype, r->total, value).integer;
     return dref_number_apply(DREF_OP_LESS, r->dtype, value, r->total).integer;
-}
-
-static bool gives_place(dref_reducer reducer)
-{
-    return reducer == DREF_REDUCER_ARGMAX || reducer == DREF_REDUCER_ARGMIN;
 }
 
 static void reduce_step(machine *m, void *context)
@@ -117,7 +92,7 @@ static void reduce_step(machine *m, void *context)
     reduction *r = context;
     dref_number value = evaluate(m, r->reduce->body);
 
-    if (!gives_place(r->reduce->reducer)) {
+    if (!dref_reducer_gives_place(r->reduce->reducer)) {
         r->total = dref_number_apply(ops[r->reduce->reducer], r->dtype, r->total, value);
     } else if (beats(r, value)) {
         r->total = value;
@@ -130,10 +105,10 @@ static dref_number run_reduction(machine *m, const dref_reduce *reduce)
 {
     dref_dtype dtype = reduce->body->dtype;
     reduction r = {.reduce = reduce, .dtype = dtype == DREF_F32 ? DREF_F64 : dtype};
-    r.total = identity(reduce->reducer, r.dtype);
+    r.total = dref_reducer_identity(reduce->reducer, r.dtype);
 
     iterate(m, reduce->loops, reduce->loop_count, reduce_step, &r);
-    if (gives_place(reduce->reducer))
+    if (dref_reducer_gives_place(reduce->reducer))
         return (dref_number){.integer = r.winner};
     return dtype == DREF_F32 ? dref_number_cast(r.total, DREF_F64, dtype) : r.total;
 }

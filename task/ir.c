@@ -1,7 +1,5 @@
 #include "task/ir.h"
 
-#include <inttypes.h>
-
 static const char *const op_names[] = {
     [DREF_OP_CONSTANT] = "constant",
     [DREF_OP_PARAMETER] = "parameter",
@@ -125,87 +123,5 @@ bool dref_expr_equal(const dref_expr *a, const dref_expr *b)
         return a->storage == b->storage && dref_expr_equal(a->operands[0], b->operands[0]);
     default:
         return all_equal(a->operands, b->operands, a->operand_count);
-    }
-}
-
-/* ---- The canonical text ---- */
-
-static void describe(const dref_expr *expr, dref_bytes *text);
-
-static void describe_all(const dref_expr *const *exprs, int count, dref_bytes *text)
-{
-    for (int i = 0; i < count; i++)
-        describe(exprs[i], text);
-}
-
-static void describe_access(const dref_access *access, dref_bytes *text)
-{
-    dref_bytes_printf(text, " t%d@%d[", access->tensor, access->first_site);
-    describe_all(access->subscripts, access->rank, text);
-    dref_bytes_printf(text, " ]");
-}
-
-static void describe_loops(const dref_loop *loops, int count, dref_bytes *text)
-{
-    for (int i = 0; i < count; i++) {
-        dref_bytes_printf(text, " i%d <", loops[i].index);
-        describe(loops[i].bound, text);
-    }
-    dref_bytes_printf(text, " :");
-}
-
-static void describe(const dref_expr *expr, dref_bytes *text)
-{
-    switch (expr->op) {
-    case DREF_OP_CONSTANT:
-        dref_bytes_printf(text, " %s#%" PRIx64, dref_dtype_name(expr->dtype),
-                          expr->constant.natural);
-        return;
-    case DREF_OP_PARAMETER:
-        dref_bytes_printf(text, " p%d", expr->parameter);
-        return;
-    case DREF_OP_INDEX:
-        dref_bytes_printf(text, " i%d", expr->index);
-        return;
-    case DREF_OP_LOAD:
-        describe_access(expr->load, text);
-        return;
-    case DREF_OP_REDUCE:
-        dref_bytes_printf(text, " (%s", dref_reducer_name(expr->reduce->reducer));
-        describe_loops(expr->reduce->loops, expr->reduce->loop_count, text);
-        describe(expr->reduce->body, text);
-        break;
-    default:
-        dref_bytes_printf(text, " (%s",
-                          expr->op == DREF_OP_CAST ? dref_dtype_name(expr->storage)
-                                                   : dref_op_name(expr->op));
-        describe_all(expr->operands, expr->operand_count, text);
-    }
-    dref_bytes_printf(text, ")");
-}
-
-void dref_typed_task_describe(const dref_typed_task *typed, dref_bytes *text)
-{
-    static const char *const roles[] = {"input", "output", "let"};
-
-    for (int i = 0; i < typed->parameter_count; i++)
-        dref_bytes_printf(text, "p%d %s\n", i, dref_dtype_name(typed->parameters[i].dtype));
-
-    for (int i = 0; i < typed->tensor_count; i++) {
-        const dref_tensor *tensor = &typed->tensors[i];
-        dref_bytes_printf(text, "t%d %s %d %s[", i, roles[tensor->role], tensor->position,
-                          dref_dtype_name(tensor->dtype));
-        describe_all(tensor->sizes, tensor->rank, text);
-        dref_bytes_printf(text, " ]%s\n", tensor->zeroed ? " zeroed" : "");
-    }
-
-    for (int i = 0; i < typed->statement_count; i++) {
-        const dref_statement *statement = &typed->statements[i];
-        dref_bytes_printf(text, "%s", statement->plain ? "each" : "for");
-        describe_loops(statement->loops, statement->loop_count, text);
-        describe_access(&statement->target, text);
-        dref_bytes_printf(text, "%s", statement->adds ? " +=" : " =");
-        describe(statement->value, text);
-        dref_bytes_printf(text, "\n");
     }
 }

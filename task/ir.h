@@ -10,7 +10,6 @@
 #define DREF_TASK_IR_H
 
 #include "common/arena.h"
-#include "common/bytes.h"
 #include "task/task.h"
 
 enum {
@@ -94,6 +93,11 @@ typedef enum dref_reducer {
     DREF_REDUCER_ANY, /* bool */
     DREF_REDUCER_ALL,
 } dref_reducer;
+
+static inline bool dref_reducer_gives_place(dref_reducer reducer)
+{
+    return reducer == DREF_REDUCER_ARGMAX || reducer == DREF_REDUCER_ARGMIN;
+}
 
 typedef struct dref_expr dref_expr;
 
@@ -254,10 +258,6 @@ typedef struct dref_typed_task {
 dref_status dref_typed_task_create(const dref_task *task, const dref_task_arg *args,
                                    size_t arg_count, dref_typed_task **out_typed, dref_error *err);
 void dref_typed_task_destroy(dref_typed_task *typed);
-
-/* Appends a canonical text of all that a kernel depends on. It holds no names and no positions in
- * the source, so tasks of one structure have one text. */
-void dref_typed_task_describe(const dref_typed_task *typed, dref_bytes *text);
 
 /* The compute dtype that holds every value of `dtype`. */
 dref_dtype dref_dtype_widened(dref_dtype dtype);

@@ -282,6 +282,26 @@ dref_number dref_number_apply(dref_op op, dref_dtype dtype, dref_number a, dref_
     return apply_to_integers(op, dtype != DREF_U64, a, b);
 }
 
+/* ---- Reductions ---- */
+
+dref_number dref_reducer_identity(dref_reducer reducer, dref_dtype dtype)
+{
+    bool is_float = dref_dtype_computes_float(dtype);
+    switch (reducer) {
+    case DREF_REDUCER_SUM:
+    case DREF_REDUCER_ANY:
+        return is_float ? real(0) : integer(0);
+    case DREF_REDUCER_PROD:
+    case DREF_REDUCER_ALL:
+        return is_float ? real(1) : integer(1);
+    case DREF_REDUCER_MAX:
+    case DREF_REDUCER_ARGMAX:
+        return is_float ? real(-INFINITY) : integer(dtype == DREF_U64 ? 0 : INT64_MIN);
+    default:
+        return is_float ? real(INFINITY) : natural(dtype == DREF_U64 ? UINT64_MAX : INT64_MAX);
+    }
+}
+
 /* ---- Expressions ---- */
 
 static bool wraps(dref_op op, int64_t a, int64_t b)

@@ -20,6 +20,9 @@ dref_number dref_number_cast(dref_number value, dref_dtype from, dref_dtype stor
 /* An op from DREF_OP_NOT on. `dtype` is that of the operands; an op of one ignores `b`. */
 dref_number dref_number_apply(dref_op op, dref_dtype dtype, dref_number a, dref_number b);
 
+/* The total of a reduction of values of the compute dtype `dtype`, before its first step. */
+dref_number dref_reducer_identity(dref_reducer reducer, dref_dtype dtype);
+
 /* The values that an expression without loads and reductions depends on. */
 typedef struct dref_point {
     const dref_number *parameters;

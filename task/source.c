@@ -1,5 +1,6 @@
 #include "task/source.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 

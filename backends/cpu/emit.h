@@ -12,6 +12,7 @@
 
 #include "backends/access.h"
 #include "backends/schedule.h"
+#include "common/bytes.h"
 
 enum {
     DREF_MAX_HOISTED = 128,

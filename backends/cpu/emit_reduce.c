@@ -1,9 +1,8 @@
 /* A reduction runs in one of three ways: with vectors along its own innermost loop, with one
  * reduction in each lane of an outer loop, or on single values. The first two work in chunks, and
  * a total of f32 values that is a single value is kept in f64, so that long sums stay accurate. */
-#include <math.h>
-
 #include "backends/cpu/emit.h"
+#include "task/number.h"
 
 enum {
     CHUNK_ALONG = 4096, /* steps */
@@ -12,43 +11,15 @@ enum {
     ACCUMULATORS = 4,
 };
 
-static bool finds_place(const dref_reduce *reduce)
-{
-    return reduce->reducer == DREF_REDUCER_ARGMAX || reduce->reducer == DREF_REDUCER_ARGMIN;
-}
-
 static const dref_loop *innermost(const dref_reduce *reduce)
 {
     return &reduce->loops[reduce->loop_count - 1];
 }
 
-static dref_number extreme(dref_dtype dtype, bool highest)
-{
-    if (dtype == DREF_I64)
-        return (dref_number){.integer = highest ? INT64_MAX : INT64_MIN};
-    if (dtype == DREF_U64)
-        return (dref_number){.natural = highest ? UINT64_MAX : 0};
-    if (dtype == DREF_BOOL)
-        return (dref_number){.integer = highest};
-    return (dref_number){.real = highest ? INFINITY : -INFINITY};
-}
-
 static dref_code identity(const dref_reduce *reduce)
 {
     dref_dtype dtype = reduce->body->dtype;
-    switch (reduce->reducer) {
-    case DREF_REDUCER_SUM:
-    case DREF_REDUCER_ANY:
-        return (dref_code){"0"};
-    case DREF_REDUCER_PROD:
-    case DREF_REDUCER_ALL:
-        return (dref_code){"1"};
-    case DREF_REDUCER_MAX:
-    case DREF_REDUCER_ARGMAX:
-        return dref_emit_constant(dtype, extreme(dtype, false));
-    default:
-        return dref_emit_constant(dtype, extreme(dtype, true));
-    }
+    return dref_emit_constant(dtype, dref_reducer_identity(reduce->reducer, dtype));
 }
 
 /* Combines `value` into `total`. Both are of `type`, a scalar's or a vector's. */
@@ -89,7 +60,7 @@ static void loop_on_scalars(dref_emitter *e, const reduction *r, dref_code bound
                                        &(dref_loop_body){.value = reduce->body});
     dref_code value = dref_emit_scalar(e, reduce->body);
 
-    if (finds_place(reduce)) {
+    if (dref_reducer_gives_place(reduce->reducer)) {
         const char *best = r->total.text;
         dref_emit_line(e, "if (!LIKELY(%s %s %s) && %s == %s) {", value.text,
                        reduce->reducer == DREF_REDUCER_ARGMAX ? "<=" : ">=", best, best, best);
@@ -182,7 +153,7 @@ static void emit_loops(dref_emitter *e, const reduction *r, const dref_loop *loo
 
 static bool has_vector_form(const dref_reduce *reduce)
 {
-    return !finds_place(reduce) && dref_vector_type(reduce->body->dtype);
+    return !dref_reducer_gives_place(reduce->reducer) && dref_vector_type(reduce->body->dtype);
 }
 
 dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
@@ -191,10 +162,11 @@ dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
     dref_dtype dtype = reduce->body->dtype;
     bool widens = dtype == DREF_F32 && reduce->reducer <= DREF_REDUCER_PROD;
 
+    bool gives_place = dref_reducer_gives_place(reduce->reducer);
     reduction r = {.reduce = reduce};
     r.total =
         dref_emit_variable(e, dref_c_type(widens ? DREF_F64 : dtype), "%s", identity(reduce).text);
-    if (finds_place(reduce)) {
+    if (gives_place) {
         r.place = dref_emit_variable(e, "i64", "0");
         r.count = dref_emit_variable(e, "i64", "0");
     }
@@ -203,7 +175,7 @@ dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
                  dref_expr_contiguous_loads(reduce->body, innermost(reduce)->index) > 0;
     emit_loops(e, &r, reduce->loops, along ? loop_along : loop_on_scalars);
     return dref_emit_variable(e, dref_c_type(expr->dtype), "%s",
-                              finds_place(reduce) ? r.place.text : r.total.text);
+                              gives_place ? r.place.text : r.total.text);
 }
 
 bool dref_reduce_suits_lanes(const dref_expr *expr, const dref_lanes *lanes)

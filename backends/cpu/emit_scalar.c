@@ -8,18 +8,14 @@
 
 #include "backends/cpu/emit.h"
 #include "common/type.h"
-
-static bool is_float(dref_dtype dtype)
-{
-    return dref_dtype_is(dtype, DREF_CLASS_FLOAT);
-}
+#include "task/number.h"
 
 dref_code dref_emit_constant(dref_dtype dtype, dref_number value)
 {
     const char *type = dref_c_type(dtype);
-    if (!is_float(dtype) && value.integer >= 0)
+    if (!dref_dtype_computes_float(dtype) && value.integer >= 0)
         return dref_code_format("(%s)%" PRId64, type, value.integer);
-    if (!is_float(dtype))
+    if (!dref_dtype_computes_float(dtype))
         return dref_code_format("(%s)%#" PRIx64, type, value.natural);
     if (isnan(value.real))
         return dref_code_format("(%s)__builtin_nan(\"\")", type);
@@ -122,7 +118,7 @@ static dref_code emit_cast(dref_emitter *e, const dref_expr *expr)
         return dref_emit_variable(e, type, "dref_%s_widen(dref_%s_narrow(%s_narrow_odd(%s)))",
                                   storage, storage,
                                   dref_c_type(from == DREF_BOOL ? DREF_I64 : from), value.text);
-    if (!is_float(from) || !dref_dtype_is(expr->storage, DREF_CLASS_INT))
+    if (!dref_dtype_computes_float(from) || !dref_dtype_is(expr->storage, DREF_CLASS_INT))
         return dref_emit_variable(e, type, "(%s)%s", storage, value.text);
 
     size_t bits = 8 * dref_dtype_block_size(expr->storage);
@@ -175,7 +171,7 @@ static dref_code emit_binary(dref_emitter *e, const dref_expr *expr)
                                   b.text);
 
     dref_code result = dref_emit_variable(e, type, "%s %s %s", a.text, infix, b.text);
-    if (is_float(expr->dtype))
+    if (dref_dtype_computes_float(expr->dtype))
         dref_emit_line(e, "HIDE(%s);", result.text);
     return result;
 }

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/target.h"
 #include "backends/schedule.h"
+#include "common/bytes.h"
 
 /* What generated code exports: a dref_stage_code for each statement. */
 #define DREF_CPU_ENTRY "dref_stages"

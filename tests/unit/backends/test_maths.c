@@ -6,11 +6,17 @@
 #include "tests/unit/backends/rig.h"
 
 static const char functions_task[] =
-    "task t(x: f32[N]) -> (y: f32[12, N]) {\n"
+    "task t(x: f32[N]) -> (y: f32[13, N]) {\n"
     "    y[0, i] = exp(x[i]);     y[1, i] = log(x[i]);   y[2, i] = tanh(x[i])\n"
     "    y[3, i] = erf(x[i]);     y[4, i] = sigmoid(x[i]); y[5, i] = silu(x[i])\n"
     "    y[6, i] = gelu(x[i]);    y[7, i] = gelu_tanh(x[i]); y[8, i] = sqrt(x[i])\n"
-    "    y[9, i] = floor(x[i]);   y[10, i] = ceil(x[i]); y[11, i] = round(x[i])\n}";
+    "    y[9, i] = floor(x[i]);   y[10, i] = ceil(x[i]); y[11, i] = round(x[i])\n"
+    "    y[12, i] = rsqrt(x[i])\n}";
+
+static double inverse_root(double x)
+{
+    return 1 / sqrt(x);
+}
 
 static double sigmoid(double x)
 {
@@ -39,12 +45,19 @@ static const struct {
     double ulps;
     double floor;
 } functions[] = {
-    {"exp", exp, 2, 0},         {"log", log, 3, 0},
-    {"tanh", tanh, 3, 0},       {"erf", erf, 3, 0},
-    {"sigmoid", sigmoid, 4, 0}, {"silu", silu, 5, 1e-42},
-    {"gelu", gelu, 8, 1e-8},    {"gelu_tanh", gelu_tanh, 8, 1e-8},
-    {"sqrt", sqrt, 0, 0},       {"floor", floor, 0, 0},
-    {"ceil", ceil, 0, 0},       {"round", nearbyint, 0, 0},
+    {"exp", exp, 2, 0},
+    {"log", log, 3, 0},
+    {"tanh", tanh, 3, 0},
+    {"erf", erf, 3, 0},
+    {"sigmoid", sigmoid, 4, 0},
+    {"silu", silu, 5, 1e-42},
+    {"gelu", gelu, 8, 1e-8},
+    {"gelu_tanh", gelu_tanh, 8, 1e-8},
+    {"sqrt", sqrt, 0, 0},
+    {"floor", floor, 0, 0},
+    {"ceil", ceil, 0, 0},
+    {"round", nearbyint, 0, 0},
+    {"rsqrt", inverse_root, 2, 0},
 };
 
 static void fill_arguments(float *x, int count)

@@ -29,33 +29,24 @@ static void discard(compiled c)
 
 static const struct {
     const char *text;
-    const char *args;
     bool same;
 } variants[] = {
-    {SCALED("x[i] * s + 2"), "f32[1]; 7.5", true},
-    {"task u(a: f32[M], b: f32) -> (c: f32[M]) {\n attr k = 1 # one\n c[j] = a[j * k] * b + (k + "
-     "1) }",
-     "f32[5]; 1", true},
-    {SCALED("x[i] * s + 2"), "f16[5]; 1", false},
-    {SCALED("x[i] * s + 3"), "f32[5]; 1", false},
-    {SCALED("x[i] * s - 2"), "f32[5]; 1", false},
-    {SCALED("x[0] * s + 2"), "f32[5]; 1", false},
-    {SCALED("f16(x[i]) * s + 2"), "f32[5]; 1", false},
+    {"task u(a: f32[M], b: f32) -> (c: f32[M]) { attr k = 1; c[j] = a[j * k] * b + (k + 1) }",
+     true},
+    {SCALED("x[i] * s + 3"), false},
+    {SCALED("x[i] * s - 2"), false},
+    {SCALED("x[0] * s + 2"), false},
+    {SCALED("f16(x[i]) * s + 2"), false},
 };
 
-START_TEST(the_canonical_text_follows_structure_and_dtypes_alone)
+START_TEST(names_and_attrs_leave_no_trace)
 {
-    compiled tasks[] = {compile(SCALED("x[i] * s + 2"), "f32[5]; 1"),
-                        compile(variants[_i].text, variants[_i].args)};
-    dref_bytes texts[2] = {0};
-    for (int i = 0; i < 2; i++) {
-        dref_typed_task_describe(tasks[i].typed, &texts[i]);
-        discard(tasks[i]);
-    }
-
-    ck_assert_int_eq(strcmp(texts[0].data, texts[1].data) == 0, variants[_i].same);
-    dref_bytes_fini(&texts[0]);
-    dref_bytes_fini(&texts[1]);
+    compiled a = compile(SCALED("x[i] * s + 2"), "f32[5]; 1");
+    compiled b = compile(variants[_i].text, "f32[1]; 7.5");
+    ck_assert_int_eq(dref_expr_equal(a.typed->statements[0].value, b.typed->statements[0].value),
+                     variants[_i].same);
+    discard(a);
+    discard(b);
 }
 END_TEST
 
@@ -92,8 +83,7 @@ Suite *dref_test_suite(void)
 {
     TCase *tests;
     Suite *suite = dref_test_suite_create("task ir", &tests);
-    tcase_add_loop_test(tests, the_canonical_text_follows_structure_and_dtypes_alone, 0,
-                        DREF_COUNT(variants));
+    tcase_add_loop_test(tests, names_and_attrs_leave_no_trace, 0, DREF_COUNT(variants));
     tcase_add_loop_test(tests, a_loop_is_independent_only_if_its_steps_cannot_collide, 0,
                         DREF_COUNT(targets));
     return suite;
