@@ -143,6 +143,10 @@ dref_status dref_clients_connect(dref_core *core, uint64_t connection,
 void dref_clients_end(dref_core *core, dref_client *client)
 {
     dref_log(DREF_LOG_DEBUG, "a session ended, holding %zu registers", client->holds.count);
+    if (!client->closing)
+        tell_workers(core, client,
+                     &(dref_message){.kind = DREF_MESSAGE_DOOMED,
+                                     .doom = {client->id, client->last_visible}});
     dref_order_withdraw(core, client);
     tell_workers(core, client, &(dref_message){.kind = DREF_MESSAGE_END, .session.id = client->id});
 

@@ -101,7 +101,7 @@ static dref_status insert(dref_core *core, size_t index, const char *name, dref_
     return DREF_OK;
 }
 
-static dref_status keep(dref_core *core, const dref_client *client, const dref_request *request,
+static dref_status keep(dref_core *core, dref_client *client, const dref_request *request,
                         dref_error *err)
 {
     DREF_TRY(dref_text_check_name("a register's name", request->name, DREF_MAX_NAME, err));
@@ -114,6 +114,8 @@ static dref_status keep(dref_core *core, const dref_client *client, const dref_r
     size_t index;
     if (!locate(core, request->name, &index))
         DREF_TRY(insert(core, index, request->name, err));
+
+    client->last_visible = core->last_sequence;
 
     dref_shared *previous = core->names[index].target;
     core->names[index].target = target;

@@ -135,6 +135,7 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
     dref_command *command = &message->command;
     repay(core, client, dref_command_cost(command, frame.size));
 
+    bool is_visible = dref_registers_changes_shared(core, command);
     bool changed;
     DREF_TRY(dref_registers_track(core, client, command, &changed, err));
     if (changed)
@@ -142,6 +143,8 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
 
     answer_for_lost(core, client, command);
     place(core, client, command, frame);
+    if (is_visible)
+        client->last_visible = core->last_sequence;
     return DREF_OK;
 }
 

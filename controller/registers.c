@@ -68,6 +68,16 @@ static bool release(dref_core *core, dref_client *client, uint64_t reg)
     return dref_registers_unshare(core, reg);
 }
 
+bool dref_registers_changes_shared(const dref_core *core, const dref_command *command)
+{
+    for (size_t i = 0; i < command->output_count; i++) {
+        const dref_operand *output = &command->outputs[i];
+        if (output->use != DREF_USE_FRESH && dref_map_find(&core->shared, output->reg))
+            return true;
+    }
+    return command->op == DREF_OPCODE_ROLLBACK;
+}
+
 static bool mark_stale(const dref_client *client, dref_operand *operands, size_t count)
 {
     bool changed = false;

@@ -50,6 +50,9 @@ typedef struct dref_client {
     bool check_finite;
     bool closing; /* it has said goodbye, so its queue outlives its connection */
 
+    /* Its commands after this place have no effect on any register that has had a name. */
+    uint64_t last_visible;
+
     dref_map holds;   /* how many references it has to each register */
     dref_lease lease; /* the ids that it has yet to use, and then those after them */
     dref_lease next_lease;
@@ -172,6 +175,9 @@ void dref_registers_lease(dref_core *core, dref_client *client);
 /* Follows what a command does to its registers' lives, and corrects its uses for the workers. */
 dref_status dref_registers_track(dref_core *core, dref_client *client, dref_command *command,
                                  bool *out_changed, dref_error *err);
+
+/* Whether the command may change a register that other sessions can reach. */
+bool dref_registers_changes_shared(const dref_core *core, const dref_command *command);
 
 /* Ends a session's hold on `reg`. True if the register is now to be freed. */
 bool dref_registers_unshare(dref_core *core, uint64_t reg);

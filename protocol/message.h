@@ -45,6 +45,7 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_RING,
     DREF_MESSAGE_VOTE,
     DREF_MESSAGE_PIECE,
+    DREF_MESSAGE_DOOMED,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -106,6 +107,12 @@ typedef struct dref_batch {
     uint64_t sequence;
     dref_view commands;
 } dref_batch;
+
+/* A session's client has died, and nobody can see what its commands after `sequence` write. */
+typedef struct dref_doom {
+    uint64_t session;
+    uint64_t sequence;
+} dref_doom;
 
 /* A worker's answer to a ping. */
 typedef struct dref_worker_state {
@@ -218,6 +225,7 @@ typedef struct dref_message {
         dref_lease lease;
         int64_t credit;
         dref_batch batch;
+        dref_doom doom;
         uint64_t ping;
         dref_worker_state state;
         dref_notice notice;

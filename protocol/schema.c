@@ -142,6 +142,7 @@ static const dref_record messages[] = {
                                  MAYBE(parcel.holding, holding)),
     [DREF_MESSAGE_PIECE] = RECORD(TAG, PLAIN(U64, parcel.offset), PLAIN(U64, parcel.size),
                                   UP_TO(BYTES, parcel.data, DREF_PIECE)),
+    [DREF_MESSAGE_DOOMED] = RECORD(PLAIN(U64, doom.session), PLAIN(U64, doom.sequence)),
 };
 
 /* ---- Commands ---- */

@@ -3,6 +3,7 @@
 #include "common/memory.h"
 #include "common/text.h"
 #include "protocol/codec.h"
+#include "worker/doomed.h"
 #include "worker/ops.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
@@ -18,6 +19,7 @@ struct dref_executor {
     dref_decoder commands;
     int64_t credit_owed;
 
+    dref_doomed doomed;
     atomic_bool stopping;
     struct {
         _Atomic uint64_t finished;
@@ -38,6 +40,7 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the executor");
 
     executor->incarnation = config->incarnation;
+    dref_doomed_init(&executor->doomed);
     dref_workshop *shop = &executor->shop;
     *shop = (dref_workshop){
         .backend = config->backend,
@@ -75,6 +78,7 @@ void dref_executor_destroy(dref_executor *executor)
     dref_pins_destroy(executor->shop.pins);
     dref_table_fini(&executor->shop.table);
     dref_pool_destroy(executor->shop.pool);
+    dref_doomed_fini(&executor->doomed);
     dref_decoder_fini(&executor->messages);
     dref_decoder_fini(&executor->commands);
     dref_dealloc(executor);
@@ -118,6 +122,11 @@ void dref_executor_stop(dref_executor *executor)
     executor->stopping = true;
 }
 
+void dref_executor_doom(dref_executor *executor, const dref_doom *doom)
+{
+    dref_doomed_add(&executor->doomed, doom->session, doom->sequence);
+}
+
 bool dref_executor_can_rest(const dref_executor *executor)
 {
     return dref_pool_idle_bytes(executor->shop.pool) > 0;
@@ -156,6 +165,7 @@ static dref_status run_command(dref_executor *executor, dref_roster *roster, dre
         dref_step_free_inputs(&executor->shop.table, command);
     } else if (roster) {
         PUBLISH(executor, doing, dref_command_name(command));
+        roster->doomed = dref_doomed_covers(&executor->doomed, roster->session, sequence);
         dref_step_run(&executor->shop, roster, command, sequence);
     } else {
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a command is of an unknown session");
@@ -208,6 +218,7 @@ static void end_session(dref_executor *executor, uint64_t session)
     dref_roster *roster = dref_map_remove(&executor->rosters, session);
     if (roster)
         close_roster(roster);
+    dref_doomed_remove(&executor->doomed, session);
     dref_pins_remove_session(executor->shop.pins, session);
     publish(executor);
 }

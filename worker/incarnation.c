@@ -164,6 +164,9 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
     case DREF_MESSAGE_FETCH:
         answer_fetch(self, &message->transfer);
         return DREF_OK;
+    case DREF_MESSAGE_DOOMED:
+        dref_executor_doom(self->executor, &message->doom);
+        return DREF_OK;
     case DREF_MESSAGE_ABANDON:
         dref_peers_notify_abandon(self->peers, message->notice.error);
         return DREF_OK;

@@ -18,6 +18,7 @@ typedef struct dref_roster {
     int rank; /* this worker's */
     int size;
     bool check_finite;
+    bool doomed; /* its client has died, and nobody can see what its commands from here on write */
     uint64_t loss_told; /* the root of the latest loss that this worker has told the client of */
     dref_map uploads;   /* staged values, by the client's number for them */
     dref_member members[];

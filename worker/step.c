@@ -240,10 +240,21 @@ static void run_request(dref_step *step)
     dref_step_answer(step, &err);
 }
 
+/* A claim that nobody will read: it skips the op, but a collective still votes. */
+static void cancel(dref_step *step)
+{
+    dref_error cause;
+    dref_error_set(&cause, DREF_CANCELLED, "the session's client has died");
+    cause.root = cause.sequence = step->sequence;
+    step->claim = dref_claim_make(&cause);
+}
+
 static void run_op(dref_step *step)
 {
     const struct op *op = &ops[step->command->op];
     dref_error err;
+    if (step->roster->doomed)
+        cancel(step);
     if (gather(step, &err) != DREF_OK)
         dref_step_fail(step, &err);
     if (step->claim.cause && !op->always)

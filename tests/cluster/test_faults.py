@@ -173,6 +173,37 @@ def test_a_killed_client_leaves_only_what_it_named(daemons, session):
     assert session.open("kept").get(1).tolist() == [1, 2]
 
 
+def test_a_killed_clients_work_is_skipped_but_for_what_reaches_a_name(daemons, session):
+    code = """
+        import sys, dref, numpy as np
+        s = dref.connect(sys.argv[1])
+        total = s.put(np.float32([0])).keep("total")
+        a = s.zeros((4096, 4096))
+        s.sync()
+        print("ready")
+        sys.stdin.readline()
+        for _ in range(100):
+            total += s.allreduce(s.put(np.float32([1])))
+        for _ in range(1000):  # 137 TFLOP: far more than a test has time for
+            s.allreduce(a @ a)
+        s.names()
+        print("sent")
+        sys.stdin.readline()
+        """
+    with start_python(code, daemons.url, stdin=subprocess.PIPE) as client:
+        assert client.stdout.readline() == "ready\n"
+        daemons.signal("w1", signal.SIGSTOP)
+        print(file=client.stdin, flush=True)
+        assert client.stdout.readline() == "sent\n"
+        client.kill()
+    daemons.signal("w1", signal.SIGCONT)
+
+    total = session.open("total")
+    assert [total.get(rank).item() for rank in range(2)] == [200, 200]
+    wait_until(lambda: figures(session, "registers") == [1, 1], "the client's registers to go")
+    assert session.failures() == []
+
+
 def test_a_forked_child_does_not_keep_a_killed_clients_registers(daemons, session):
     code = """
         import os, sys, dref
