@@ -186,8 +186,9 @@ dref_status dref_put_each(dref_session *session, const dref_value *values, size_
     DREF_TRY(begin(&self, session, options, err));
     DREF_TRY(dref_options_check_order(options, err));
     if (!values || count != (size_t)dref_rankset_count(&self.ranks))
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "%zu values were given for %d workers",
-                         values ? count : 0, dref_rankset_count(&self.ranks));
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "each worker needs one value: expected %d, got %zu",
+                         dref_rankset_count(&self.ranks), values ? count : 0);
 
     dref_status status = DREF_OK;
     DREF_RANKSET_EACH (rank, &self.ranks) {
