@@ -43,6 +43,7 @@ typedef struct supervisor {
     bool stopping;
     char folder[PATH_MAX]; /* empty until it is ours */
     char url[PATH_MAX + 32];
+    dref_error delay; /* why the cluster is not ready yet */
     size_t daemon_count;
     cli_daemon daemons[1 + DREF_MAX_WORKERS]; /* the controller comes first */
 } supervisor;
@@ -59,8 +60,7 @@ static dref_status watch_signals(supervisor *self, dref_error *err)
     sigprocmask(SIG_BLOCK, &set, NULL);
 
     /* The socket alone would not do, since the owner's forks hold it open. This signal also comes
-     * when only the thread that started us ends, so it is just a cue to look at the parent's pid.
-     */
+     * when only the thread that started us ends, so it is a cue to look at the parent's pid. */
     prctl(PR_SET_PDEATHSIG, PARENT_SIGNAL);
     self->stopping = getppid() != self->owner;
 
@@ -222,6 +222,7 @@ static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
 
 static bool controller_listens(supervisor *self)
 {
+    dref_error_set(&self->delay, DREF_UNAVAILABLE, "the controller has made no socket");
     return access(self->url + strlen("ipc://"), F_OK) == 0;
 }
 
@@ -236,16 +237,18 @@ static bool workers_have_joined(supervisor *self)
 {
     dref_session_options options = {.url = self->url, .interrupt = {is_stopping, self}};
     dref_session *session;
-    if (dref_connect(&options, &session, NULL) != DREF_OK)
+    if (dref_connect(&options, &session, &self->delay) != DREF_OK)
         return false;
 
-    bool joined = (size_t)dref_num_workers(session) == worker_count(self);
+    size_t joined = (size_t)dref_num_workers(session);
     dref_close(session);
-    return joined;
+    dref_error_set(&self->delay, DREF_UNAVAILABLE, "%zu of %zu workers have joined", joined,
+                   worker_count(self));
+    return joined == worker_count(self);
 }
 
-static dref_status await(supervisor *self, bool (*reached)(supervisor *), const char *what,
-                         dref_error *err)
+/* Time can mend only a delay that is `unavailable`. */
+static dref_status await(supervisor *self, bool (*reached)(supervisor *), dref_error *err)
 {
     int64_t deadline = dref_clock_ns() + START_SECONDS * DREF_SECOND;
 
@@ -257,8 +260,11 @@ static dref_status await(supervisor *self, bool (*reached)(supervisor *), const 
             if (self->daemons[i].pid == 0)
                 return cli_daemon_explain(&self->daemons[i], err);
         }
+        if (self->delay.code != DREF_UNAVAILABLE)
+            return dref_error_copy(err, &self->delay);
         if (dref_clock_ns() > deadline)
-            return dref_fail(err, DREF_TIMEOUT, "%s did not start in %d s", what, START_SECONDS);
+            return dref_fail(err, DREF_TIMEOUT, "the cluster did not start in %d s: %s",
+                             START_SECONDS, self->delay.message);
     }
     return DREF_OK;
 }
@@ -270,11 +276,11 @@ static dref_status start(supervisor *self, dref_error *err)
 
     /* Workers that dialled too early would wait before they tried again. */
     DREF_TRY(start_controller(self, err));
-    DREF_TRY(await(self, controller_listens, "the controller", err));
+    DREF_TRY(await(self, controller_listens, err));
 
     for (size_t rank = 0; rank < worker_count(self); rank++)
         DREF_TRY(start_worker(self, rank, err));
-    return await(self, workers_have_joined, "the workers", err);
+    return await(self, workers_have_joined, err);
 }
 
 static void answer(dref_status status, const char *text)

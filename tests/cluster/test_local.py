@@ -223,6 +223,31 @@ def test_a_failed_start_gives_the_daemons_words(sandbox, cli, tmp_path):
     assert sandbox.leftovers() == []
 
 
+def test_a_start_that_waiting_cannot_mend_fails_with_the_cause(sandbox, tmp_path):
+    stand_ins = {
+        "dref-worker": "import signal; signal.pause()",
+        "dref-controller": """if True:
+            import socket, sys
+            listener, callers = socket.socket(socket.AF_UNIX), []
+            listener.bind(sys.argv[2].removeprefix("ipc://"))
+            listener.listen()
+            while True:
+                callers.append(listener.accept()[0])
+                callers[-1].send(b"some other protocol")
+        """,
+    }
+    for name, code in stand_ins.items():
+        (tmp_path / name).write_text(f"#!{sys.executable}\n{code}")
+        (tmp_path / name).chmod(0o700)
+
+    lone = shutil.copy(DREF, tmp_path)
+    result = subprocess.run([lone, "run", "true"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "cannot reach the controller" in result.stderr
+    assert "timeout" not in result.stderr
+    assert sandbox.leftovers() == []
+
+
 def test_run_is_transparent_to_its_command(sandbox, cli):
     result = cli.run("run", "sh", "-c", 'cat; echo "$1" >&2; exit 7', "sh", "--help", input="text")
     assert (result.returncode, result.stdout, result.stderr) == (7, "text", "--help\n")
