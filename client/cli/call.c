@@ -33,6 +33,20 @@ typedef struct call {
 
 /* ---- The command line ---- */
 
+/* Drops the double quotes, if there are any, that keep a string from reading as a number. */
+static dref_status parse_string(cli_command *command, const char *text, dref_scalar *out_scalar,
+                                dref_error *err)
+{
+    size_t length = strlen(text);
+    bool quoted = length >= 2 && text[0] == '"' && text[length - 1] == '"';
+    const char *string = quoted ? dref_arena_text(&command->arena, text + 1, length - 2) : text;
+    if (!string)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for %s", text);
+
+    *out_scalar = (dref_scalar){.kind = DREF_KIND_STRING, .string = string};
+    return DREF_OK;
+}
+
 /* A bool, an integer or a float if it reads as one, and else a string. */
 static dref_status parse_scalar(cli_command *command, const char *text, dref_scalar *out_scalar,
                                 dref_error *err)
@@ -46,7 +60,7 @@ static dref_status parse_scalar(cli_command *command, const char *text, dref_sca
     if (strcmp(text, "true") == 0 || strcmp(text, "false") == 0)
         *out_scalar = (dref_scalar){.kind = DREF_KIND_BOOL, .boolean = text[0] == 't'};
     else if (!*text || *real_end)
-        *out_scalar = (dref_scalar){.kind = DREF_KIND_STRING, .string = text};
+        return parse_string(command, text, out_scalar, err);
     else if (*integer_end)
         *out_scalar = (dref_scalar){.kind = DREF_KIND_FLOAT, .real = real};
     else if (errno == 0)

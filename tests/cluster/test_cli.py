@@ -167,6 +167,7 @@ def test_calls_take_scalars_attrs_and_outputs(cli):
     cli.put("x", np.array([1, 2], "f"))
     assert cli("call", "sub", "--scalar", -1, "x") == "f32[2]\n[-2.0, -3.0]\n"
     assert cli("call", "astype", "x", "--attr", "dtype=u8") == "u8[2]\n[1, 2]\n"
+    assert cli("call", "transpose", "x", "--attr", 'axes="0"') == "f32[2]\n[1.0, 2.0]\n"
 
     both = ["call", "ops.task:both", "x", "--scalar", "scale=10"]
     cli(*both, "--attr", "shift=0.5", "-o", "low", "-o", "x")
