@@ -38,8 +38,10 @@ class Decoder(ABC):
 
         self.table = s.load(self.path, self.load_weights(), shard=0)
         self.head = self.table if config.tied else s.load(self.path, "lm_head.weight", shard=0)
-        parts = np.array_split(np.arange(config.vocabulary), s.num_workers)
-        self.first_token = s.put_each([int(part[0]) for part in parts])
+        rows = [self.table.shape(rank)[0] for rank in range(s.num_workers)]
+        if sum(rows) != config.vocabulary:
+            raise ValueError(f"vocab_size is {config.vocabulary}, but {sum(rows)} are embedded")
+        self.first_token = s.put_each([sum(rows[:rank]) for rank in range(s.num_workers)])
 
         shape = (config.kv_heads, context, config.head_size)
         self.keys = [s.zeros(shape, "f32", shard=0) for _ in range(config.layers)]

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -41,17 +42,20 @@ def as_chat(folder: Path, prompt: str) -> str | None:
     tokens = {
         name: value["content"] if isinstance(value, dict) else value
         for name, value in settings.items()
-        if name in ("bos_token", "eos_token")
+        if name in ("bos_token", "eos_token") and value
     }
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
     messages = [{"role": "user", "content": prompt}]
-    return str(
-        jinja.from_string(template).render(messages=messages, add_generation_prompt=True, **tokens)
-    )
+    try:
+        chat = jinja.from_string(template)
+        return str(chat.render(messages=messages, add_generation_prompt=True, **tokens))
+    except TemplateError as error:
+        raise ValueError(f"the chat template failed ({error}); --raw uses none") from None
 
 
 def stream(model: decoder.Decoder, tokenizer: Tokenizer, prompt: list[int], count: int) -> None:
-    text = DecodeStream(skip_special_tokens=True)
+    # Without the prompt, some tokenizers would drop the space that follows it.
+    text = DecodeStream(ids=prompt, skip_special_tokens=True)
     times = [time.perf_counter()]
     for token, _ in model.generate(prompt, count):
         times.append(time.perf_counter())
@@ -103,6 +107,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.tokens < 1:
         parser.error("--tokens must be at least 1")
+    if args.prompt != args.prompt.encode(errors="replace").decode():
+        parser.error("the prompt is not UTF-8")
 
     try:
         run(args)

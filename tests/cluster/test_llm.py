@@ -179,6 +179,13 @@ def test_what_cannot_work_is_refused_without_the_weights(
         decoder.load(connect(workers), tmp_path, context)
 
 
+def test_a_vocabulary_that_is_not_the_embeddings_is_refused(session, tmp_path, rng):
+    write_checkpoint(tmp_path, "gpt2", rng)
+    (tmp_path / "config.json").write_text(json.dumps(GPT2 | {"vocab_size": 50}))
+    with pytest.raises(ValueError, match=f"vocab_size is 50, but {VOCABULARY} are"):
+        decoder.load(session, tmp_path, context=8)
+
+
 @pytest.mark.parametrize("prompt", [[], [VOCABULARY], [-1], [0] * 8])
 def test_a_bad_prompt_is_refused(session, tmp_path, rng, prompt):
     write_checkpoint(tmp_path, "gpt2", rng)

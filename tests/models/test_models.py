@@ -4,11 +4,15 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer
+from tokenizers.decoders import Metaspace
+from tokenizers.models import WordLevel
 
 import decoder
 import dref
@@ -129,6 +133,32 @@ def test_the_script_prints_the_text_that_transformers_would(reference):
 
     assert result.returncode == 0, result.stderr
     assert result.stdout.removeprefix(PROMPTS[0]) == text + "\n"
+
+
+def test_the_first_token_keeps_its_space(capsys):
+    tokenizer = Tokenizer(WordLevel({"\u2581one": 0, "\u2581two": 1}))
+    tokenizer.decoder = Metaspace()
+    model = Mock(generate=lambda prompt, count: [(1, None)] * count, config=Mock(end_tokens=()))
+
+    generate.stream(model, tokenizer, [0], 2)
+
+    assert capsys.readouterr().out == " two two\n"
+
+
+def test_a_chat_template_gets_no_unset_token_and_may_fail(tmp_path):
+    (tmp_path / "tokenizer_config.json").write_text('{"bos_token": null, "eos_token": "$"}')
+    template = tmp_path / "chat_template.jinja"
+
+    template.write_text("{{ bos_token }}{{ messages[0].content }}{{ eos_token }}")
+    assert generate.as_chat(tmp_path, "{{ 1 }}") == "{{ 1 }}$"
+    template.write_text("{{ unknown() }}")
+    with pytest.raises(ValueError, match="--raw"):
+        generate.as_chat(tmp_path, "Hello")
+
+
+def test_a_prompt_that_is_not_utf8_is_refused(tmp_path):
+    result = run_script("--model", tmp_path, "caf\udce9")
+    assert (result.returncode, "not UTF-8" in result.stderr) == (2, True)
 
 
 def test_too_many_workers_are_refused_before_the_weights_are_looked_for(reference, tmp_path):
