@@ -73,8 +73,8 @@ dref_status dref_failures_take(dref_failures *failures, dref_error *err)
         return DREF_OK;
 
     dref_error_set(err, DREF_LIMIT_EXCEEDED,
-                   "%s%zu more commands failed while the session already kept %d unseen failures",
-                   failures->uncounted ? "over " : "", failures->counted.count, MAX_UNSEEN);
+                   "%s%zu more commands failed than the session had room to describe",
+                   failures->uncounted ? "over " : "", failures->counted.count);
     dref_map_fini(&failures->counted);
     failures->uncounted = false;
     return DREF_LIMIT_EXCEEDED;
