@@ -14,27 +14,53 @@ static dref_nest parallel_loops(const dref_statement *statement)
 
 /* ---- Transposing ---- */
 
-static bool reads_across(const dref_expr *expr, int outer, int inner)
+/* The loads that are contiguous in `along`, and jump with `across`. */
+static int count_crossings(const dref_expr *expr, int along, int across)
 {
     if (expr->op == DREF_OP_LOAD)
-        return dref_expr_uses(expr, inner) && dref_access_is_contiguous(expr->load, outer) &&
-               !dref_access_is_contiguous(expr->load, inner);
+        return dref_expr_uses(expr, across) && dref_access_is_contiguous(expr->load, along) &&
+               !dref_access_is_contiguous(expr->load, across);
 
-    for (int i = 0; i < expr->operand_count; i++) {
-        if (reads_across(expr->operands[i], outer, inner))
-            return true;
-    }
-    return false;
+    int count = 0;
+    for (int i = 0; i < expr->operand_count; i++)
+        count += count_crossings(expr->operands[i], along, across);
+    return count;
 }
 
+/* The outer loop that a map had better read along, or -1. */
 static int find_crossing(const dref_stage *stage)
 {
+    const dref_expr *value = stage->statement->value;
     int inner = stage->statement->loop_count - 1;
-    for (int outer = 0; stage->parallel.count > inner && outer < inner; outer++) {
-        if (reads_across(stage->statement->value, outer, inner))
+    if (stage->parallel.count <= inner || value->reduces)
+        return -1;
+
+    for (int outer = 0; outer < inner; outer++) {
+        int gained = count_crossings(value, outer, inner);
+        if (gained > 0 && gained >= count_crossings(value, inner, outer))
             return outer;
     }
     return -1;
+}
+
+/* False when memory has run out. */
+static bool order_for_transposing(dref_arena *arena, dref_stage *stage)
+{
+    int crossing = find_crossing(stage);
+    if (crossing < 0)
+        return true;
+
+    int count = stage->parallel.count - 1;
+    dref_loop *loops = dref_arena_alloc(arena, (size_t)count, sizeof *loops);
+    if (!loops)
+        return false;
+
+    for (int i = 0; i < count - 1; i++)
+        loops[i] = stage->parallel.loops[i < crossing ? i : i + 1];
+    loops[count - 1] = stage->parallel.loops[crossing];
+    stage->parallel = (dref_nest){count, loops};
+    stage->transposes = true;
+    return true;
 }
 
 /* ---- Joining stages ---- */
@@ -70,7 +96,7 @@ static bool keeps_step_with(const dref_statement *reader, const dref_statement *
 
 static bool can_join(const dref_stage *a, const dref_stage *b)
 {
-    return a->parallel.count > 0 && b->parallel.count > 0 && a->crossing < 0 && b->crossing < 0 &&
+    return a->parallel.count > 0 && b->parallel.count > 0 && !a->transposes && !b->transposes &&
            dref_expr_equal(a->parallel.loops[0].bound, b->parallel.loops[0].bound) &&
            keeps_step_with(a->statement, b->statement) &&
            keeps_step_with(b->statement, a->statement);
@@ -85,6 +111,11 @@ static bool joins_those_before(const dref_stage *stages, int number)
     return false;
 }
 
+static dref_status no_memory(dref_error *err)
+{
+    return dref_fail(err, DREF_OUT_OF_MEMORY, "scheduling a task");
+}
+
 dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *task,
                                dref_error *err)
 {
@@ -93,19 +124,20 @@ dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *t
     schedule->stages = dref_arena_alloc(arena, (size_t)task->statement_count, sizeof(dref_stage));
     schedule->checked = dref_arena_alloc(arena, (size_t)task->site_count, sizeof(bool));
     if (!schedule->stages || !schedule->checked)
-        return dref_fail(err, DREF_OUT_OF_MEMORY, "scheduling a task");
+        return no_memory(err);
 
     dref_sites_mark_doubtful(task, schedule->checked);
     for (int i = 0; i < task->statement_count; i++) {
         dref_stage *stage = &schedule->stages[i];
-        *stage = (dref_stage){.statement = &task->statements[i], .crossing = -1};
+        *stage = (dref_stage){.statement = &task->statements[i]};
         if (!dref_contraction_find(schedule, stage))
-            return dref_fail(err, DREF_OUT_OF_MEMORY, "scheduling a task");
+            return no_memory(err);
         if (stage->contraction)
             continue;
 
         stage->parallel = parallel_loops(stage->statement);
-        stage->crossing = find_crossing(stage);
+        if (!order_for_transposing(arena, stage))
+            return no_memory(err);
         stage->joined = joins_those_before(schedule->stages, i);
     }
     return DREF_OK;

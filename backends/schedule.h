@@ -53,9 +53,9 @@ typedef struct dref_stage {
     /* This map shares its first loop with the stages back to the last that is not joined, and each
      * step of that loop needs only the same step of them. They can take turns on a few rows. */
     bool joined;
-    /* Or -1. This map transposes: a load that jumps with the innermost loop is contiguous in this
-     * other one, so the two should be walked in tiles. All of its loops are parallel. */
-    int crossing;
+    /* This map's loads jump with its innermost loop, and are contiguous in another. Then `parallel`
+     * is all loops but the innermost, with that other one last. The two are walked in squares. */
+    bool transposes;
 } dref_stage;
 
 typedef struct dref_schedule {

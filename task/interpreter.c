@@ -63,6 +63,17 @@ static void iterate(machine *m, const dref_loop *loops, int count,
     }
 }
 
+/* The other axes of an empty tensor may be vast, so loops around an empty one are never begun. */
+static void run_loops(machine *m, const dref_loop *loops, int count,
+                      void (*step)(machine *m, void *context), void *context)
+{
+    for (int i = 1; i < count; i++) {
+        if (dref_expr_is_uniform(loops[i].bound) && evaluate(m, loops[i].bound).integer <= 0)
+            return;
+    }
+    iterate(m, loops, count, step, context);
+}
+
 /* ---- Reductions ---- */
 
 typedef struct reduction {
@@ -107,7 +118,7 @@ static dref_number run_reduction(machine *m, const dref_reduce *reduce)
     reduction r = {.reduce = reduce, .dtype = dtype == DREF_F32 ? DREF_F64 : dtype};
     r.total = dref_reducer_identity(reduce->reducer, r.dtype);
 
-    iterate(m, reduce->loops, reduce->loop_count, reduce_step, &r);
+    run_loops(m, reduce->loops, reduce->loop_count, reduce_step, &r);
     if (dref_reducer_gives_place(reduce->reducer))
         return (dref_number){.integer = r.winner};
     return dtype == DREF_F32 ? dref_number_cast(r.total, DREF_F64, dtype) : r.total;
@@ -160,17 +171,6 @@ static void store_step(machine *m, void *context)
     dref_number_store(dtype, memory, place, value);
 }
 
-/* The other axes of an empty tensor may be vast, so loops around an empty one are never begun. */
-static bool may_have_steps(const dref_binding *binding, const dref_statement *statement)
-{
-    for (int i = 0; i < statement->loop_count; i++) {
-        const dref_expr *bound = statement->loops[i].bound;
-        if (dref_expr_is_uniform(bound) && dref_binding_evaluate(binding, bound).integer <= 0)
-            return false;
-    }
-    return true;
-}
-
 dref_status dref_interpret(const dref_binding *binding, void *const *inputs, void *const *outputs,
                            void *scratch, dref_error *err)
 {
@@ -193,8 +193,7 @@ dref_status dref_interpret(const dref_binding *binding, void *const *inputs, voi
 
     for (int i = 0; i < typed->statement_count && m.status == DREF_OK; i++) {
         dref_statement *statement = &typed->statements[i];
-        if (may_have_steps(binding, statement))
-            iterate(&m, statement->loops, statement->loop_count, store_step, statement);
+        run_loops(&m, statement->loops, statement->loop_count, store_step, statement);
     }
     return m.status;
 }

@@ -121,6 +121,14 @@ dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_cod
                            const dref_loop_body *body);
 void dref_emit_range_end(dref_emitter *e, const dref_range *range);
 
+/* Opens a block that is skipped if one of the loops has no steps anywhere in the launch. The other
+ * axes of an empty tensor may be vast, so loops around an empty one are never begun. */
+void dref_emit_unless_empty(dref_emitter *e, dref_nest nest);
+
+/* Runs through the lanes in use one at a time, numbered by `lane`. The result is for `_end`. */
+uint32_t dref_emit_each_lane(dref_emitter *e, const dref_lanes *lanes);
+void dref_emit_each_lane_end(dref_emitter *e, uint32_t scope);
+
 /* Runs through steps [first, last) of `nest`, of which there is at least one. */
 void dref_emit_walk(dref_emitter *e, dref_nest nest, dref_code first, dref_code last,
                     const dref_loop_body *body, dref_walk *out_walk);

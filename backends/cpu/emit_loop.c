@@ -90,6 +90,36 @@ void dref_emit_range_end(dref_emitter *e, const dref_range *range)
     e->hoisted_count = range->hoisted_count;
 }
 
+void dref_emit_unless_empty(dref_emitter *e, dref_nest nest)
+{
+    dref_code has_steps = dref_emit_variable(e, "bool", "true");
+    for (int i = 0; i < nest.count; i++) {
+        const dref_expr *bound = nest.loops[i].bound;
+        if (dref_expr_is_uniform(bound))
+            dref_emit_line(e, "%s &= %s > 0;", has_steps.text, dref_emit_scalar(e, bound).text);
+    }
+    dref_emit_line(e, "if (%s) {", has_steps.text);
+}
+
+uint32_t dref_emit_each_lane(dref_emitter *e, const dref_lanes *lanes)
+{
+    dref_code first = dref_emit_variable(e, "i64", "k%d", lanes->index);
+    dref_emit_line(e, "ROLLED for (int lane = 0; lane < %s; lane++) {", lanes->count.text);
+    if (lanes->active.text[0])
+        dref_emit_line(e, "if (!%s[lane]) continue;", lanes->active.text);
+    dref_emit_line(e, "const i64 k%d = %s + lane;", lanes->index, first.text);
+
+    uint32_t scope = e->scope;
+    e->scope |= dref_index_bit(lanes->index);
+    return scope;
+}
+
+void dref_emit_each_lane_end(dref_emitter *e, uint32_t scope)
+{
+    dref_emit_line(e, "}");
+    e->scope = scope;
+}
+
 /* ---- Part of a nest ----
  * The first step is located by division. From there the innermost loop runs in stretches, and the
  * outer indices turn over as the digits of a counter do. */

@@ -137,8 +137,8 @@ static void loop_in_lanes(dref_emitter *e, const reduction *r, dref_code bound)
 
 /* ---- Whole reductions ---- */
 
-static void emit_loops(dref_emitter *e, const reduction *r, const dref_loop *loop,
-                       inner_loop *inner)
+static void emit_loops_from(dref_emitter *e, const reduction *r, const dref_loop *loop,
+                            inner_loop *inner)
 {
     dref_code bound = dref_emit_scalar(e, loop->bound);
     if (loop == innermost(r->reduce)) {
@@ -147,8 +147,15 @@ static void emit_loops(dref_emitter *e, const reduction *r, const dref_loop *loo
     }
 
     dref_range range = dref_emit_range(e, loop->index, (dref_code){"0"}, bound, NULL);
-    emit_loops(e, r, loop + 1, inner);
+    emit_loops_from(e, r, loop + 1, inner);
     dref_emit_range_end(e, &range);
+}
+
+static void emit_loops(dref_emitter *e, const reduction *r, inner_loop *inner)
+{
+    dref_emit_unless_empty(e, (dref_nest){r->reduce->loop_count - 1, r->reduce->loops + 1});
+    emit_loops_from(e, r, r->reduce->loops, inner);
+    dref_emit_line(e, "}");
 }
 
 static bool has_vector_form(const dref_reduce *reduce)
@@ -173,7 +180,7 @@ dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
 
     bool along = has_vector_form(reduce) &&
                  dref_expr_contiguous_loads(reduce->body, innermost(reduce)->index) > 0;
-    emit_loops(e, &r, reduce->loops, along ? loop_along : loop_on_scalars);
+    emit_loops(e, &r, along ? loop_along : loop_on_scalars);
     return dref_emit_variable(e, dref_c_type(expr->dtype), "%s",
                               gives_place ? r.place.text : r.total.text);
 }
@@ -195,6 +202,6 @@ dref_code dref_emit_reduce_in_lanes(dref_emitter *e, const dref_expr *expr, cons
     reduction r = {.reduce = expr->reduce, .lanes = lanes};
     r.total = dref_emit_variable(e, lanes->type, "%s_splat(%s)", lanes->type,
                                  identity(expr->reduce).text);
-    emit_loops(e, &r, expr->reduce->loops, loop_in_lanes);
+    emit_loops(e, &r, loop_in_lanes);
     return r.total;
 }

@@ -62,17 +62,57 @@ static void emit_serial_loops(dref_emitter *e, int number, const dref_loop_body 
     dref_emit_range_end(e, &range);
 }
 
-static void emit_map(dref_emitter *e, int stage)
+static void emit_lines(dref_emitter *e, const dref_loop_body *body)
 {
     dref_nest parallel = e->stage->parallel;
-    store s;
-    store_init(&s, e->stage->statement);
-
     dref_walk walk;
     dref_emit_walk(e, parallel, (dref_code){"first"}, (dref_code){"last"},
-                   parallel.count == e->stage->statement->loop_count ? &s.body : NULL, &walk);
-    emit_serial_loops(e, parallel.count, &s.body, &walk.range.lanes);
+                   parallel.count == e->stage->statement->loop_count ? body : NULL, &walk);
+    emit_serial_loops(e, parallel.count, body, &walk.range.lanes);
     dref_emit_walk_end(e, &walk);
+}
+
+/* A square is worked out in vectors along the last parallel loop, turned in registers, and stored
+ * in vectors along the innermost loop. */
+static void emit_squares(dref_emitter *e, const dref_loop_body *body)
+{
+    const dref_loop *inner = &e->stage->statement->loops[e->stage->parallel.count];
+    const char *type = dref_vector_type(body->lanes);
+    dref_code length = dref_emit_scalar(e, inner->bound);
+    dref_emit_line(e, "%s square[%s_lanes] = {0};", type, type);
+
+    dref_walk down;
+    dref_emit_walk(e, e->stage->parallel, (dref_code){"first"}, (dref_code){"last"}, body, &down);
+    dref_range across = dref_emit_range(e, inner->index, (dref_code){"0"}, length, body);
+
+    uint32_t scope = dref_emit_each_lane(e, &across.lanes);
+    dref_code column = dref_emit_vector(e, body->value, &down.range.lanes);
+    dref_emit_line(e, "square[lane] = %s;", column.text);
+    dref_emit_each_lane_end(e, scope);
+
+    dref_emit_line(e, "%s_transpose(square);", type);
+    scope = dref_emit_each_lane(e, &down.range.lanes);
+    dref_emit_vector_store(e, body->target, (dref_code){"square[lane]"}, &across.lanes);
+    dref_emit_each_lane_end(e, scope);
+
+    dref_emit_range_end(e, &across);
+    dref_emit_walk_end(e, &down);
+}
+
+static void emit_map(dref_emitter *e, int stage)
+{
+    const dref_statement *statement = e->stage->statement;
+    store s;
+    store_init(&s, statement);
+
+    int shared_out = e->stage->parallel.count;
+    dref_emit_unless_empty(
+        e, (dref_nest){statement->loop_count - shared_out, statement->loops + shared_out});
+    if (e->stage->transposes && s.body.lanes)
+        emit_squares(e, &s.body);
+    else
+        emit_lines(e, &s.body);
+    dref_emit_line(e, "}");
     dref_emit_function(e, dref_code_format("stage%d_map", stage).text, "i64 first, i64 last");
 }
 

@@ -19,19 +19,10 @@ static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const
     dref_code type = is_mask ? mask_type(lanes) : dref_code_format("%s", lanes->type);
     dref_code each = dref_emit_variable(e, dref_code_format("LANES_OF(%s)", type.text).text, "{0}");
 
-    dref_code first = dref_emit_variable(e, "i64", "k%d", lanes->index);
-    dref_emit_line(e, "ROLLED for (int lane = 0; lane < %s; lane++) {", lanes->count.text);
-    if (lanes->active.text[0])
-        dref_emit_line(e, "if (!%s[lane]) continue;", lanes->active.text);
-    dref_emit_line(e, "const i64 k%d = %s + lane;", lanes->index, first.text);
-
-    uint32_t scope = e->scope;
-    e->scope |= dref_index_bit(lanes->index);
+    uint32_t scope = dref_emit_each_lane(e, lanes);
     dref_code value = dref_emit_scalar(e, expr);
-    e->scope = scope;
-
     dref_emit_line(e, "%s.lanes[lane] = %s%s;", each.text, is_mask ? "-" : "", value.text);
-    dref_emit_line(e, "}");
+    dref_emit_each_lane_end(e, scope);
     return dref_emit_variable(e, type.text, "%s.whole", each.text);
 }
 

@@ -8,10 +8,7 @@ enum {
     PARTS_PER_THREAD = 8,
     /* Parts of a long innermost loop start on whole vectors and cache lines. */
     STEP_UNIT = 64,
-    /* The tiles of a map that transposes, and the fewest steps for which they pay. */
-    TILE_LINES = 128,
-    TILE_LENGTH = 16,
-    LEAST_TILED = 1 << 14,
+    SQUARE_SIDE = 16, /* of a map that transposes, on the widest vectors */
 };
 
 typedef struct map_job {
@@ -30,62 +27,6 @@ static int64_t parts_worth(const map_job *job)
     for (int i = 0; i < job->count; i++)
         work += dref_statement_work(job->stages[i].statement, job->binding);
     return (int64_t)DREF_MIN_OF(work / PART_WORK + 1, (double)INT32_MAX);
-}
-
-/* ---- Transposing ----
- * The steps make a stack of matrices, each with a line for every step of the crossing loop. A band
- * is a few lines of one. It is done from left to right, so what one line brings into the cache is
- * still there for the next. */
-
-typedef struct tiled_job {
-    const dref_stage_code *code;
-    int64_t lines;  /* of a matrix */
-    int64_t length; /* of a line */
-    int64_t bands_in_matrix;
-    int64_t bands;
-    int64_t parts;
-} tiled_job;
-
-static void do_band(const tiled_job *job, int64_t band, dref_frame *frame)
-{
-    int64_t top = band % job->bands_in_matrix * TILE_LINES;
-    int64_t lines = DREF_MIN_OF(TILE_LINES, job->lines - top);
-    int64_t corner = (band / job->bands_in_matrix * job->lines + top) * job->length;
-
-    for (int64_t at = 0; at < job->length; at += TILE_LENGTH) {
-        int64_t length = DREF_MIN_OF(TILE_LENGTH, job->length - at);
-        for (int64_t line = 0; line < lines; line++) {
-            int64_t first = corner + line * job->length + at;
-            job->code->map(frame, first, first + length);
-            if (frame->faulted)
-                return;
-        }
-    }
-}
-
-static void do_bands(const void *context, int64_t part, dref_cpu_thread *thread)
-{
-    const tiled_job *job = context;
-    int64_t last = dref_share_start(job->bands, part + 1, job->parts);
-    for (int64_t band = dref_share_start(job->bands, part, job->parts);
-         band < last && !thread->frame.faulted; band++)
-        do_band(job, band, &thread->frame);
-}
-
-static dref_status run_tiled(const dref_cpu_launch *launch, const map_job *map, dref_error *err)
-{
-    const dref_loop *crossing = &map->stages->parallel.loops[map->stages->crossing];
-    dref_nest line = {map->stages->parallel.count - map->stages->crossing - 1, crossing + 1};
-
-    tiled_job job = {
-        .code = map->code,
-        .lines = dref_nest_steps((dref_nest){1, crossing}, map->binding, NULL),
-        .length = dref_nest_steps(line, map->binding, NULL),
-    };
-    job.bands_in_matrix = dref_divide_up(job.lines, TILE_LINES);
-    job.bands = map->total / job.length / job.lines * job.bands_in_matrix;
-    job.parts = DREF_MIN_OF(map->parts, job.bands);
-    return dref_machine_run(launch, do_bands, &job, job.parts, err);
 }
 
 /* ---- One stage ---- */
@@ -111,11 +52,10 @@ static dref_status run_alone(const dref_cpu_launch *launch, const dref_stage *st
     job.parts = steps > 0;
     if (steps > 1 && launch->machine->thread_count > 1) {
         int64_t worth = parts_worth(&job);
-        job.parts = DREF_MIN_OF(DREF_MIN_OF(worth, most), steps);
-        job.unit = steps >= job.parts * STEP_UNIT ? STEP_UNIT : 1;
+        int64_t least_unit = stage->transposes ? SQUARE_SIDE : 1;
+        job.parts = DREF_MIN_OF(DREF_MIN_OF(worth, most), DREF_MAX_OF(steps / least_unit, 1));
+        job.unit = steps >= job.parts * STEP_UNIT ? STEP_UNIT : least_unit;
     }
-    if (stage->crossing >= 0 && steps >= LEAST_TILED && steps < INT64_MAX)
-        return run_tiled(launch, &job, err);
     return dref_machine_run(launch, do_steps, &job, job.parts, err);
 }
 

@@ -55,14 +55,17 @@ START_TEST(threads_share_long_and_joined_stages)
 }
 END_TEST
 
-START_TEST(large_transposes_are_tiled_without_gaps)
+START_TEST(transposes_leave_no_gaps)
 {
-    const char *text = "task t(x: f32[A, B, C]) -> (y: f32[C, B, A], z: f32[A, C, B]) {\n"
-                       "    y[k, j, i] = x[i, j, k] + 1; z[i, k, j] = x[i, j, k] * y[k, j, i]\n}";
-    rig r = rig_open(-1, 3);
-    rig_check(&r, text, EXACT, "f32[19, 21, 133]");
-    rig_check(&r, text, EXACT, "f32[1, 20001, 3]");
-    rig_check(&r, text, EXACT, "f32[2, 1, 20001]");
+    static const char *const dtypes[] = {"f32", "bf16", "f64", "i8", "u64"};
+    static const char *const shapes[] = {"19, 21, 133", "1, 20001, 3", "2, 1, 20001", "0, 5, 7",
+                                         "700, 1, 403"};
+    const char *text = "task t(x: any[A, B, C]) -> (y: like(x)[C, B, A], z: f32[A, C, B]) {\n"
+                       "    y[k, j, i] = x[i, j, k] + x[0, 0, 0]\n"
+                       "    z[i, k, j] = k > j ? x[i, j, k - 1] * y[k, j, i] : 1\n}";
+    rig r = rig_open(_i % RIG_TARGETS, 3);
+    for (size_t i = 0; i < DREF_COUNT(shapes); i++)
+        rig_check(&r, text, EXACT, "%s[%s]", dtypes[_i % DREF_COUNT(dtypes)], shapes[i]);
     rig_close(&r);
 }
 END_TEST
@@ -114,6 +117,19 @@ START_TEST(long_integers_wrap_and_round_as_in_the_interpreter)
     rig r = rig_open(_i, 1);
     rig_check(&r, text, EXACT, "%lld", (long long)INT64_MAX - 2);
     rig_check(&r, text, EXACT, "%lld", just_above_a_tie);
+    rig_close(&r);
+}
+END_TEST
+
+START_TEST(the_vast_axes_of_an_empty_tensor_take_no_time)
+{
+    const char *text = "task t(x: u64[M, N]) -> (y: u64[N, M], z: i64[2]) {\n"
+                       "    y[j, i] = x[i, j]\n"
+                       "    z[0] = argmax(i < M, j < N: x[i, j])\n"
+                       "    for i < M, j < N: z[1] += x[i, j]\n}";
+    rig r = rig_open(-1, 2);
+    rig_check(&r, text, EXACT, "u64[%lld, 0]", 1LL << 46);
+    rig_check(&r, text, EXACT, "u64[0, %lld]", 1LL << 46);
     rig_close(&r);
 }
 END_TEST
@@ -232,11 +248,12 @@ Suite *dref_test_suite(void)
     Suite *suite = rig_suite_create("maps", &tests);
     tcase_add_loop_test(tests, random_tasks_agree, 0, RIG_TARGETS);
     tcase_add_test(tests, threads_share_long_and_joined_stages);
-    tcase_add_test(tests, large_transposes_are_tiled_without_gaps);
+    tcase_add_loop_test(tests, transposes_leave_no_gaps, 0, dref_test_scale(2, 5 * RIG_TARGETS));
     tcase_add_loop_test(tests, each_operation_is_rounded_before_the_next, 0, RIG_TARGETS);
     tcase_add_test(tests, what_the_host_can_work_out_has_the_same_bits_in_a_kernel);
     tcase_add_loop_test(tests, long_integers_wrap_and_round_as_in_the_interpreter, 0,
                         dref_test_scale(1, RIG_TARGETS));
+    tcase_add_test(tests, the_vast_axes_of_an_empty_tensor_take_no_time);
     tcase_add_test(tests, a_store_in_place_sees_earlier_steps);
     tcase_add_loop_test(tests, large_tasks_still_run, 0, 2);
     tcase_add_test(tests, a_long_sum_keeps_its_digits);

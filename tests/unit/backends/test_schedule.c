@@ -11,7 +11,7 @@ static void describe_stage(const dref_stage *stage, dref_bytes *text)
     const dref_contraction *found = stage->contraction;
     if (!found) {
         dref_bytes_printf(text, "map %d%s%s", stage->parallel.count, stage->joined ? " joined" : "",
-                          stage->crossing >= 0 ? " tiled" : "");
+                          stage->transposes ? " transposes" : "");
         return;
     }
 
@@ -63,7 +63,7 @@ static const char *const builtins[][3] = {
     {"conv2d", "f32[1, 2, 5, 5]; f32[3, 2, 3, 3]", "batch 3 rows 1 KN gathered"},
     {"layer_norm", "f32[3, 4]", "map 1; map 1 joined; map 2 joined"},
     {"add", "f32[3, 4]; f32[4]", "map 4"},
-    {"transpose", "f32[3, 4]", "map 2 tiled"},
+    {"transpose", "f32[3, 4]", "map 1 transposes"},
     {"attention", "f32[4, 3, 8]; f32[2, 9, 8]; f32[2, 9, 8]; 2",
      "batch 1 rows 2 ragged columns NK; map 3; map 3 joined; map 3 joined; "
      "batch 1 rows 2 ragged depth KN"},
@@ -105,6 +105,8 @@ static const char *const tasks[][2] = {
     {OVER_X_AND_W("for i < N, j < N: y[0, j] += sum(k < N: x[i, k] * w[j, k])"), "map 0"},
     {OVER_X_AND_W("y[i, j] = x[i, j] - sum(k < N: w[k, j])"), "batch 0 rows 1 KN"},
     {OVER_X_AND_W("y[i, j] = x[i, j] - sum(k < N: w[j, k])"), "map 2"},
+    {OVER_X_AND_W("y[i, j] = x[i, j] + w[j, i]"), "map 1 transposes"},
+    {OVER_X_AND_W("y[i, j] = x[i, j] * w[i, j] + w[j, i]"), "map 2"},
     {OVER_X_AND_W("let t[i < N] = x[i, 0]; y[i, j] = t[j]"), "map 1; map 2"},
 };
 
