@@ -2,7 +2,8 @@
  *
  * A local cluster belongs to a supervisor, `dref supervise`, whose standard input is a socket to
  * the process that owns it. The supervisor answers once, with a NUL-terminated "0 URL" or
- * "CODE message". It ends the cluster when the socket is shut down or the owner is gone. */
+ * "CODE message". It ends the cluster when the socket is shut down or the owner is gone, and then
+ * shuts its own end down. */
 #ifndef DREF_CLIENT_LOCAL_H
 #define DREF_CLIENT_LOCAL_H
 

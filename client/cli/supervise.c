@@ -311,6 +311,9 @@ static void stop(supervisor *self)
     cli_orphans_kill();
     if (self->folder[0])
         dref_cluster_sweep(self->folder);
+
+    /* Exiting would not do: a fork that raced with our start holds this end of the socket too. */
+    shutdown(STDIN_FILENO, SHUT_WR);
 }
 
 dref_status cli_supervise(cli_command *command, dref_error *err)

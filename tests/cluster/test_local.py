@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -171,6 +172,18 @@ def test_a_killed_owner_leaves_nothing_though_its_fork_lives(sandbox):
         owner.kill()
         wait_until(lambda: list(sandbox.processes()) == [fork], "the cluster to end")
     sandbox.wait_until_empty()
+
+
+def test_the_end_is_reported_though_a_fork_holds_the_supervisors_socket(sandbox):
+    ours, theirs = socket.socketpair()
+    command = [DREF, "supervise", f"--owner={os.getpid()}"]
+    with ours, theirs, subprocess.Popen(command, stdin=theirs):
+        ours.settimeout(support.PATIENCE)
+        answer = ours.recv(4096)
+        ours.shutdown(socket.SHUT_WR)
+        assert answer.startswith(b"0 ipc://")
+        assert ours.recv(1) == b""
+        assert list(sandbox.folder.iterdir()) == []
 
 
 def test_a_killed_owner_leaves_no_stuck_worker_and_no_compiler(sandbox, tmp_path):
