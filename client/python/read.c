@@ -194,25 +194,29 @@ static PyObject *read_done(pending_read *self, PyObject *unused)
     return PyBool_FromLong(dref_future_done(self->future));
 }
 
-static PyObject *take_value(pending_read *self, PyObject *timeout)
+static bool take_value(pending_read *self, PyObject *timeout)
 {
     double seconds;
     if (!dref_py_to_timeout(timeout, &seconds))
-        return NULL;
+        return false;
 
     dref_value value;
     dref_error err;
     dref_py_release_gil();
     dref_status status = dref_future_wait(self->future, seconds, &value, &err);
     dref_py_acquire_gil();
-    return dref_py_check(status, &err) ? dref_py_value_adopt(&value) : NULL;
+    if (!dref_py_check(status, &err))
+        return false;
+
+    self->adopted = dref_py_value_adopt(&value);
+    return self->adopted != NULL;
 }
 
 static PyObject *read_wait(pending_read *self, PyObject *timeout)
 {
-    if (!self->adopted)
-        self->adopted = take_value(self, timeout);
-    return self->adopted ? dref_py_value_present(self->adopted) : NULL;
+    if (!self->adopted && !take_value(self, timeout))
+        return NULL;
+    return dref_py_value_present(self->adopted);
 }
 
 static void read_dealloc(pending_read *self)

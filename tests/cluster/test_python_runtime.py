@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import subprocess
@@ -72,16 +73,35 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_session_usable(cluster, wait):
         assert (x + 1).get().tolist() == [2, 3]
 
 
-def test_ctrl_c_as_a_value_arrives_does_not_lose_it(session):
-    def interrupt_numpy(frame, event, argument):
-        if event == "call" and frame.f_code.co_name == "to_array":
+def is_interrupted(wait, nth):
+    """Calls `wait`, with Ctrl-C at the nth place where Python could run a signal handler."""
+    places = itertools.count()
+
+    def profile(frame, event, argument):
+        if event in ("call", "c_return") and next(places) == nth:
             raise KeyboardInterrupt
 
-    future = session.put([1, 2]).get_async()
-    sys.setprofile(interrupt_numpy)  # raising removes it
-    with pytest.raises(KeyboardInterrupt):
-        future.result()
-    assert future.result().tolist() == [1, 2]
+    try:
+        sys.setprofile(profile)
+        wait(support.PATIENCE)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+def test_ctrl_c_anywhere_in_result_leaves_the_future_usable(session):
+    x = session.put([1, 2])
+    with ThreadPoolExecutor(1) as other_thread:
+        for nth in itertools.count():
+            future = x.get_async()
+            interrupted = is_interrupted(future.result, nth)
+            again = other_thread.submit(future.result, support.PATIENCE)
+            assert again.result().tolist() == [1, 2]
+            if not interrupted:
+                break
+    assert nth > 3
 
 
 def test_a_wait_that_times_out_may_be_repeated(cluster):
