@@ -127,6 +127,7 @@ typedef struct function {
     PyObject *name;
     PyObject *input_names; /* a tuple */
     size_t output_count;
+    bool being_defined;
 } function;
 
 static bool describe(function *self)
@@ -159,11 +160,6 @@ static bool describe(function *self)
 static PyObject *define(dref_py_session *session, const char *text, const char *name,
                         const attr_list *attrs, PyObject *out, PyObject *on)
 {
-    if (out != Py_None && Py_TYPE(out) != dref_py.function_type) {
-        dref_py_raise_type("out= of a task must be a function", out);
-        return NULL;
-    }
-
     dref_py_command command;
     if (!dref_py_command_init(&command, session, out, on))
         return dref_py_command_abandon(&command);
@@ -177,6 +173,27 @@ static PyObject *define(dref_py_session *session, const char *text, const char *
     PyObject *result = dref_py_command_finish(&command, status);
     if (result && !describe((function *)result))
         Py_CLEAR(result);
+    return result;
+}
+
+/* One at a time, since each definition frees the strings that the last is being described by. */
+static PyObject *redefine(dref_py_session *session, const char *text, const char *name,
+                          const attr_list *attrs, PyObject *out, PyObject *on)
+{
+    if (Py_TYPE(out) != dref_py.function_type) {
+        dref_py_raise_type("out= of a task must be a function", out);
+        return NULL;
+    }
+
+    function *target = (function *)out;
+    if (target->being_defined) {
+        dref_py_raise(DREF_INVALID_ARGUMENT, "another thread is defining %U again", target->name);
+        return NULL;
+    }
+
+    target->being_defined = true;
+    PyObject *result = define(session, text, name, attrs, out, on);
+    target->being_defined = false;
     return result;
 }
 
@@ -195,7 +212,8 @@ PyObject *dref_py_define(dref_py_session *self, PyObject *args)
     for (Py_ssize_t position = 0; ok && PyDict_Next(attr_values, &position, &key, &value);)
         ok = add_attr(&attrs, key, value);
 
-    PyObject *result = ok ? define(self, text, name, &attrs, out, on) : NULL;
+    PyObject *result =
+        ok ? (out == Py_None ? define : redefine)(self, text, name, &attrs, out, on) : NULL;
     attr_list_fini(&attrs);
     return result;
 }

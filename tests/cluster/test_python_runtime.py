@@ -153,6 +153,21 @@ def test_threads_share_a_session_and_each_has_its_own_on(session):
     assert all(result is future.result() for result in results)
 
 
+def test_one_thread_at_a_time_defines_a_function_again(session):
+    def text(name):
+        return f"task {name}(x: f32[N]) -> (y: f32[N]) {{ y[i] = x[i] }}"
+
+    def ranks_after_a_rival():
+        with ThreadPoolExecutor(1) as rival, raises("invalid_argument", "another thread"):
+            rival.submit(session.task, text("third"), out=f).result()
+        yield from (0, 1)
+
+    f = session.task(text("first"))
+    assert session.task(text("second"), out=f, on=ranks_after_a_rival()).name == "second"
+    assert session.task(text("fourth"), out=f) is f
+    assert (f.name, f(np.float32([3])).get()) == ("fourth", 3)
+
+
 def test_the_last_reference_frees_a_register_and_then_its_session(cluster):
     def registers():
         return cluster.status()["workers"][0]["registers"]
