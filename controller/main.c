@@ -1,11 +1,10 @@
 /* dref-controller: its flags. */
-#include <getopt.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/service.h"
 #include "controller/server.h"
 #include "protocol/message.h"
 
@@ -51,6 +50,28 @@ static dref_status parse_limit(const char *text, int64_t *out_ns, dref_error *er
     return DREF_OK;
 }
 
+static dref_status apply_flag(dref_server_config *config, int flag, dref_error *err)
+{
+    switch (flag) {
+    case DREF_FLAGS_WORD:
+        if (config->url_count == 0)
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is not a flag", optarg);
+        return add_url(config, optarg, err);
+    case 'l':
+        return add_url(config, optarg, err);
+    case 'b':
+        return parse_limit(optarg, &config->heartbeat_limit_ns, err);
+    case 'h':
+        fputs(usage, stdout);
+        exit(EXIT_SUCCESS);
+    case 'V':
+        printf("dref-controller %s (protocol %d)\n", DREF_VERSION, DREF_PROTOCOL_VERSION);
+        exit(EXIT_SUCCESS);
+    default:
+        return DREF_OK;
+    }
+}
+
 static dref_status parse_flags(int argc, char **argv, dref_server_config *config, dref_error *err)
 {
     static const struct option flags[] = {
@@ -61,28 +82,9 @@ static dref_status parse_flags(int argc, char **argv, dref_server_config *config
         {0},
     };
 
-    for (int flag; (flag = getopt_long(argc, argv, "-:h", flags, NULL)) != -1;) {
-        switch (flag) {
-        case 1:
-            if (config->url_count == 0)
-                return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is not a flag", optarg);
-            /* fall through */
-        case 'l':
-            DREF_TRY(add_url(config, optarg, err));
-            break;
-        case 'b':
-            DREF_TRY(parse_limit(optarg, &config->heartbeat_limit_ns, err));
-            break;
-        case 'h':
-            fputs(usage, stdout);
-            exit(EXIT_SUCCESS);
-        case 'V':
-            printf("dref-controller %s (protocol %d)\n", DREF_VERSION, DREF_PROTOCOL_VERSION);
-            exit(EXIT_SUCCESS);
-        default:
-            return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' %s", argv[optind - 1],
-                             flag == ':' ? "needs a value" : "is not a flag");
-        }
+    for (int flag = 0; flag != DREF_FLAGS_END;) {
+        DREF_TRY(dref_service_next_flag(argc, argv, flags, &flag, err));
+        DREF_TRY(apply_flag(config, flag, err));
     }
 
     if (config->url_count == 0)
@@ -94,13 +96,12 @@ int main(int argc, char **argv)
 {
     dref_server_config config = {.heartbeat_limit_ns = DEFAULT_HEARTBEAT_LIMIT};
     dref_error err;
-    if (dref_log_init("dref-controller", &err) != DREF_OK ||
+    if (dref_service_init("dref-controller", &err) != DREF_OK ||
         parse_flags(argc, argv, &config, &err) != DREF_OK) {
         fprintf(stderr, "dref-controller: %s\nTry 'dref-controller --help'.\n", err.message);
         return EXIT_USAGE;
     }
 
-    signal(SIGPIPE, SIG_IGN);
     if (dref_server_run(&config, &err) != DREF_OK) {
         dref_log(DREF_LOG_ERROR, "%s: %s", dref_status_name(err.code), err.message);
         return EXIT_FAILURE;

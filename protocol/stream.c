@@ -66,6 +66,8 @@ dref_status dref_stream_fail(dref_error *err, int result)
         return dref_fail(err, DREF_UNAVAILABLE, "nothing is listening there");
     case NNG_EPERM:
         return dref_fail(err, DREF_PERMISSION_DENIED, "permission denied");
+    case NNG_ENOFILES:
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "this process has too many files open");
     case NNG_ENOMEM:
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the connection");
     default:

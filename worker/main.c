@@ -1,12 +1,11 @@
 /* dref-worker: its flags, and what it opens once. */
-#include <getopt.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/config.h"
 #include "common/log.h"
+#include "common/service.h"
 #include "common/text.h"
 #include "protocol/stream.h"
 #include "worker/daemon.h"
@@ -38,7 +37,7 @@ typedef struct settings {
     char default_name[DREF_MAX_WORKER_NAME + 1];
 } settings;
 
-static dref_status apply_flag(settings *self, int flag, const char *word, dref_error *err)
+static dref_status apply_flag(settings *self, int flag, dref_error *err)
 {
     const char *path;
     int64_t threads;
@@ -67,9 +66,10 @@ static dref_status apply_flag(settings *self, int flag, const char *word, dref_e
     case 'V':
         printf("dref-worker %s (protocol %d)\n", DREF_VERSION, DREF_PROTOCOL_VERSION);
         exit(EXIT_SUCCESS);
+    case DREF_FLAGS_WORD:
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is not a flag", optarg);
     default:
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' %s", word,
-                         flag == ':' ? "needs a value" : "is not a flag");
+        return DREF_OK;
     }
 }
 
@@ -87,8 +87,10 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
         {0},
     };
 
-    for (int flag; (flag = getopt_long(argc, argv, "-:h", flags, NULL)) != -1;)
-        DREF_TRY(apply_flag(self, flag, argv[optind - 1], err));
+    for (int flag = 0; flag != DREF_FLAGS_END;) {
+        DREF_TRY(dref_service_next_flag(argc, argv, flags, &flag, err));
+        DREF_TRY(apply_flag(self, flag, err));
+    }
 
     if (!self->setup.controller)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "--controller is required");
@@ -123,11 +125,10 @@ int main(int argc, char **argv)
 {
     settings self = {.setup.allowed = &self.allowed, .backend.device = "cpu"};
     name_by_default(&self);
-    signal(SIGPIPE, SIG_IGN);
 
     dref_error err;
     int exit_code = EXIT_SUCCESS;
-    if (dref_log_init("dref-worker", &err) != DREF_OK ||
+    if (dref_service_init("dref-worker", &err) != DREF_OK ||
         parse_flags(argc, argv, &self, &err) != DREF_OK) {
         fprintf(stderr, "dref-worker: %s\nTry 'dref-worker --help'.\n", err.message);
         exit_code = EXIT_USAGE;

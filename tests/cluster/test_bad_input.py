@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dref
-from support import BUILD, PATIENCE, raises
+from support import BUILD, PATIENCE, raises, start_python
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 HELLO, REFUSED = 0, 1
@@ -142,6 +142,22 @@ def test_no_controller():
         dref.connect("tcp://127.0.0.1:1")
 
 
+def test_no_descriptors(daemons):
+    code = """
+        import resource, sys, dref
+        first = dref.connect(sys.argv[1])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        held = [first]
+        try:
+            while True:
+                held.append(dref.connect(sys.argv[1]))
+        except dref.Error as error:
+            print(error.code, first.names())
+        """
+    with start_python(code, daemons.start(0).url) as client:
+        assert client.stdout.read() == "limit_exceeded []\n"
+
+
 def test_no_workers(daemons):
     with daemons.start(0).connect() as session:
         assert session.status()["workers"] == []
@@ -247,6 +263,8 @@ def run(program, *arguments):
         ("dref-controller --listen ipc://x --heartbeat-limit soon", 2, "'soon'"),
         ("dref-controller --listen tcp://127.0.0.1:1", 1, "ipc://"),
         ("dref-controller --listen ipc:///nonexistent/socket", 1, "folder does not exist"),
+        ("dref-controller --list ipc://x", 2, "'--list' is not a flag"),
+        ("dref-worker --controller=ipc://x --mem=1G", 2, "'--mem=1G' is not a flag"),
         ("dref-worker", 2, "--controller is required"),
         ("dref-worker --controller ipc://x --threads 0", 2, "--threads"),
         ("dref-worker --controller ipc://x --memory-limit 2X", 2, "'2X'"),
