@@ -98,6 +98,15 @@ static bool highest(const dref_domain *domain, const dref_form *form, int64_t *o
     return found;
 }
 
+static bool has_slope(const dref_domain *domain, const dref_form *form)
+{
+    for (int index = 0; index < domain->depth; index++) {
+        if (form->slopes[index] != 0)
+            return true;
+    }
+    return false;
+}
+
 dref_interval dref_domain_range(const dref_domain *domain, const dref_form *form)
 {
     dref_form negated = exactly(0);
@@ -106,7 +115,7 @@ dref_interval dref_domain_range(const dref_domain *domain, const dref_form *form
 
     if (!add_multiple(&negated, -1, form, domain->depth) || !highest(domain, form, &high) ||
         !highest(domain, &negated, &negated_low) || negated_low == INT64_MIN)
-        return anything;
+        return has_slope(domain, form) ? anything : form->offset;
 
     /* Crossed bounds mean that no step comes here, so any answer is true. */
     return (dref_interval){DREF_MIN_OF(-negated_low, high), high};

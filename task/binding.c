@@ -19,7 +19,7 @@ dref_number dref_binding_evaluate(const dref_binding *binding, const dref_expr *
 /* False if the arithmetic overflows, which no size or assertion may rest on. */
 static bool evaluate_exactly(const dref_binding *binding, const dref_expr *expr, int64_t *out_value)
 {
-    dref_point point = {.parameters = binding->parameters};
+    dref_point point = {.parameters = binding->parameters, .wrapped = binding->wrapped};
     *out_value = dref_expr_evaluate(expr, &point).integer;
     return !point.overflowed;
 }
@@ -246,9 +246,10 @@ static dref_status bind_parameters(dref_binding *binding, const dref_task_arg *a
     DREF_TRY(bind_inputs(binding, args, err));
 
     for (int i = 0; i < typed->parameter_count; i++) {
-        if (typed->parameters[i].origin == DREF_ORIGIN_LET)
-            binding->parameters[i] =
-                dref_binding_evaluate(binding, typed->parameters[i].definition);
+        const dref_parameter *parameter = &typed->parameters[i];
+        if (parameter->origin == DREF_ORIGIN_LET)
+            binding->wrapped[i] =
+                !evaluate_exactly(binding, parameter->definition, &binding->parameters[i].integer);
     }
     return DREF_OK;
 }
@@ -271,6 +272,20 @@ static dref_status decide(const dref_binding *binding, const dref_assertion *ass
 
 /* ---- Outputs and lets ---- */
 
+/* Returns NULL, or what is wrong with the size. */
+static const char *evaluate_size(const dref_binding *binding, const dref_expr *size,
+                                 int64_t *out_size)
+{
+    if (!evaluate_exactly(binding, size, out_size))
+        return "overflows";
+
+    bool is_extent = size->op == DREF_OP_PARAMETER &&
+                     binding->typed->parameters[size->parameter].origin == DREF_ORIGIN_EXTENT;
+    if (is_extent && *out_size == INT64_MAX)
+        return "has no known limit; give its bound one with minimum(...)";
+    return *out_size < 0 ? "is negative" : NULL;
+}
+
 static dref_status shape_tensor(dref_binding *binding, int index, dref_error *err)
 {
     const dref_typed_task *typed = binding->typed;
@@ -279,14 +294,14 @@ static dref_status shape_tensor(dref_binding *binding, int index, dref_error *er
     *type = (dref_type){.dtype = tensor->dtype, .rank = tensor->rank};
 
     for (int axis = 0; axis < tensor->rank; axis++) {
-        bool exact = evaluate_exactly(binding, tensor->sizes[axis], &type->shape[axis]);
-        if (exact && type->shape[axis] >= 0)
+        const char *problem = evaluate_size(binding, tensor->sizes[axis], &type->shape[axis]);
+        if (!problem)
             continue;
 
         dref_span span =
             tensor->role == DREF_ROLE_LET ? tensor->span : size_span(typed, tensor, axis);
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%s: the size of axis %d of '%s' %s: %s%s",
-                         typed->name, axis, tensor->name, exact ? "is negative" : "overflows",
+                         typed->name, axis, tensor->name, problem,
                          dref_source_excerpt(typed->task->text, span).text,
                          values_in(binding, span, -1).text);
     }
@@ -350,9 +365,10 @@ static dref_binding *allocate(const dref_typed_task *typed)
 {
     size_t parameters = (size_t)typed->parameter_count;
     size_t tensors = (size_t)typed->tensor_count;
-    dref_binding *binding = dref_calloc(1, sizeof *binding + parameters * sizeof(dref_number) +
-                                               tensors * (sizeof(dref_type) + sizeof(size_t)) +
-                                               (size_t)typed->site_count * sizeof(bool));
+    dref_binding *binding =
+        dref_calloc(1, sizeof *binding + parameters * sizeof(dref_number) +
+                           tensors * (sizeof(dref_type) + sizeof(size_t)) +
+                           (parameters + (size_t)typed->site_count) * sizeof(bool));
     if (!binding)
         return NULL;
 
@@ -360,7 +376,8 @@ static dref_binding *allocate(const dref_typed_task *typed)
     binding->parameters = (dref_number *)(binding + 1);
     binding->types = (dref_type *)(binding->parameters + parameters);
     binding->scratch_offsets = (size_t *)(binding->types + tensors);
-    binding->checked = (bool *)(binding->scratch_offsets + tensors);
+    binding->wrapped = (bool *)(binding->scratch_offsets + tensors);
+    binding->checked = binding->wrapped + parameters;
     return binding;
 }
 

@@ -12,6 +12,7 @@ enum {
 typedef struct dref_binding {
     const dref_typed_task *typed;
     dref_number *parameters; /* one for each of the task's */
+    bool *wrapped;           /* likewise: it is a let whose arithmetic overflowed */
     dref_type *types;        /* one for each tensor, all accepted by dref_type_size */
 
     /* One for each site: true if it was not proved, and must be checked wherever it is used. */

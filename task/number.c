@@ -329,8 +329,10 @@ dref_number dref_expr_evaluate(const dref_expr *expr, dref_point *point)
 {
     if (expr->op == DREF_OP_CONSTANT)
         return expr->constant;
-    if (expr->op == DREF_OP_PARAMETER)
+    if (expr->op == DREF_OP_PARAMETER) {
+        point->overflowed |= point->wrapped && point->wrapped[expr->parameter];
         return point->parameters[expr->parameter];
+    }
     if (expr->op == DREF_OP_INDEX)
         return integer(point->indices[expr->index]);
 

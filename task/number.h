@@ -27,6 +27,7 @@ dref_number dref_reducer_identity(dref_reducer reducer, dref_dtype dtype);
 typedef struct dref_point {
     const dref_number *parameters;
     const int64_t *indices; /* may be NULL if it uses none */
+    const bool *wrapped;    /* or NULL: for each parameter, whether it came of an overflow */
     bool overflowed;        /* set when i64 arithmetic wraps */
 } dref_point;
 

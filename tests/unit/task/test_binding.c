@@ -59,8 +59,15 @@ static const dref_test_row launches[] = {
      .expected = "bind: out_of_memory: ..."},
     {"task t(n: i64) -> (y: f32[]) { let a[i < n] = i; let b[i < n] = i; y[] = 0 }",
      "1000000000000000000", .expected = "bind: out_of_memory: ...lets are too large..."},
+    {SIZES("n: i64", "0; let a[i < n, j < i64(sqrt(i))] = 1"), "5",
+     .expected = "bind: invalid_argument: ...axis 1 of 'a' has no known limit..."},
+    {SIZES("n: i64", "0; let a[i < n, j < minimum(i64(sqrt(i)), n)] = 1"), "5",
+     .expected = "i64[] 0"},
 
     /* Assertions. */
+    {SIZES("n: i64", "0; let end = n + 1; let last = end // 2; assert last < 9"), HIGHEST,
+     .expected = "bind: assertion: ...last < 9 overflows..."},
+    {SIZES("n: i64", "0; let hash = n * n; assert n > 0"), HIGHEST, .expected = "i64[] 0"},
     {APPEND, "f32[4]; f32[2] 8 9; 2", .expected = "f32[4] 0 1 8 9"},
     {APPEND, "f32[4]; f32[2]; 3",
      .expected = "bind: assertion: append: the cache is full: pos + S <= T is false, with pos = 3, "
