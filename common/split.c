@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/text.h"
+
 size_t dref_stripe_locate(const dref_stripe *stripe, size_t position, size_t *out_run)
 {
     size_t within = position % stripe->length;
@@ -85,8 +87,9 @@ static dref_status check_sizes(const dref_split *split, int64_t section, int64_t
                                dref_error *err)
 {
     if (split->size_count != count)
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "%zu sizes were given for %zu workers",
-                         split->size_count, count);
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "got %zu size%s for %zu worker%s",
+                         split->size_count, dref_text_plural(split->size_count), count,
+                         dref_text_plural(count));
 
     int64_t total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -104,6 +107,26 @@ static dref_status check_sizes(const dref_split *split, int64_t section, int64_t
     return DREF_OK;
 }
 
+static dref_status check_units(int64_t extent, int64_t sections, int64_t unit, int64_t grain,
+                               dref_error *err)
+{
+    if (unit < 0 || sections < 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s=%" PRId64 " is negative",
+                         unit < 0 ? "unit" : "sections", unit < 0 ? unit : sections);
+    if (unit % grain != 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "unit=%" PRId64 " would cut its blocks of %" PRId64, unit, grain);
+    if (extent % sections != 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "its size, %" PRId64 ", is not a multiple of sections=%" PRId64, extent,
+                         sections);
+    if (extent / sections % unit != 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "%s size, %" PRId64 ", is not a multiple of unit=%" PRId64,
+                         sections == 1 ? "its" : "each section's", extent / sections, unit);
+    return DREF_OK;
+}
+
 dref_status dref_part_split(const dref_type *whole, const dref_split *split, size_t index,
                             size_t count, dref_part *out_part, dref_error *err)
 {
@@ -114,11 +137,11 @@ dref_status dref_part_split(const dref_type *whole, const dref_split *split, siz
     int64_t unit = split->unit ? split->unit : grain;
     int64_t sections = split->sections ? split->sections : 1;
     int64_t extent = whole->shape[axis];
-    if (unit < 0 || sections < 0 || unit % grain != 0 || extent % sections != 0 ||
-        extent / sections % unit != 0)
-        return dref_fail(err, DREF_INVALID_ARGUMENT,
-                         "axis %d of %s is not %" PRId64 " section(s) of whole units of %" PRId64,
-                         axis, dref_type_format(whole).text, sections, unit);
+    dref_status status = check_units(extent, sections, unit, grain, err);
+    if (status != DREF_OK) {
+        dref_error_prefix(err, "cannot split axis %d of %s", axis, dref_type_format(whole).text);
+        return status;
+    }
 
     int64_t start = 0;
     int64_t length;

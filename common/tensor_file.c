@@ -3,6 +3,7 @@
  * sought beside the path as it was given, not as it resolves. */
 #include "common/tensor_file.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -178,14 +179,44 @@ const char *dref_tensor_file_key(const dref_tensor_file *file, size_t index)
 
 /* ---- Choosing a tensor ---- */
 
-/* Checkpoints differ most often in a prefix, such as "transformer.". */
-static const char *similar_key(const dref_tensor_file *file, const char *key)
+static bool same_letter(char a, char b)
 {
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* The bytes that two keys share at their starts and ends. A wrong key is most often wrong in one
+ * place: a layer's number, a slip, or a prefix such as "transformer.". */
+static size_t likeness(const char *a, size_t a_length, const char *b, size_t b_length)
+{
+    size_t most = DREF_MIN_OF(a_length, b_length);
+    size_t start = 0;
+    while (start < most && same_letter(a[start], b[start]))
+        start++;
+
+    size_t end = 0;
+    while (start + end < most && same_letter(a[a_length - 1 - end], b[b_length - 1 - end]))
+        end++;
+    return start + end;
+}
+
+/* The most alike, and of those the shortest. */
+static const char *nearest_key(const dref_tensor_file *file, const char *key)
+{
+    size_t key_length = strlen(key);
+    const char *best = file->keys[0];
+    size_t best_score = 0;
+    size_t best_length = SIZE_MAX;
+
     for (size_t i = 0; i < file->key_count; i++) {
-        if (dref_text_ends_with(file->keys[i], key) || dref_text_ends_with(key, file->keys[i]))
-            return file->keys[i];
+        size_t length = strlen(file->keys[i]);
+        size_t score = likeness(key, key_length, file->keys[i], length);
+        if (score > best_score || (score == best_score && length < best_length)) {
+            best = file->keys[i];
+            best_score = score;
+            best_length = length;
+        }
     }
-    return file->keys[0];
+    return best;
 }
 
 static dref_status resolve_key(const dref_tensor_file *file, const char **key, dref_error *err)
@@ -200,8 +231,8 @@ static dref_status resolve_key(const dref_tensor_file *file, const char **key, d
     if (!*key)
         *key = file->keys[0];
     if (!bsearch(key, file->keys, file->key_count, sizeof *file->keys, compare_keys))
-        return dref_fail(err, DREF_NOT_FOUND, "%s has no tensor '%s'; among its %zu is '%s'",
-                         file->path, *key, file->key_count, similar_key(file, *key));
+        return dref_fail(err, DREF_NOT_FOUND, "%s has no tensor '%s'; the nearest key is '%s'",
+                         file->path, *key, nearest_key(file, *key));
     return DREF_OK;
 }
 

@@ -23,6 +23,12 @@ bool dref_text_ends_with(const char *text, const char *suffix);
 /* The text after the UTF-8 byte order mark that some editors write, if there is one. */
 const char *dref_text_skip_bom(const char *text);
 
+/* The ending of a regular noun that follows `count`. */
+static inline const char *dref_text_plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 typedef struct dref_size_text {
     char text[48];
 } dref_size_text;

@@ -242,3 +242,18 @@ def test_a_pipe_blocks_nobody(session, cli):
     cli.fails("invalid_argument", "put", "x", "pipe.npy")
     cli("alloc", "x", "f32[1]")
     cli.fails("invalid_argument", "get", "x", "-o", "pipe.npy")
+
+
+def test_a_missing_key_is_answered_with_the_nearest(session, tmp_path):
+    path = tmp_path / "model.safetensors"
+    keys = [f"h.{n}.{part}" for n in range(12) for part in ("attn.bias", "ln_1.weight")]
+    support.write_safetensors(path, dict.fromkeys([*keys, "model.wte.weight"], np.ones(1)))
+
+    for wrong, nearest in {
+        "h.12.ln_1.weight": "h.1.ln_1.weight",
+        "h.7.ln1.weight": "h.7.ln_1.weight",
+        "transformer.h.3.attn.bias": "h.3.attn.bias",
+        "WTE.weight": "model.wte.weight",
+    }.items():
+        with raises("not_found", f"no tensor '{wrong}'; the nearest key is '{nearest}'"):
+            session.load(path, wrong).get()

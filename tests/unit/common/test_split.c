@@ -99,7 +99,7 @@ START_TEST(quantised_blocks_stay_whole)
 
     ASSERT_FAILS(dref_part_range(&whole, 1, 16, 32, &part, &err), DREF_INVALID_ARGUMENT, "block");
     ASSERT_FAILS(dref_part_split(&whole, &(dref_split){.axis = 1, .unit = 48}, 0, 2, &part, &err),
-                 DREF_INVALID_ARGUMENT, "units of 48");
+                 DREF_INVALID_ARGUMENT, "unit=48 would cut its blocks of 32");
 }
 END_TEST
 
@@ -111,11 +111,12 @@ START_TEST(a_wrong_split_fails_for_every_part)
         const char *words;
     } cases[] = {
         {{.axis = 2}, "no axis 2"},
-        {{.unit = 5}, "units of 5"},
-        {{.unit = INT64_MIN}, "units of -"},
-        {{.sections = 5}, "5 section"},
-        {{.sections = -1}, "-1 section"},
-        {{.sizes = (int64_t[]){12}, .size_count = 1}, "1 sizes were given for 2"},
+        {{.unit = 5}, "axis 0 of f32[12, 5]: its size, 12, is not a multiple of unit=5"},
+        {{.unit = INT64_MIN}, "unit=-"},
+        {{.sections = 5}, "its size, 12, is not a multiple of sections=5"},
+        {{.sections = 3, .unit = 3}, "each section's size, 4, is not a multiple of unit=3"},
+        {{.sections = -1}, "sections=-1 is negative"},
+        {{.sizes = (int64_t[]){12}, .size_count = 1}, "got 1 size for 2 workers"},
         {{.sizes = (int64_t[]){6, 5}, .size_count = 2}, "add up to 11"},
         {{.sizes = (int64_t[]){13, -1}, .size_count = 2}, "-1 is not"},
         {{.sizes = (int64_t[]){INT64_MAX, 1}, .size_count = 2}, "1 is not"},
