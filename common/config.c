@@ -93,18 +93,49 @@ static long cgroup_cores(const char *root, const char *group)
     return quota > 0 && period > 0 ? (quota - 1) / period + 1 : LONG_MAX;
 }
 
-long dref_config_quota(const char *root, const char *group)
+/* The bytes that a cgroup may use, or LONG_MAX if it has no limit. */
+static long cgroup_memory(const char *root, const char *group)
+{
+    char path[2 * PATH_MAX];
+    char line[64];
+    snprintf(path, sizeof path, "%s%s/memory.max", root, group);
+
+    long bytes = read_line(path, "", line, sizeof line) ? strtol(line, NULL, 10) : 0;
+    return bytes > 0 ? bytes : LONG_MAX;
+}
+
+typedef long cgroup_limit(const char *root, const char *group);
+
+static long tightest(cgroup_limit *limit_of, const char *root, const char *group)
 {
     char above[PATH_MAX];
     snprintf(above, sizeof above, "%s", group);
 
-    long cores = cgroup_cores(root, above);
+    long least = limit_of(root, above);
     for (char *slash; (slash = strrchr(above, '/'));) {
         *slash = '\0';
-        long theirs = cgroup_cores(root, above);
-        cores = DREF_MIN_OF(cores, theirs);
+        long theirs = limit_of(root, above);
+        least = DREF_MIN_OF(least, theirs);
     }
-    return cores;
+    return least;
+}
+
+long dref_config_quota(const char *root, const char *group)
+{
+    return tightest(cgroup_cores, root, group);
+}
+
+long dref_config_memory_quota(const char *root, const char *group)
+{
+    return tightest(cgroup_memory, root, group);
+}
+
+static long own_limit(cgroup_limit *limit_of)
+{
+    static const char unified[] = "0::";
+    char line[PATH_MAX];
+    bool has_group = read_line("/proc/self/cgroup", unified, line, sizeof line);
+    return limit_of("/sys/fs/cgroup", has_group ? line + strlen(unified) : "");
 }
 
 int dref_config_cores(void)
@@ -115,9 +146,13 @@ int dref_config_cores(void)
                      ? CPU_COUNT(&allowed)
                      : sysconf(_SC_NPROCESSORS_ONLN);
 
-    static const char unified[] = "0::";
-    char line[PATH_MAX];
-    bool has_group = read_line("/proc/self/cgroup", unified, line, sizeof line);
-    long quota = dref_config_quota("/sys/fs/cgroup", has_group ? line + strlen(unified) : "");
+    long quota = own_limit(dref_config_quota);
     return (int)DREF_MAX_OF(DREF_MIN_OF(cores, quota), 1);
+}
+
+uint64_t dref_config_memory(void)
+{
+    uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t quota = (uint64_t)own_limit(dref_config_memory_quota);
+    return DREF_MIN_OF(installed, quota);
 }

@@ -24,4 +24,10 @@ int dref_config_cores(void);
  * LONG_MAX. `root` is where the version 2 hierarchy is mounted. */
 long dref_config_quota(const char *root, const char *group);
 
+/* The bytes that this process may use: the host's memory, or its cgroup's limit if that is less. */
+uint64_t dref_config_memory(void);
+
+/* As dref_config_quota, for the limit on memory, in bytes. */
+long dref_config_memory_quota(const char *root, const char *group);
+
 #endif

@@ -78,6 +78,18 @@ START_TEST(the_tightest_quota_above_a_cgroup_counts)
 }
 END_TEST
 
+START_TEST(the_tightest_memory_limit_above_a_cgroup_counts)
+{
+    ck_assert(mkdir("slice", 0700) == 0 && mkdir("slice/unit", 0700) == 0);
+    write_quota("slice/unit/memory.max", "max\n");
+    ck_assert_int_eq(dref_config_memory_quota(".", "/slice/unit"), LONG_MAX);
+
+    write_quota("memory.max", "17179869184\n");
+    write_quota("slice/memory.max", "8589934592\n");
+    ck_assert_int_eq(dref_config_memory_quota(".", "/slice/unit"), 8L << 30);
+}
+END_TEST
+
 START_TEST(cores_follow_affinity)
 {
     cpu_set_t one;
@@ -97,6 +109,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, integers_are_whole_and_in_range);
     tcase_add_test(tests, sizes_take_binary_suffixes);
     tcase_add_test(tests, the_tightest_quota_above_a_cgroup_counts);
+    tcase_add_test(tests, the_tightest_memory_limit_above_a_cgroup_counts);
     tcase_add_test(tests, cores_follow_affinity);
     return suite;
 }
