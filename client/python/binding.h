@@ -97,11 +97,14 @@ bool dref_py_to_timeout(PyObject *object, double *out_seconds);
 
 bool dref_py_to_dtype(PyObject *object, dref_dtype *out_dtype);
 
+/* The items of any iterable. Anything else is refused as dref_py_raise_type does. */
+PyObject *dref_py_to_tuple(PyObject *object, const char *expectation);
+
 /* Sets the rank and shape from a sequence of sizes, or from one size. */
 bool dref_py_to_shape(PyObject *object, dref_type *type);
 
-/* `out_ranks` has room for DREF_MAX_WORKERS. */
-bool dref_py_to_ranks(PyObject *object, int *out_ranks, size_t *out_count);
+/* `ranks` is a tuple, and `out_ranks` has room for DREF_MAX_WORKERS. */
+bool dref_py_to_ranks(PyObject *ranks, int *out_ranks, size_t *out_count);
 
 /* Whether it is a bool, an int, a float or a str: what dref_py_to_scalar takes. */
 bool dref_py_is_scalar(PyObject *object);
@@ -167,5 +170,6 @@ PyObject *dref_py_put_whole(dref_py_session *session, PyObject *object, PyObject
 
 /* Calls a built-in on two operands, of which one is a register; NotImplemented if it cannot. */
 PyObject *dref_py_operate(const char *builtin, PyObject *left, PyObject *right);
+PyObject *dref_py_negate(dref_py_register *self);
 
 #endif

@@ -1,6 +1,8 @@
 /* Calls: of built-ins by name or by operator, and of the functions that tasks become. */
 #include "client/python/command.h"
 
+#include <string.h>
+
 typedef struct attr_list {
     size_t count;
     dref_attr items[DREF_MAX_ARGUMENTS];
@@ -71,6 +73,62 @@ static PyObject *call_builtin(dref_py_session *session, const char *name, PyObje
     return dref_py_command_finish(&command, status);
 }
 
+static bool has_list(PyObject *const *inputs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!dref_py_is_register(inputs[i]) &&
+            (PyList_Check(inputs[i]) || PyTuple_Check(inputs[i])))
+            return true;
+    }
+    return false;
+}
+
+/* A tuple of the inputs, with each list of registers replaced by its items. */
+static PyObject *flatten(const char *name, PyObject *const *inputs, size_t count)
+{
+    PyObject *given = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; given && i < count; i++)
+        PyTuple_SetItem(given, (Py_ssize_t)i, Py_NewRef(inputs[i]));
+    return given ? PyObject_CallMethod(dref_py.host, "flatten_inputs", "sN", name, given) : NULL;
+}
+
+/* As call_builtin, for inputs as NumPy and torch spell them: in a list, or None if left out. */
+static PyObject *call_by_name(dref_py_session *session, const char *name, PyObject *const *inputs,
+                              size_t count, const attr_list *attrs, PyObject *out, PyObject *on)
+{
+    while (count > 0 && inputs[count - 1] == Py_None)
+        count--;
+    if (!has_list(inputs, count))
+        return call_builtin(session, name, inputs, count, attrs, out, on);
+
+    PyObject *flat = flatten(name, inputs, count);
+    if (!flat)
+        return NULL;
+
+    /* One too many is enough for the call to be refused. */
+    PyObject *items[DREF_MAX_ARGUMENTS + 1];
+    size_t kept = 0;
+    for (; kept <= DREF_MAX_ARGUMENTS && kept < (size_t)PyTuple_Size(flat); kept++)
+        items[kept] = PyTuple_GetItem(flat, (Py_ssize_t)kept);
+
+    PyObject *result = call_builtin(session, name, items, kept, attrs, out, on);
+    Py_DECREF(flat);
+    return result;
+}
+
+/* To NumPy and SciPy, axis=None flattens the input of these, which their default does not. */
+static bool check_axis(const char *builtin, PyObject *keyword, PyObject *value)
+{
+    if (value != Py_None || PyUnicode_CompareWithASCIIString(keyword, "axis") != 0 ||
+        (strcmp(builtin, "concat") != 0 && strcmp(builtin, "softmax") != 0))
+        return true;
+
+    dref_py_raise(DREF_INVALID_ARGUMENT,
+                  "%s works along one axis, so axis cannot be None; reshape(-1) flattens a tensor",
+                  builtin);
+    return false;
+}
+
 PyObject *dref_py_call(dref_py_session *self, PyObject *const *args, Py_ssize_t count,
                        PyObject *keyword_names)
 {
@@ -87,11 +145,12 @@ PyObject *dref_py_call(dref_py_session *self, PyObject *const *args, Py_ssize_t 
     for (Py_ssize_t i = 0; ok && keyword_names && i < PyTuple_Size(keyword_names); i++) {
         PyObject *keyword = PyTuple_GetItem(keyword_names, i);
         PyObject *value = args[count + i];
-        ok = take_option(keyword, value, &out, &on) || add_attr(&attrs, keyword, value);
+        ok = take_option(keyword, value, &out, &on) ||
+             (check_axis(name, keyword, value) && add_attr(&attrs, keyword, value));
     }
 
     PyObject *result =
-        ok ? call_builtin(self, name, args + 1, (size_t)count - 1, &attrs, out, on) : NULL;
+        ok ? call_by_name(self, name, args + 1, (size_t)count - 1, &attrs, out, on) : NULL;
     attr_list_fini(&attrs);
     return result;
 }
@@ -118,6 +177,14 @@ PyObject *dref_py_operate(const char *builtin, PyObject *left, PyObject *right)
 
     dref_py_session *session = ((dref_py_register *)(reflected ? right : left))->session;
     return call_builtin(session, builtin, (PyObject *[]){left, right}, 2, &no_attrs, NULL, NULL);
+}
+
+PyObject *dref_py_negate(dref_py_register *self)
+{
+    PyObject *minus_one = PyLong_FromLong(-1);
+    PyObject *result = minus_one ? dref_py_operate("mul", &self->base, minus_one) : NULL;
+    Py_XDECREF(minus_one);
+    return result;
 }
 
 /* ---- Functions ---- */
@@ -304,6 +371,13 @@ static PyObject *function_repr(function *self)
     return PyUnicode_FromFormat("<dref.Function %U%R>", self->name, self->input_names);
 }
 
+/* True, as any Python function is, where other registers refuse to say. */
+static int function_bool(function *self)
+{
+    (void)self;
+    return 1;
+}
+
 static void function_dealloc(function *self)
 {
     Py_XDECREF(self->name);
@@ -321,6 +395,7 @@ static PyType_Slot function_slots[] = {
                 "name, for a register or a tuple of them."},
     {Py_tp_call, function_call},
     {Py_tp_repr, function_repr},
+    {Py_nb_bool, function_bool},
     {Py_tp_getset, function_properties},
     {Py_tp_dealloc, function_dealloc},
     {0},

@@ -20,10 +20,15 @@ static void free_groups(dref_collective *collective)
     PyMem_Free((void *)collective->groups);
 }
 
-static bool to_group(PyObject *object, dref_group *out_group)
+static bool to_group(PyObject *object, dref_collective_kind kind, dref_group *out_group)
 {
+    PyObject *members =
+        dref_py_to_tuple(object, kind == DREF_SEND ? "each of pairs= must be two ranks, (from, to)"
+                                                   : "each of groups= must be a list of ranks");
     int ranks[DREF_MAX_WORKERS];
-    if (!dref_py_to_ranks(object, ranks, &out_group->count))
+    bool ok = members && dref_py_to_ranks(members, ranks, &out_group->count);
+    Py_XDECREF(members);
+    if (!ok)
         return false;
 
     int *copy = PyMem_Calloc(out_group->count, sizeof *copy);
@@ -54,7 +59,7 @@ static bool fill_groups(dref_collective *collective, PyObject *lists)
     collective->group_count = (size_t)count;
 
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (!to_group(PyTuple_GetItem(lists, i), &groups[i]))
+        if (!to_group(PyTuple_GetItem(lists, i), collective->kind, &groups[i]))
             return false;
     }
     return true;
@@ -65,7 +70,9 @@ static bool set_groups(dref_collective *collective, PyObject *object)
     if (object == Py_None)
         return true;
 
-    PyObject *lists = PySequence_Tuple(object);
+    PyObject *lists = dref_py_to_tuple(
+        object, collective->kind == DREF_SEND ? "pairs= must be a list such as [(0, 1)]"
+                                              : "groups= must be a list such as [[0, 1], [2, 3]]");
     bool ok = lists && fill_groups(collective, lists);
     Py_XDECREF(lists);
     return ok;

@@ -51,7 +51,7 @@ static void find_source(dref_options *options)
 static bool set_ranks(dref_py_command *command, PyObject *on)
 {
     PyObject *scope = command->session->scope;
-    command->on = is_given(on) ? PySequence_Tuple(on)
+    command->on = is_given(on) ? dref_py_to_tuple(on, "on= must be a list of ranks, such as [1]")
                                : PyObject_CallMethodObjArgs(scope, dref_py.get, Py_None, NULL);
     if (!is_given(command->on))
         return command->on != NULL;

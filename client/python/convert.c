@@ -79,6 +79,15 @@ bool dref_py_to_dtype(PyObject *object, dref_dtype *out_dtype)
     return ok;
 }
 
+PyObject *dref_py_to_tuple(PyObject *object, const char *expectation)
+{
+    if (PySequence_Check(object) || PyType_GetSlot(Py_TYPE(object), Py_tp_iter))
+        return PySequence_Tuple(object);
+
+    dref_py_raise_type(expectation, object);
+    return NULL;
+}
+
 bool dref_py_to_shape(PyObject *object, dref_type *type)
 {
     if (PyIndex_Check(object) && !PySequence_Check(object)) {
@@ -86,7 +95,7 @@ bool dref_py_to_shape(PyObject *object, dref_type *type)
         return dref_py_to_int64(object, &type->shape[0]);
     }
 
-    PyObject *sizes = PySequence_Tuple(object);
+    PyObject *sizes = dref_py_to_tuple(object, "a shape must be a size or a list of sizes");
     if (!sizes)
         return false;
 
@@ -103,12 +112,8 @@ bool dref_py_to_shape(PyObject *object, dref_type *type)
     return ok;
 }
 
-bool dref_py_to_ranks(PyObject *object, int *out_ranks, size_t *out_count)
+bool dref_py_to_ranks(PyObject *ranks, int *out_ranks, size_t *out_count)
 {
-    PyObject *ranks = PySequence_Tuple(object);
-    if (!ranks)
-        return false;
-
     Py_ssize_t count = PyTuple_Size(ranks);
     bool ok = count <= DREF_MAX_WORKERS;
     if (!ok)
@@ -118,7 +123,6 @@ bool dref_py_to_ranks(PyObject *object, int *out_ranks, size_t *out_count)
         ok = dref_py_to_int(PyTuple_GetItem(ranks, i), &out_ranks[i]);
 
     *out_count = (size_t)count;
-    Py_DECREF(ranks);
     return ok;
 }
 

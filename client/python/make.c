@@ -9,7 +9,7 @@ typedef struct layout {
 
 static bool set_sizes(layout *self, PyObject *object)
 {
-    PyObject *sizes = PySequence_Tuple(object);
+    PyObject *sizes = dref_py_to_tuple(object, "sizes= must be a list of sizes, one for each rank");
     if (!sizes)
         return false;
 

@@ -227,6 +227,24 @@ OPERATOR(sub_inplace)
 OPERATOR(mul_inplace)
 OPERATOR(div_inplace)
 
+/* ---- Conversions, which are refused: each would hide a wait, and the choice of a worker ---- */
+
+static int register_bool(dref_py_register *self)
+{
+    (void)self;
+    PyErr_SetString(PyExc_TypeError, "a register is neither true nor false; use .get() for its "
+                                     "value, or compare it with 'is None'");
+    return -1;
+}
+
+static PyObject *register_array(dref_py_register *self, PyObject *args, PyObject *keywords)
+{
+    (void)self;
+    (void)args;
+    (void)keywords;
+    return PyErr_Format(PyExc_TypeError, "a register is not an array; use .get() for its value");
+}
+
 /* ---- The type ---- */
 
 static PyObject *register_id(dref_py_register *self, void *closure)
@@ -291,6 +309,8 @@ static PyMethodDef methods[] = {
      "free($self, /)\n--\n\nGives the register up now, as dropping the last reference would."},
     {"last", DREF_PY_METHOD(register_last), METH_NOARGS,
      "last($self, /)\n--\n\nThe register, to be given up by the command or read that uses it."},
+    {"__array__", DREF_PY_METHOD(register_array), DREF_PY_KEYWORDS,
+     "__array__($self, /, *args, **keywords)\n--\n\nRaises TypeError: use get()."},
     {0},
 };
 
@@ -300,6 +320,8 @@ static PyType_Slot slots[] = {
     {Py_tp_getset, properties},
     {Py_tp_repr, register_repr},
     {Py_tp_dealloc, dref_py_register_dealloc},
+    {Py_nb_bool, register_bool},
+    {Py_nb_negative, dref_py_negate},
     {Py_nb_add, operate_add},
     {Py_nb_subtract, operate_sub},
     {Py_nb_multiply, operate_mul},

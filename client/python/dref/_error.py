@@ -40,7 +40,7 @@ class Error(Exception):
         story = []
         if self.command:
             story.append(f"in {self.command}")
-        if self.worker is not None:
+        if self.worker is not None and not self.message.endswith(f"on worker {self.worker}"):
             story.append(f"on worker {self.worker}")
         if self.source:
             story.append(f"from {self.source}")

@@ -66,6 +66,21 @@ def to_operand(value: object) -> object:
     return value if isinstance(value, np.ndarray | list | tuple) else None
 
 
+def flatten_inputs(builtin: str, inputs: tuple[object, ...]) -> tuple[object, ...]:
+    """Replaces each list that holds a register with its items. Other lists stand for arrays."""
+    from ._dref import Register  # the extension imports this module
+
+    # As np.concatenate's, this list is of the parts, whatever they are.
+    is_of_parts = builtin == "concat" and len(inputs) == 1
+    flat: list[object] = []
+    for value in inputs:
+        if isinstance(value, list | tuple) and (is_of_parts or Register in map(type, value)):
+            flat += value
+        else:
+            flat.append(value)
+    return tuple(flat)
+
+
 def to_attr(name: str, value: object) -> object:
     """A Python scalar: a dtype becomes its name, and a list of axes the text "1,0,2"."""
     if isinstance(value, np.dtype | type):
@@ -74,4 +89,9 @@ def to_attr(name: str, value: object) -> object:
         return to_operand(value)
     if isinstance(value, list | tuple) and all(isinstance(n, int | np.integer) for n in value):
         return ",".join(map(str, value))
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        raise TypeError(
+            f"{name}= is a tensor, but keywords here set attrs; "
+            'inputs go in order, as in call("linear", x, w, b)'
+        )
     raise TypeError(f"the attr {name} must be a number, a bool or a str, not {value!r}")

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import json
-import operator
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import Any, Self, SupportsIndex, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _dref
+from . import _arguments, _dref
 from ._dref import Function, Register
 from ._error import Error
 
@@ -50,7 +49,7 @@ class Session(_dref.Connection):
     @contextlib.contextmanager
     def on(self, ranks: Iterable[int]) -> Iterator[None]:
         """Makes `ranks` the default for `on=`, in this thread or asyncio task."""
-        outer = self._scope.set(tuple(ranks))
+        outer = self._scope.set(_arguments.items("ranks", "a list, such as [1]", ranks))
         try:
             yield
         finally:
@@ -85,7 +84,8 @@ class Session(_dref.Connection):
         self, values: Iterable[ArrayLike | None], *, out: Out = None, on: Ranks = None
     ) -> Register:
         """Gives each rank in use a value of its own. None leaves that worker absent."""
-        return self._put_each(tuple(values), out, on)
+        values = _arguments.items("values", "a list, with one for each rank", values)
+        return self._put_each(values, out, on)
 
     def empty(
         self,
@@ -132,6 +132,7 @@ class Session(_dref.Connection):
     ) -> Register:
         """Has each worker read its own part of a .npy, a .safetensors or an index.json."""
         split = _split(shard, unit, sections, sizes)
+        key = _arguments.text("key", "a tensor's name", key)
         return self._load(os.fsencode(path), key, split, dtype, out, on)
 
     def keys(self, path: Path) -> list[str]:
@@ -148,7 +149,7 @@ class Session(_dref.Connection):
         **attrs: float | str,
     ) -> Function:
         """Makes a function of a task. Bad text raises at once, with line and column."""
-        return self._define(text, name, attrs, out, on)
+        return self._define(text, _arguments.text("name", "a task's name", name), attrs, out, on)
 
     # ---- Collectives: `groups` runs one in each list of ranks, and `root` counts within it ----
 
@@ -270,14 +271,12 @@ def _split(
         if unit is not None or sections is not None or sizes is not None:
             raise Error("invalid_argument", "unit=, sections= and sizes= need shard=AXIS")
         return None
-    return shard, _positive("unit", unit) or 1, _positive("sections", sections) or 1, sizes
-
-
-def _positive(name: str, value: int | None) -> int:
-    """libdref spells "the default" as 0, where Python has None."""
-    if value is not None and operator.index(value) < 1:
-        raise Error("invalid_argument", f"{name} must be at least 1, not {value}")
-    return value or 0
+    return (
+        shard,
+        _arguments.positive("unit", unit) or 1,
+        _arguments.positive("sections", sections) or 1,
+        sizes,
+    )
 
 
 def _checks_finite(check: str | None) -> bool:
@@ -307,9 +306,12 @@ def connect(
     `workers` names the workers in rank order, and `like` takes those of a named register; the
     default is every live one. `check="finite"` claims the first output with a NaN or an infinity.
     """
-    if isinstance(workers, str):
-        raise TypeError(f"workers must be a list of names, such as [{workers!r}]")
-    names = () if workers is None else tuple(workers)
+    url = _arguments.text("url", 'a str such as "ipc://PATH"', url)
+    like = _arguments.text("like", "the name that keep() gave a register", like)
+    takes = 'a list of names, such as ["w0"]'
+    names = () if workers is None else _arguments.items("workers", takes, workers)
+    for name in names:
+        _arguments.text("each of workers", 'a name, such as "w0"', name)
     if workers is not None and not names:
         raise Error("invalid_argument", "workers is empty; None stands for every live worker")
     session = Session._connect(url, names, like, _checks_finite(check))
@@ -322,19 +324,19 @@ def local(
     device: str | None = None,
     *,
     threads: int | None = None,
-    memory_limit: int | None = None,
+    memory_limit: int | str | None = None,
     check: str | None = None,
 ) -> Session:
     """Starts a private cluster, which ends with the session or with this process.
 
-    The default is one worker for each GPU, or one on the CPU. `threads` and `memory_limit`, in
-    bytes, are for each worker.
+    The default is one worker, on the CPU. `threads` and `memory_limit`, in bytes or as a size such
+    as "2G", are for each worker; by default the workers share the host's cores and memory out.
     """
     session = Session._start(
-        _positive("workers", workers),
-        device,
-        _positive("threads", threads),
-        _positive("memory_limit", memory_limit),
+        _arguments.positive("workers", workers),
+        _arguments.text("device", 'a str such as "cpu"', device),
+        _arguments.positive("threads", threads),
+        _arguments.size("memory_limit", memory_limit),
         _checks_finite(check),
     )
     _sessions.add(session)
