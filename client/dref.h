@@ -36,7 +36,7 @@ typedef struct dref_cluster_options {
     int workers;           /* 0: one for each GPU, or one if there is none */
     const char *device;    /* NULL: the GPUs if there are any, else "cpu" */
     int threads;           /* for each worker; 0 shares the usable cores out */
-    uint64_t memory_limit; /* bytes for each worker; 0: the device's memory */
+    uint64_t memory_limit; /* bytes for each worker; 0 shares the host's out, or is a GPU's own */
     dref_interrupt interrupt;
     uint64_t reserved[8];
 } dref_cluster_options;

@@ -10,6 +10,7 @@
 #include "common/config.h"
 
 #define SYSTEM_CONTROLLER "ipc:///run/dref/controller.sock"
+#define EXPECTED_FILE "expected"
 
 dref_status dref_locate_user_folder(bool create, char out_folder[PATH_MAX], dref_error *err)
 {
@@ -76,4 +77,35 @@ dref_status dref_locate_controller(const char *given, char *url, size_t capacity
                          "the controller's URL is %d bytes long; the limit is %zu", length,
                          capacity - 1);
     return DREF_OK;
+}
+
+void dref_locate_expect(const char *folder, bool expected)
+{
+    char path[PATH_MAX + sizeof EXPECTED_FILE];
+    snprintf(path, sizeof path, "%s/" EXPECTED_FILE, folder);
+    if (!expected) {
+        unlink(path);
+        return;
+    }
+
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd >= 0)
+        close(fd);
+}
+
+void dref_locate_explain(const char *given, dref_error *err)
+{
+    char folder[PATH_MAX];
+    pid_t supervisor;
+    if (!err || given || dref_config_text("DREF_CONTROLLER") ||
+        dref_locate_user_folder(false, folder, NULL) != DREF_OK ||
+        dref_locate_supervisor(folder, &supervisor))
+        return;
+
+    char path[PATH_MAX + sizeof EXPECTED_FILE];
+    snprintf(path, sizeof path, "%s/" EXPECTED_FILE, folder);
+    if (access(path, F_OK) == 0)
+        dref_error_set(err, err->code,
+                       "%s; your 'dref up' cluster has ended, and its log is %s/" DREF_LOG_FILE,
+                       err->message, folder);
 }

@@ -261,6 +261,8 @@ dref_status dref_connect(const dref_session_options *options, dref_session **out
         pthread_mutex_lock(&session->lock);
         status = dref_session_leave(session, introduce(session, options, err));
     }
+    if (status == DREF_UNAVAILABLE)
+        dref_locate_explain(options->url, err);
     if (status != DREF_OK) {
         dref_close(session);
         return status;

@@ -52,6 +52,7 @@ dref_status cli_down(cli_command *command, dref_error *err)
 
     pid_t supervisor;
     if (!dref_locate_supervisor(folder, &supervisor)) {
+        dref_locate_expect(folder, false);
         fputs("dref: no cluster is up\n", stderr);
         return DREF_OK;
     }

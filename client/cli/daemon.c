@@ -111,6 +111,19 @@ void cli_daemon_kill(cli_daemon *daemon)
     await_end(daemon, 0);
 }
 
+/* A daemon that gives up logs "PROGRAM: error: CODE: message". Gives that message, or NULL. */
+static const char *find_cause(const char *words, dref_status *out_code)
+{
+    for (*out_code = DREF_INVALID_ARGUMENT; *out_code <= DREF_IO; ++*out_code) {
+        char label[48];
+        snprintf(label, sizeof label, ": error: %s: ", dref_status_name(*out_code));
+        const char *found = strstr(words, label);
+        if (found)
+            return found + strlen(label);
+    }
+    return NULL;
+}
+
 dref_status cli_daemon_explain(const cli_daemon *daemon, dref_error *err)
 {
     char words[sizeof daemon->words];
@@ -122,6 +135,11 @@ dref_status cli_daemon_explain(const cli_daemon *daemon, dref_error *err)
     if (WIFSIGNALED(daemon->ending))
         return dref_fail(err, DREF_UNAVAILABLE, "%s died at start (%s)%s%s", daemon->label,
                          strsignal(WTERMSIG(daemon->ending)), colon, words);
+
+    dref_status code;
+    const char *cause = find_cause(words, &code);
+    if (cause)
+        return dref_fail(err, code, "%s failed to start: %s", daemon->label, cause);
     return dref_fail(err, DREF_UNAVAILABLE, "%s failed to start (exit status %d)%s%s",
                      daemon->label, WEXITSTATUS(daemon->ending), colon, words);
 }

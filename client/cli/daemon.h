@@ -27,7 +27,8 @@ void cli_daemon_reap(cli_daemon *daemon);
 /* Kills a daemon that is still running, and waits for it. */
 void cli_daemon_kill(cli_daemon *daemon);
 
-/* Fails with how a reaped daemon ended, and its last words. */
+/* Fails with the error that a reaped daemon logged, or else with how it ended and its last words.
+ */
 dref_status cli_daemon_explain(const cli_daemon *daemon, dref_error *err);
 
 #endif

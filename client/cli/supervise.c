@@ -6,6 +6,7 @@
  * supervisor itself is killed, the kernel kills the daemons. */
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/cli/cli.h"
@@ -155,7 +157,7 @@ static dref_status take_user_folder(supervisor *self, dref_error *err)
                          "a cluster is up already, in %s; end it with 'dref down'", folder);
 
     int log;
-    DREF_TRY(open_in(folder, "log", O_TRUNC | O_APPEND, &log, err));
+    DREF_TRY(open_in(folder, DREF_LOG_FILE, O_TRUNC | O_APPEND, &log, err));
     dup2(log, STDERR_FILENO);
     close(log);
 
@@ -197,7 +199,13 @@ static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
     size_t threads = cores / worker_count(self) + (rank < cores % worker_count(self));
     snprintf(share, sizeof share, "%zu", DREF_MAX_OF(threads, 1));
 
+    /* Only workers on the CPU draw on one memory. */
+    char memory[24];
+    snprintf(memory, sizeof memory, "%" PRIu64, dref_config_memory() / worker_count(self));
     const char *limit = given[CLI_MEMORY_LIMIT];
+    if (!limit && strcmp(device, "cpu") == 0)
+        limit = memory;
+
     const char *arguments[] = {
         "dref-worker",
         "--controller",
@@ -292,6 +300,15 @@ static void answer(dref_status status, const char *text)
 
 /* ---- Stopping ---- */
 
+static void log_controller_end(const supervisor *self)
+{
+    int ending = self->daemons[0].ending;
+    if (WIFSIGNALED(ending))
+        fprintf(stderr, "dref: the controller died (%s)\n", strsignal(WTERMSIG(ending)));
+    else
+        fprintf(stderr, "dref: the controller ended (exit status %d)\n", WEXITSTATUS(ending));
+}
+
 static void stop(supervisor *self)
 {
     self->stopping = true;
@@ -328,12 +345,19 @@ dref_status cli_supervise(cli_command *command, dref_error *err)
     self.owner = (pid_t)command->numbers[CLI_OWNER];
 
     dref_status status = start(&self, err);
+    if (status == DREF_OK && self.background)
+        dref_locate_expect(self.folder, true);
     answer(status, status == DREF_OK ? self.url : err->message);
     if (self.background)
         self.owner = 0;
 
     while (status == DREF_OK && !self.stopping && self.daemons[0].pid != 0)
         step(&self, -1);
+
+    if (status == DREF_OK && !self.stopping)
+        log_controller_end(&self);
+    else if (status == DREF_OK && self.background)
+        dref_locate_expect(self.folder, false);
     stop(&self);
     return status;
 }

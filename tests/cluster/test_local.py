@@ -119,6 +119,25 @@ def test_the_cores_are_shared_out(cli):
     assert threads(3) == [max(len(share), 1) for share in np.array_split(range(cores), 3)]
 
 
+def test_the_memory_is_shared_out(sandbox):
+    with dref.local(workers=1, device="cpu") as session:
+        whole = session.status()["workers"][0]["memory_limit"]
+    assert 0 < whole <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+
+    with dref.local(workers=3, device="cpu") as session:
+        assert [w["memory_limit"] for w in session.status()["workers"]] == [whole // 3] * 3
+        assert session.empty(whole + 3, "u8", shard=0).error().code == "out_of_memory"
+
+
+@pytest.mark.parametrize("size", ["1M", "1.5gib", "64KB", "1e6", "70000B"])
+def test_python_takes_the_command_lines_sizes(cli, size):
+    status = json.loads(cli("run", "--memory-limit", size, "dref", "status", "--json"))
+    with dref.local(memory_limit=size) as session:
+        assert (
+            session.status()["workers"][0]["memory_limit"] == status["workers"][0]["memory_limit"]
+        )
+
+
 def test_a_cluster_outlives_its_thread_and_holds_none_of_the_owners_files(sandbox):
     reader, writer = os.pipe2(os.O_NONBLOCK)
     sessions = []
@@ -223,9 +242,10 @@ def test_a_killed_worker_leaves_the_others_running(sandbox):
 
 
 def test_a_failed_start_gives_the_daemons_words(sandbox, cli, tmp_path):
-    with pytest.raises(dref.Error, match=r"worker w\d failed to start.*abacus"):
+    with raises("invalid_argument", "failed to start", "abacus") as caught:
         dref.local(workers=2, device="abacus")
-    assert "abacus" in cli.fails("unavailable", "up", "--device", "abacus")
+    assert "invalid_argument" not in caught.value.message
+    assert "cuda" in cli.fails("unsupported", "up", "--device", "cuda")
 
     lone = shutil.copy(DREF, tmp_path)
     result = subprocess.run(
@@ -325,12 +345,31 @@ def test_up_starts_afresh_after_a_crash(sandbox, cli):
     cli("up")
     os.kill(sandbox.pid_of("supervise"), signal.SIGKILL)
     wait_until(lambda: not sandbox.processes(), "the daemons to end")
-    assert f"{sandbox.folder}/system" in cli.fails("unavailable", "status")
+    message = cli.fails("unavailable", "status")
+    assert f"{sandbox.folder}/system" in message
+    assert "has ended" in message
 
     cli("up", "-n", 2)
     cli("barrier")
     cli("down")
     sandbox.wait_until_empty()
+    assert "has ended" not in cli.fails("unavailable", "status")
+
+
+def test_the_death_of_ups_controller_is_told_until_down(sandbox, cli):
+    cli("up")
+    os.kill(sandbox.pid_of("dref-controller"), signal.SIGKILL)
+    sandbox.wait_until_empty()
+
+    log = sandbox.folder / "dref/log"
+    with raises("unavailable", f"cluster has ended, and its log is {log}"):
+        dref.connect()
+    assert "the controller died (Killed)" in log.read_text()
+    elsewhere = f"ipc://{sandbox.folder}/other"
+    assert "has ended" not in cli.fails("unavailable", "status", "--controller", elsewhere)
+
+    assert cli.run("down").returncode == 0
+    assert "has ended" not in cli.fails("unavailable", "status")
 
 
 def test_up_refuses_a_folder_that_others_can_enter(sandbox, cli):
