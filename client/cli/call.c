@@ -180,8 +180,9 @@ static dref_status bind_inputs(call *self, const dref_function_info *info, dref_
             return cli_misuse(self->command, err, "%s has no further input named '%s'", info->name,
                               given->scalar.name);
         if (!given->used)
-            return cli_misuse(self->command, err, "%s takes %zu input(s), not %zu", info->name,
-                              info->input_count, self->input_count);
+            return cli_misuse(self->command, err, "%s takes %zu input%s, not %zu", info->name,
+                              info->input_count, dref_text_plural(info->input_count),
+                              self->input_count);
     }
     return DREF_OK;
 }
@@ -194,8 +195,9 @@ static dref_status bind_outputs(call *self, const char *function, const int *sha
     for (size_t i = 0; i < count; i++)
         fresh += shares[i] < 0;
     if (self->name_count != 0 && self->name_count != count && self->name_count != fresh)
-        return cli_misuse(self->command, err, "%s has %zu output(s), but -o is given %zu time(s)",
-                          function, count, self->name_count);
+        return cli_misuse(self->command, err, "%s has %zu output%s, but -o is given %zu time%s",
+                          function, count, dref_text_plural(count), self->name_count,
+                          dref_text_plural(self->name_count));
 
     self->output_count = count;
     for (size_t i = 0, next = 0; i < count && next < self->name_count; i++) {

@@ -79,6 +79,37 @@ dref_status cli_show(cli_command *command, dref_reg reg, dref_error *err)
     return DREF_OK;
 }
 
+/* Fails for a register on which rank `other` disagrees with rank 0. */
+static dref_status refuse_to_choose(cli_command *command, const char *name, dref_reg reg, int other,
+                                    dref_error *err)
+{
+    static const char choices[] =
+        "choose one with --worker RANK, or join their parts with --concat AXIS";
+    char ranks[DREF_MAX_WORKERS * sizeof ", 255"] = "";
+    int holders = 0;
+
+    for (int rank = 0; rank < dref_num_workers(command->session); rank++) {
+        dref_read_options options = {.worker = rank, .type_only = true};
+        dref_value value;
+        DREF_TRY(dref_get(command->session, reg, &options, command->timeout, &value, err));
+
+        size_t used = strlen(ranks);
+        if (value.kind != DREF_KIND_ABSENT)
+            snprintf(ranks + used, sizeof ranks - used, "%s%d", holders++ ? ", " : "", rank);
+        dref_value_fini(&value);
+    }
+
+    if (holders == dref_num_workers(command->session))
+        return dref_fail(err, DREF_MISMATCH, "'%s' differs between workers 0 and %d; %s", name,
+                         other, choices);
+    if (holders == 1)
+        return dref_fail(err, DREF_MISMATCH,
+                         "'%s' has a value only on rank %s; read it with --worker %s", name, ranks,
+                         ranks);
+    return dref_fail(err, DREF_MISMATCH, "'%s' has a value only on ranks %s; %s", name, ranks,
+                     choices);
+}
+
 static dref_status fetch(cli_command *command, const char *name, dref_value *out_value,
                          dref_error *err)
 {
@@ -98,10 +129,7 @@ static dref_status fetch(cli_command *command, const char *name, dref_value *out
     int other;
     DREF_TRY(read_and_compare(command, reg, out_value, &other, err));
     if (other)
-        return dref_fail(err, DREF_MISMATCH,
-                         "'%s' differs between workers 0 and %d; choose one with --worker RANK, or "
-                         "join their parts with --concat AXIS",
-                         name, other);
+        return refuse_to_choose(command, name, reg, other, err);
     if (out_value->kind == DREF_KIND_ABSENT)
         return dref_fail(err, DREF_ABSENT, "'%s' is absent on every worker", name);
     return DREF_OK;

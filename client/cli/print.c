@@ -31,6 +31,14 @@ void cli_print_text(FILE *stream, const char *text)
     print_escaped(stream, text, strlen(text));
 }
 
+void cli_print_worker(FILE *stream, int rank, const char *name)
+{
+    if (rank < 0)
+        fputs(name, stream);
+    else
+        fprintf(stream, "%d (%s)", rank, name);
+}
+
 void cli_print_error(const dref_error *err)
 {
     fprintf(stderr, "dref: %s: ", dref_status_name(err->code));
@@ -39,7 +47,8 @@ void cli_print_error(const dref_error *err)
     if (err->root == 0)
         return;
 
-    fprintf(stderr, "  on worker %d (%s)", err->worker, err->worker_name);
+    fputs("  on worker ", stderr);
+    cli_print_worker(stderr, err->worker, err->worker_name);
     fputs(err->command[0] ? ", in " : "", stderr);
     cli_print_text(stderr, err->command);
     fputs(err->source[0] ? ", sent from " : "", stderr);

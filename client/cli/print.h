@@ -23,4 +23,7 @@ void cli_print_json(const json_t *json);
  * columns, and frees them. */
 dref_status cli_print_table(dref_bytes *rows, dref_error *err);
 
+/* Prints "1 (w1)", or the name alone if the rank is negative. */
+void cli_print_worker(FILE *stream, int rank, const char *name);
+
 #endif

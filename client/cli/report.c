@@ -61,15 +61,18 @@ static void add_worker(dref_bytes *rows, const json_t *worker)
 static dref_status print_status(const cli_command *command, const json_t *report, dref_error *err)
 {
     const json_t *workers = json_object_get(report, "workers");
-    printf("dref %s at %s: %zu worker(s), %lld name(s)\n", cli_json_text(report, "version"),
-           dref_url(command->session), json_array_size(workers), cli_json_number(report, "names"));
-    if (json_array_size(workers) == 0)
+    size_t count = json_array_size(workers);
+    size_t names = (size_t)cli_json_number(report, "names");
+    printf("dref %s at %s: %zu worker%s, %zu name%s\n", cli_json_text(report, "version"),
+           dref_url(command->session), count, dref_text_plural(count), names,
+           dref_text_plural(names));
+    if (count == 0)
         return DREF_OK;
 
     dref_bytes rows = {0};
     dref_bytes_printf(&rows, "\nWORKER\tSTATE\tDEVICE\tTHREADS\tPID\tREGISTERS\tCLAIMS\tCOMPILES\t"
                              "MEMORY\tDOING\n");
-    for (size_t i = 0; i < json_array_size(workers); i++)
+    for (size_t i = 0; i < count; i++)
         add_worker(&rows, json_array_get(workers, i));
     return cli_print_table(&rows, err);
 }

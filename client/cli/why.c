@@ -20,8 +20,10 @@ static void print_failure(const json_t *failure)
 {
     printf("  %-9s%s: ", "cause", cli_json_text(failure, "code"));
     cli_print_text(stdout, cli_json_text(failure, "message"));
-    printf("\n  %-9s%lld (%s)\n", "worker", cli_json_number(failure, "worker"),
-           cli_json_text(failure, "worker_name"));
+    printf("\n  %-9s", "worker");
+    cli_print_worker(stdout, (int)cli_json_number(failure, "worker"),
+                     cli_json_text(failure, "worker_name"));
+    putchar('\n');
     print_line("command", cli_json_text(failure, "command"));
     print_line("source", cli_json_text(failure, "source"));
 }
@@ -108,21 +110,60 @@ static void tell_first(const char *name, json_t *claims)
     json_decref(first);
 }
 
-static void tell(const cli_command *command, const char *name, json_t *claims)
+static bool is_lost(const json_t *status, const char *name)
+{
+    const json_t *workers = json_object_get(status, "workers");
+    for (size_t i = 0; i < json_array_size(workers); i++) {
+        const json_t *worker = json_array_get(workers, i);
+        if (strcmp(cli_json_text(worker, "name"), name) == 0)
+            return strcmp(cli_json_text(worker, "state"), "ready") != 0;
+    }
+    return true;
+}
+
+/* What counts is who is lost now: a claim stays when its worker comes back. */
+static void advise(const char *name, const json_t *claims, const json_t *status)
+{
+    size_t lost = 0;
+    for (size_t i = 0; i < json_array_size(claims); i++) {
+        const char *worker = cli_json_text(json_array_get(claims, i), "on_name");
+        if (is_lost(status, worker))
+            printf("%s%s", lost++ ? ", " : "Still lost: ", worker);
+    }
+
+    if (lost > 0)
+        printf(".\nStart %s again under its name ('dref-worker --name') and then write %s,\n"
+               "or write %s with --workers, listing live ones.\n",
+               lost == 1 ? "the worker" : "each", name, name);
+    else
+        puts(
+            "Writing the whole register again clears a claim; 'dref rollback' brings back a value\n"
+            "that the failure never touched.");
+}
+
+static dref_status tell(cli_command *command, const char *name, json_t *claims, dref_error *err)
 {
     size_t claimed = json_array_size(claims);
     size_t sound = (size_t)dref_num_workers(command->session) - claimed;
     if (claimed == 0) {
         printf("%s is not claimed on any worker.\n", name);
-        return;
+        return DREF_OK;
     }
 
-    while (json_array_size(claims) > 0)
-        tell_first(name, claims);
+    json_t *untold = json_copy(claims);
+    if (!untold)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the claims");
+    while (json_array_size(untold) > 0)
+        tell_first(name, untold);
+    json_decref(untold);
     if (sound > 0)
         printf("It is not claimed on %zu other worker%s.\n", sound, sound == 1 ? "" : "s");
-    puts("Writing the whole register again clears a claim; 'dref rollback' brings back a value\n"
-         "that the failure never touched.");
+
+    json_t *status = NULL;
+    DREF_TRY(cli_report(command, DREF_REPORT_STATUS, &status, err));
+    advise(name, claims, status);
+    json_decref(status);
+    return DREF_OK;
 }
 
 dref_status cli_why(cli_command *command, dref_error *err)
@@ -136,7 +177,7 @@ dref_status cli_why(cli_command *command, dref_error *err)
     if (status == DREF_OK && command->texts[CLI_JSON])
         cli_print_json(claims);
     else if (status == DREF_OK)
-        tell(command, name, claims);
+        status = tell(command, name, claims, err);
 
     json_decref(claims);
     return status;

@@ -175,7 +175,7 @@ def test_calls_take_scalars_attrs_and_outputs(cli):
 
     assert "--scalar scale=VALUE" in cli.misused("call", "ops.task:both")
     assert "'size'" in cli.misused(*both, "--scalar", "size=1")
-    assert "2 output" in cli.misused(*both, "-o", "y")
+    assert "2 outputs, but -o is given 1 time\n" in cli.misused(*both, "-o", "y")
     assert "named 'y'" in cli.misused(*both, "-o", "y", "-o", "y")
     assert "'frob'" in cli.fails("not_found", "call", "frob", "x", "-o", "y")
     assert [entry["name"] for entry in cli.json("ls")] == ["low", "x"]
@@ -231,6 +231,38 @@ def test_each_collective(cli):
             else:
                 assert_array_equal(cli.get(line, "--worker", rank), value, err_msg=line)
     cli("barrier")
+
+
+def test_get_says_which_ranks_hold_a_value(cli, daemons):
+    daemons.start_worker("w2")
+    cli.put("x", np.arange(3), "--shard", 0)
+    assert "3 workers, 1 name\n" in cli("status")
+    assert "differs between workers 0 and 1" in cli.fails("mismatch", "get", "x")
+
+    cli("reduce", "x", "-o", "y", "--root", 1)
+    assert "only on rank 1; read it with --worker 1" in cli.fails("mismatch", "get", "y")
+    cli("send", "x", "-o", "z", "--pair", "1,0", "--pair", "0,2")
+    assert "only on ranks 0, 2; choose" in cli.fails("mismatch", "get", "z")
+
+
+def test_whys_advice_on_a_lost_worker_works(cli, daemons):
+    cli("alloc", "x", "f32[1]")
+    cli("alloc", "y", "f32[1]")
+    daemons.kill("w1")
+    daemons.wait_for("w1", state="lost")
+
+    assert "  worker   w1\n" in cli("why")
+    story = cli("why", "x")
+    assert re.search(r"Still lost: w1\.\nStart the worker again.*--workers", story, re.S)
+    assert "rollback" not in story
+    assert "worker   -1" not in story
+    cli("alloc", "x", "f32[1]", "--workers", "w0")
+    assert "not claimed" in cli("why", "x")
+
+    daemons.start_worker("w1")
+    assert "Writing the whole register again" in cli("why", "y")
+    cli("alloc", "y", "f32[1]")
+    assert "not claimed" in cli("why", "y")
 
 
 def test_why_follows_a_failure_through_an_allreduce(cli):
