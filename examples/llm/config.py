@@ -22,6 +22,17 @@ IMPLEMENTED: dict[str, dict[str, object]] = {
 }
 
 
+def read_settings(path: Path) -> dict[str, Any]:
+    """A JSON object. Raises a ValueError that names the file if it holds anything else."""
+    try:
+        settings = json.loads(path.read_text("utf-8"))
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    if not isinstance(settings, dict):
+        raise ValueError(f"{path} is damaged: it holds no JSON object")
+    return settings
+
+
 @dataclass(frozen=True)
 class Config:
     family: str
@@ -39,7 +50,7 @@ class Config:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Raises ValueError for a model that the decoders would get wrong."""
-        settings = json.loads((folder / "config.json").read_text("utf-8"))
+        settings = read_settings(folder / "config.json")
         settings |= settings.get("rope_parameters") or {}
 
         family = settings.get("model_type")

@@ -1,7 +1,6 @@
 """Generate text with GPT-2 or a Llama-family model, split across workers."""
 
 import argparse
-import json
 import sys
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ from tokenizers.decoders import DecodeStream
 
 import decoder
 import dref
-from config import Config
+from config import Config, read_settings
 
 DESCRIPTION = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
 WEIGHTS = ["model*.safetensors", "model.safetensors.index.json"]
@@ -29,10 +28,18 @@ def fetch(model: str, files: list[str]) -> Path:
     return Path(snapshot_download(model, allow_patterns=files))
 
 
+def read_tokenizer(path: Path) -> Tokenizer:
+    contents = path.read_bytes()
+    try:
+        return Tokenizer.from_str(contents.decode())
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
 def as_chat(folder: Path, prompt: str) -> str | None:
     """The prompt as a user's turn in the model's chat template, if it has one."""
     settings_file, template_file = folder / "tokenizer_config.json", folder / "chat_template.jinja"
-    settings = json.loads(settings_file.read_text("utf-8")) if settings_file.exists() else {}
+    settings = read_settings(settings_file) if settings_file.exists() else {}
     template = settings.get("chat_template")
     if template_file.exists():
         template = template_file.read_text("utf-8")
@@ -75,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
     config = Config.read(folder)
     config.check_workers(args.workers)
 
-    tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
+    tokenizer = read_tokenizer(folder / "tokenizer.json")
     chat = None if args.raw else as_chat(folder, args.prompt)
     prompt = tokenizer.encode(chat or args.prompt, add_special_tokens=chat is None).ids
     if not 0 < len(prompt) < config.positions:
@@ -101,7 +108,7 @@ def main() -> None:
         help="a Hugging Face name or a folder (default: %(default)s)",
     )
     parser.add_argument("--workers", type=int, default=2, help="default: %(default)s")
-    parser.add_argument("--device", help="default: the GPUs if there are any, else cpu")
+    parser.add_argument("--device", help="default: cpu")
     parser.add_argument("--tokens", type=int, default=128, help="at most (default: %(default)s)")
     parser.add_argument("--raw", action="store_true", help="use no chat template")
     args = parser.parse_args()

@@ -191,3 +191,10 @@ def test_a_bad_prompt_is_refused(session, tmp_path, rng, prompt):
     write_checkpoint(tmp_path, "gpt2", rng)
     with pytest.raises(ValueError, match=r"the prompt must be|do not fit"):
         next(decoder.load(session, tmp_path, context=8).generate(prompt, 1))
+
+
+@pytest.mark.parametrize("contents", [b'{"model_type": "gp', b"[]", b"\xff"])
+def test_a_damaged_config_is_named(session, tmp_path, contents):
+    (tmp_path / "config.json").write_bytes(contents)
+    with pytest.raises(ValueError, match=r"config\.json is damaged"):
+        decoder.load(session, tmp_path, context=8)

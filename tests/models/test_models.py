@@ -156,6 +156,18 @@ def test_a_chat_template_gets_no_unset_token_and_may_fail(tmp_path):
         generate.as_chat(tmp_path, "Hello")
 
 
+def test_a_truncated_tokenizer_is_named(reference, tmp_path):
+    (tmp_path / "config.json").symlink_to(reference.folder / "config.json")
+    whole = (reference.folder / "tokenizer.json").read_bytes()
+    (tmp_path / "tokenizer.json").write_bytes(whole[:1000])
+
+    result = run_script("--model", tmp_path, "Hello")
+
+    assert result.returncode == 1
+    assert "tokenizer.json is damaged" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
 def test_a_prompt_that_is_not_utf8_is_refused(tmp_path):
     result = run_script("--model", tmp_path, "caf\udce9")
     assert (result.returncode, "not UTF-8" in result.stderr) == (2, True)
