@@ -16,7 +16,10 @@
 #include "common/clock.h"
 #include "common/config.h"
 #include "common/map.h"
+#include "common/memory.h"
 #include "common/text.h"
+
+#define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
 
 enum {
     PATIENCE_SECONDS = 300,
@@ -34,7 +37,7 @@ static bool is_program(const char *path)
 static bool search_path(const char *program, char out_path[PATH_MAX])
 {
     const char *folders = dref_config_text("PATH");
-    for (folders = folders ? folders : "/usr/local/bin:/usr/bin:/bin"; *folders;) {
+    for (folders = folders ? folders : DEFAULT_PATH; *folders;) {
         int length = (int)strcspn(folders, ":");
         if (length > 0 &&
             snprintf(out_path, PATH_MAX, "%.*s/%s", length, folders, program) < PATH_MAX &&
@@ -75,9 +78,32 @@ bool dref_compiler_find(dref_compiler *out_compiler)
 
 /* ---- Running it ---- */
 
+/* The worker's environment with a PATH, which the compiler needs to find its assembler and linker.
+ * The caller frees the array alone. NULL if memory has run out. */
+static const char **make_environment(void)
+{
+    size_t count = 0;
+    while (environ && environ[count])
+        count++;
+
+    const char **variables = (const char **)dref_calloc(count + 2, sizeof *variables);
+    if (!variables)
+        return NULL;
+
+    const char **next = variables;
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(environ[i], "PATH=") != 0)
+            *next++ = environ[i];
+    }
+    if (!dref_config_text("PATH"))
+        *next = "PATH=" DEFAULT_PATH;
+    return variables;
+}
+
 /* The compiler gets none of the daemon's signal settings, and prints to `output`. It leads a
  * process group, so that its own children can be stopped with it. Returns an errno. */
-static int spawn(const char *const *arguments, int output, pid_t *out_child)
+static int spawn(const char *const *arguments, const char *const *environment, int output,
+                 pid_t *out_child)
 {
     sigset_t none;
     sigset_t all;
@@ -100,7 +126,7 @@ static int spawn(const char *const *arguments, int output, pid_t *out_child)
         failure = posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (failure == 0)
         failure = posix_spawnp(out_child, arguments[0], &files, &attributes,
-                               (char *const *)arguments, environ);
+                               (char *const *)arguments, (char *const *)environment);
 
     posix_spawn_file_actions_destroy(&files);
     posix_spawnattr_destroy(&attributes);
@@ -154,14 +180,15 @@ static dref_status await(const char *program, pid_t child, int output, dref_erro
                      words[0] ? ": " : "", words);
 }
 
-dref_status dref_compiler_run(const char *const *arguments, dref_error *err)
+static dref_status run(const char *const *arguments, const char *const *environment,
+                       dref_error *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return dref_fail_errno(err, errno, "making a pipe to the compiler");
 
     pid_t child;
-    int failure = spawn(arguments, ends[1], &child);
+    int failure = spawn(arguments, environment, ends[1], &child);
     close(ends[1]);
 
     dref_status status =
@@ -169,5 +196,16 @@ dref_status dref_compiler_run(const char *const *arguments, dref_error *err)
                      : dref_fail(err, DREF_COMPILE_FAILED, "the compiler '%s' cannot be run: %s",
                                  arguments[0], strerror(failure));
     close(ends[0]);
+    return status;
+}
+
+dref_status dref_compiler_run(const char *const *arguments, dref_error *err)
+{
+    const char **environment = make_environment();
+    if (!environment)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "starting the compiler");
+
+    dref_status status = run(arguments, environment, err);
+    dref_dealloc((void *)environment);
     return status;
 }

@@ -209,6 +209,16 @@ START_TEST(without_a_compiler_tasks_are_interpreted)
 }
 END_TEST
 
+START_TEST(the_compiler_finds_its_linker_though_path_is_unset_or_empty)
+{
+    if (_i == 0)
+        unsetenv("PATH");
+    else
+        setenv("PATH", "", 1);
+    ck_assert_uint_eq(compiles(), 1);
+}
+END_TEST
+
 START_TEST(a_folder_that_cannot_be_trusted_or_made_is_not_used)
 {
     char entry[PATH_MAX];
@@ -307,6 +317,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_damaged_entry_is_rebuilt_and_harms_no_running_worker, 0, 5);
     tcase_add_loop_test(tests, a_failing_compiler_is_quoted_and_the_next_call_works, 0, 5);
     tcase_add_test(tests, without_a_compiler_tasks_are_interpreted);
+    tcase_add_loop_test(tests, the_compiler_finds_its_linker_though_path_is_unset_or_empty, 0, 2);
     tcase_add_test(tests, a_folder_that_cannot_be_trusted_or_made_is_not_used);
     tcase_add_test(tests, the_folder_follows_the_environment);
     tcase_add_test(tests, the_least_recently_used_entries_make_room);
