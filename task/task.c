@@ -129,6 +129,9 @@ dref_status dref_task_create(const char *text, const char *name, const dref_attr
                              size_t attr_count, dref_task **out_task, dref_error *err)
 {
     *out_task = NULL;
+
+    /* Dropped before the lexer sees it, so that it takes no column in a diagnostic. */
+    text = dref_text_skip_bom(text);
     size_t length = strlen(text);
     if (length > DREF_MAX_TEXT)
         return dref_fail(err, DREF_LIMIT_EXCEEDED, "task text has at most %d bytes, not %zu",

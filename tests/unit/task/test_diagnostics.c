@@ -6,6 +6,7 @@
 #define HEAD "task t(x: f32[N], n: i64) -> (y: f32[N]) {\n"
 #define BODY(text) HEAD text "\n}"
 #define SHARING(text) "task t(x: f32[N]) -> (y: f32[N] shares x, z: f32[N]) {\n" text "\n}"
+#define BOM "\xef\xbb\xbf"
 #define PORTS(text) "task t" text " { y[i] = 0 }"
 
 static const struct {
@@ -13,6 +14,9 @@ static const struct {
     const char *expected;
 } mistakes[] = {
     {"", "line 1, column 1: expected 'task', but the text ends..."},
+    {BOM "task 1",
+     "line 1, column 6: expected the name of the task, but found '1'\ntask 1\n     ^"},
+    {BODY(BOM "y[i] = 0"), "line 2, column 1: unexpected character..."},
     {HEAD "y[i] = x[i]", "line 2, column 12: expected ..., but the text ends..."},
     {BODY("y[i] = x[i] +"), "line 3, column 1: expected an expression, but found '}'..."},
     {BODY("  y[i] = z[i]"), "line 2, column 10: unknown tensor 'z'\n  y[i] = z[i]\n         ^"},
@@ -151,6 +155,14 @@ START_TEST(text_beyond_the_limit_is_refused)
 }
 END_TEST
 
+START_TEST(a_text_may_start_with_a_byte_order_mark)
+{
+    dref_test_row row = {BOM BODY("y[i] = x[i] + n"), "f32[2] 1 2; 10", .expected = "f32[2] 11 12"};
+    dref_test_outcome outcome = dref_test_run_task(row.subject, NULL, row.args);
+    dref_test_expect(&row, &outcome);
+}
+END_TEST
+
 START_TEST(a_task_is_chosen_by_name)
 {
     const char *text = "task a() -> (y: f32[]) { y[] = 1 }\n"
@@ -182,6 +194,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_mistake_is_placed_and_explained, 0, DREF_COUNT(mistakes));
     tcase_add_loop_test(tests, sizes_and_nesting_are_bounded, 0, DREF_COUNT(excesses));
     tcase_add_test(tests, text_beyond_the_limit_is_refused);
+    tcase_add_test(tests, a_text_may_start_with_a_byte_order_mark);
     tcase_add_test(tests, a_task_is_chosen_by_name);
     return suite;
 }
