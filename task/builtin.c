@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "task/attr.h"
 #include "task/invocation.h"
 
@@ -13,7 +14,7 @@ struct dref_builtin {
     dref_signature signature;
     const char
         *kinds; /* of the inputs: t tensor, i integer, n tensor or number; the last repeats */
-    const char *attrs; /* their names, between spaces; or NULL */
+    const char *attrs; /* their names, between commas; or NULL */
     const char *infix;
 };
 
@@ -25,13 +26,13 @@ static const dref_builtin builtins[] = {
     {"abs", dref_rule_exact_function, INPUTS(1, 1), "t"},
     {"add", dref_rule_binary, INPUTS(2, 2), "n", .infix = "+"},
     {"add_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "+"},
-    {"argmax", dref_rule_place, INPUTS(1, 1), "t", "axis keepdims"},
-    {"argmin", dref_rule_place, INPUTS(1, 1), "t", "axis keepdims"},
+    {"argmax", dref_rule_place, INPUTS(1, 1), "t", "axis, keepdims"},
+    {"argmin", dref_rule_place, INPUTS(1, 1), "t", "axis, keepdims"},
     {"astype", dref_rule_astype, INPUTS(1, 1), "t", "dtype"},
-    {"attention", dref_rule_attention, INPUTS(3, 4), "ttti", "causal scale"},
+    {"attention", dref_rule_attention, INPUTS(3, 4), "ttti", "causal, scale"},
     {"ceil", dref_rule_exact_function, INPUTS(1, 1), "t"},
     {"concat", dref_rule_concat, INPUTS(1, DREF_MAX_ARGUMENTS), "t", "axis"},
-    {"conv2d", dref_rule_conv2d, INPUTS(2, 3), "t", "stride padding dilation groups"},
+    {"conv2d", dref_rule_conv2d, INPUTS(2, 3), "t", "stride, padding, dilation, groups"},
     {"cos", dref_rule_float_function, INPUTS(1, 1), "t"},
     {"div", dref_rule_binary, INPUTS(2, 2), "n", .infix = "/"},
     {"div_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "/"},
@@ -46,15 +47,15 @@ static const dref_builtin builtins[] = {
     {"linear", dref_rule_linear, INPUTS(2, 3), "t"},
     {"log", dref_rule_float_function, INPUTS(1, 1), "t"},
     {"matmul", dref_rule_matmul, INPUTS(2, 2), "t"},
-    {"max", dref_rule_extreme, INPUTS(1, 1), "t", "axis keepdims"},
+    {"max", dref_rule_extreme, INPUTS(1, 1), "t", "axis, keepdims"},
     {"maximum", dref_rule_binary, INPUTS(2, 2), "n"},
-    {"min", dref_rule_extreme, INPUTS(1, 1), "t", "axis keepdims"},
+    {"min", dref_rule_extreme, INPUTS(1, 1), "t", "axis, keepdims"},
     {"minimum", dref_rule_binary, INPUTS(2, 2), "n"},
     {"mul", dref_rule_binary, INPUTS(2, 2), "n", .infix = "*"},
     {"mul_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "*"},
     {"relu", dref_rule_exact_function, INPUTS(1, 1), "t"},
     {"rms_norm", dref_rule_rms_norm, INPUTS(1, 2), "t", "eps"},
-    {"rope", dref_rule_rope, INPUTS(1, 2), "ti", "theta axis interleaved"},
+    {"rope", dref_rule_rope, INPUTS(1, 2), "ti", "theta, axis, interleaved"},
     {"round", dref_rule_exact_function, INPUTS(1, 1), "t"},
     {"rsqrt", dref_rule_float_function, INPUTS(1, 1), "t"},
     {"sigmoid", dref_rule_float_function, INPUTS(1, 1), "t"},
@@ -64,9 +65,9 @@ static const dref_builtin builtins[] = {
     {"sqrt", dref_rule_float_function, INPUTS(1, 1), "t"},
     {"sub", dref_rule_binary, INPUTS(2, 2), "n", .infix = "-"},
     {"sub_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "-"},
-    {"sum", dref_rule_sum, INPUTS(1, 1), "t", "axis keepdims"},
+    {"sum", dref_rule_sum, INPUTS(1, 1), "t", "axis, keepdims"},
     {"tanh", dref_rule_float_function, INPUTS(1, 1), "t"},
-    {"transpose", dref_rule_transpose, INPUTS(1, 1), "t", "axes axis0 axis1"},
+    {"transpose", dref_rule_transpose, INPUTS(1, 1), "t", "axes, axis0, axis1"},
 };
 
 static int compare_names(const void *name, const void *builtin)
@@ -74,11 +75,21 @@ static int compare_names(const void *name, const void *builtin)
     return strcmp(name, ((const dref_builtin *)builtin)->name);
 }
 
+static dref_status refuse_name(const char *name, dref_error *err)
+{
+    char names[sizeof err->message] = "";
+    for (size_t i = 0; i < DREF_COUNT(builtins); i++) {
+        size_t size = strlen(names);
+        dref_text_format(names + size, sizeof names - size, "%s%s", i ? ", " : "",
+                         builtins[i].name);
+    }
+    return dref_fail(err, DREF_NOT_FOUND, "there is no built-in '%s'; there are %s", name, names);
+}
+
 dref_status dref_builtin_find(const char *name, const dref_builtin **out_builtin, dref_error *err)
 {
     *out_builtin = bsearch(name, builtins, DREF_COUNT(builtins), sizeof *builtins, compare_names);
-    return *out_builtin ? DREF_OK
-                        : dref_fail(err, DREF_NOT_FOUND, "there is no built-in '%s'", name);
+    return *out_builtin ? DREF_OK : refuse_name(name, err);
 }
 
 const dref_signature *dref_builtin_signature(const dref_builtin *builtin)
@@ -88,8 +99,8 @@ const dref_signature *dref_builtin_signature(const dref_builtin *builtin)
 
 static bool is_listed(const char *name, const char *list)
 {
-    for (size_t length; list && *list; list += length + (list[length] == ' ')) {
-        length = strcspn(list, " ");
+    for (size_t length; list && *list; list += length + strspn(list + length, ", ")) {
+        length = strcspn(list, ",");
         if (strncmp(list, name, length) == 0 && name[length] == '\0')
             return true;
     }
@@ -99,11 +110,11 @@ static bool is_listed(const char *name, const char *list)
 /* An attr has the same kind in every built-in that takes it. */
 static dref_kind attr_kind(const char *name)
 {
-    if (is_listed(name, "eps scale theta"))
+    if (is_listed(name, "eps, scale, theta"))
         return DREF_KIND_FLOAT;
-    if (is_listed(name, "causal interleaved keepdims"))
+    if (is_listed(name, "causal, interleaved, keepdims"))
         return DREF_KIND_BOOL;
-    return is_listed(name, "axes dtype") ? DREF_KIND_STRING : DREF_KIND_INT;
+    return is_listed(name, "axes, dtype") ? DREF_KIND_STRING : DREF_KIND_INT;
 }
 
 static dref_status check_attrs(const dref_builtin *builtin, const dref_invocation *call)

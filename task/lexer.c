@@ -79,6 +79,8 @@ static dref_token read_punctuation(const char *at)
         if (at[0] == digraphs[i][0] && at[1] == digraphs[i][1])
             return token_of(DREF_TOKEN_PUNCTUATION, 2);
     }
+    if (*at == '^' || (at[0] == '*' && at[1] == '*'))
+        return invalid("there is no such operator; for a power, write pow(a, b)");
     if (is_one_of(*at, "()[]{},:;?=<>+-*/%"))
         return token_of(DREF_TOKEN_PUNCTUATION, 1);
     if (is_one_of(*at, "&|!"))

@@ -212,6 +212,20 @@ static dref_node *element(parser *p, dref_node *node)
     return finish(p, node);
 }
 
+/* Python's max and min also take two values, which would be misread here as a bad range. */
+static void check_extreme(parser *p, const dref_node *node)
+{
+    const char *text = p->compilation->text;
+    dref_token next = dref_token_read(text, dref_span_end(p->token.span));
+    if (at_kind(p, DREF_TOKEN_NAME) && dref_token_is(text, &next, "<"))
+        return;
+
+    dref_compilation_fail(
+        p->compilation, node->span,
+        "'%s' is a reduction, as in %s(i < N: x[i]); for two values, write %s(a, b)", node->name,
+        node->name, node->reducer == DREF_REDUCER_MAX ? "maximum" : "minimum");
+}
+
 /* call = reducer "(" ranges expression ")" | name "(" list(expression) ")" */
 static dref_node *call(parser *p, dref_node *node)
 {
@@ -221,6 +235,8 @@ static dref_node *call(parser *p, dref_node *node)
 
         node->kind = DREF_NODE_REDUCE;
         node->reducer = reducer;
+        if (reducer == DREF_REDUCER_MAX || reducer == DREF_REDUCER_MIN)
+            check_extreme(p, node);
         ranges(p, node);
         adopt(p, node, nested(p, expression));
         expect(p, ")");

@@ -55,7 +55,10 @@ END_TEST
 #define VAST "1000000000000"
 
 static const dref_test_row refusals[] = {
-    {"soft", "", .expected = "instantiate: not_found: there is no built-in 'soft'"},
+    {"soft", "",
+     .expected = "instantiate: not_found: there is no built-in 'soft'; there are abs, add, ..., "
+                 "tanh, transpose"},
+    {"rope", "f32[1, 2]", REFUSED("no attr 'base'; it has theta, axis, interleaved"), "base=1"},
     {"add", "f32[1]", .expected = REFUSED("add takes 2 inputs, not 1")},
     {"linear", "f32[1]", .expected = REFUSED("linear takes 2 to 3 inputs, not 1")},
     {"add", "f32[2, 3]; f32[4]", .expected = REFUSED("add(f32[2, 3], f32[4]): the sizes 3 and 4")},
