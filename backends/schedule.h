@@ -17,14 +17,14 @@ typedef struct dref_nest {
 } dref_nest;
 
 /* sum(depth: left * right), where only `left` varies by row and only `right` by column. */
-typedef struct dref_product {
+typedef struct dref_dot {
     const dref_expr *sum; /* as it stands in the statement's value */
     const dref_expr *left;
     const dref_expr *right;
     dref_nest depth;
     bool along_depth; /* `right` is contiguous in the depth, and not in the columns */
     bool in_place;    /* `right` is a strided matrix in a tensor, and needs no check within it */
-} dref_product;
+} dref_dot;
 
 /* Which extent may differ from row to row, as under a causal mask. */
 typedef enum dref_ragged {
@@ -41,7 +41,7 @@ typedef struct dref_contraction {
     dref_nest columns; /* the statement's innermost loop */
     dref_ragged ragged;
     int term_count;
-    dref_product terms[DREF_MAX_TERMS];
+    dref_dot terms[DREF_MAX_TERMS];
 } dref_contraction;
 
 typedef struct dref_stage {

@@ -255,7 +255,7 @@ static void apply_panel(const dref_block *block, slab part, int64_t at, int64_t 
  * staging area, and so stay in the cache from one row to the next. */
 static void apply_slab(const dref_block *block, slab part, const dref_panel *sums)
 {
-    const dref_product *term = &block->product->contraction->terms[part.term];
+    const dref_dot *term = &block->product->contraction->terms[part.term];
     if (block->rows == 1 && term->in_place) {
         apply_panel(block, part, 0, 0, block->columns, sums);
         return;

@@ -169,7 +169,7 @@ static void emit_fill_line(dref_emitter *e, dref_nest along, bool ragged, const 
     dref_emit_walk_end(e, &walk);
 }
 
-static void emit_left(dref_emitter *e, const dref_product *term)
+static void emit_left(dref_emitter *e, const dref_dot *term)
 {
     const dref_contraction *contraction = e->stage->contraction;
     dref_walk rows;
@@ -183,7 +183,7 @@ static void emit_left(dref_emitter *e, const dref_product *term)
     dref_emit_walk_end(e, &rows);
 }
 
-static void emit_right(dref_emitter *e, const dref_product *term)
+static void emit_right(dref_emitter *e, const dref_dot *term)
 {
     dref_nest columns = e->stage->contraction->columns;
     dref_nest lines = term->along_depth ? columns : term->depth;

@@ -41,7 +41,7 @@ static const char panel_text[] = {
 
 #define APPEND_TEXT(source, text) dref_bytes_append(source, text, sizeof(text))
 
-dref_dtype dref_term_panel_dtype(const dref_schedule *schedule, const dref_product *term)
+dref_dtype dref_term_panel_dtype(const dref_schedule *schedule, const dref_dot *term)
 {
     return term->in_place ? schedule->task->tensors[term->right->load->tensor].dtype
                           : term->right->dtype;
@@ -131,7 +131,7 @@ static void append_contraction_entry(dref_bytes *source, const dref_schedule *sc
 
     dref_bytes_printf(source, "    {\n");
     for (int i = 0; i < contraction->term_count; i++) {
-        const dref_product *term = &contraction->terms[i];
+        const dref_dot *term = &contraction->terms[i];
         const char *stored = dref_c_type(dref_term_panel_dtype(schedule, term));
         const char *form = term->along_depth ? "depth" : "columns";
 

@@ -15,6 +15,6 @@ dref_status dref_cpu_generate(const dref_schedule *schedule, const dref_cpu_targ
                               dref_bytes *source, dref_error *err);
 
 /* The dtype of the elements in a term's right panels. */
-dref_dtype dref_term_panel_dtype(const dref_schedule *schedule, const dref_product *term);
+dref_dtype dref_term_panel_dtype(const dref_schedule *schedule, const dref_dot *term);
 
 #endif

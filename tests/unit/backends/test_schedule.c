@@ -18,7 +18,7 @@ static void describe_stage(const dref_stage *stage, dref_bytes *text)
     dref_bytes_printf(text, "batch %d rows %d%s", found->batch.count, found->rows.count,
                       ragged[found->ragged]);
     for (int i = 0; i < found->term_count; i++) {
-        const dref_product *term = &found->terms[i];
+        const dref_dot *term = &found->terms[i];
         dref_bytes_printf(text, " %s%s", term->along_depth ? "NK" : "KN",
                           term->in_place ? "" : " gathered");
 
