@@ -53,6 +53,8 @@ static const dref_builtin builtins[] = {
     {"minimum", dref_rule_binary, INPUTS(2, 2), "n"},
     {"mul", dref_rule_binary, INPUTS(2, 2), "n", .infix = "*"},
     {"mul_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "*"},
+    {"neg", dref_rule_neg, INPUTS(1, 1), "t"},
+    {"pow", dref_rule_pow, INPUTS(2, 2), "n"},
     {"relu", dref_rule_exact_function, INPUTS(1, 1), "t"},
     {"rms_norm", dref_rule_rms_norm, INPUTS(1, 2), "t", "eps"},
     {"rope", dref_rule_rope, INPUTS(1, 2), "ti", "theta, axis, interleaved"},

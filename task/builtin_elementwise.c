@@ -94,6 +94,14 @@ dref_status dref_rule_isnan(const dref_invocation *call)
     return map(call, call->name, call->args[0].type.dtype, DREF_BOOL);
 }
 
+dref_status dref_rule_neg(const dref_invocation *call)
+{
+    dref_dtype dtype = call->args[0].type.dtype;
+    if (dtype == DREF_BOOL)
+        return dref_invocation_refuse(call, "bools cannot be negated");
+    return map(call, "-", dtype, dtype);
+}
+
 /* ---- Broadcasting ---- */
 
 /* The size of an axis, with the type's axes aligned to the last of `rank`. */
@@ -227,6 +235,19 @@ dref_status dref_rule_binary(const dref_invocation *call)
         {"dtype", .text = dref_dtype_name(output.dtype)}, {"outer", .count = rank - 1},
         {"tensor_first", .count = tensor_first}, {"scalar_first", .count = !tensor_first},
         {"in_place", .count = call->in_place});
+}
+
+/* Tasks raise to a power in floats, which would give large integer results wrong digits. */
+dref_status dref_rule_pow(const dref_invocation *call)
+{
+    for (size_t i = 0; i < call->arg_count; i++) {
+        const dref_task_arg *arg = &call->args[i];
+        if (is_tensor(arg) ? dref_dtype_is(arg->type.dtype, DREF_CLASS_FLOAT)
+                           : arg->scalar.kind == DREF_KIND_FLOAT)
+            return dref_rule_binary(call);
+    }
+    return dref_invocation_refuse(
+        call, "one input must be a float; convert a tensor with astype, or write 2 as 2.0");
 }
 
 /* ---- Matrix products ---- */

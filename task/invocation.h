@@ -30,7 +30,7 @@ typedef struct dref_invocation {
 typedef dref_status dref_rule(const dref_invocation *call);
 
 dref_rule dref_rule_astype, dref_rule_float_function, dref_rule_exact_function, dref_rule_isnan,
-    dref_rule_binary, dref_rule_matmul;
+    dref_rule_neg, dref_rule_binary, dref_rule_pow, dref_rule_matmul;
 dref_rule dref_rule_sum, dref_rule_extreme, dref_rule_place, dref_rule_softmax, dref_rule_transpose,
     dref_rule_concat;
 dref_rule dref_rule_linear, dref_rule_layer_norm, dref_rule_rms_norm, dref_rule_embedding,

@@ -190,6 +190,30 @@ def test_scalars_are_weak(s, cases, draw):
                 assert_as_numpy(s, name, scalar, draw(shape, dtype))
 
 
+def test_pow(s, cases, draw):
+    for dtype, other in cases(1, FLOATS, DTYPES):
+        for left, right in BROADCASTS:
+            x, y = draw(left, dtype), np.asarray(draw(right, other) % 4).astype(other)
+            for a, b in [(x, y), (y, x)]:
+                assert_matches(call(s, "pow", a, b), np.power(a, b), (outline(a), outline(b)))
+
+    x = np.array(SPECIAL_VALUES * 3, "f4")
+    for a, b in [(x, 2), (x, -3), (x, 0), (x, 1.5), (2, x)]:
+        assert_matches(call(s, "pow", a, b), np.power(a, b), (outline(a), outline(b)))
+    with support.raises("invalid_argument", "must be a float"):
+        call(s, "pow", np.arange(3), np.arange(3))
+
+
+def test_neg(s, cases, draw):
+    for (dtype,) in cases(1, DTYPES[:-1]):
+        for shape in SHAPES:
+            x = draw(shape, dtype)
+            assert_matches(call(s, "neg", x), -x, (dtype, shape))
+
+    x = np.array(SPECIAL_VALUES[1:] * 3, "f4")
+    assert call(s, "neg", x).tobytes() == (-x).tobytes()  # zeros change sign too
+
+
 def test_maximum_and_minimum_keep_nan(s):
     a, b = np.array(list(itertools.product([np.nan, -np.inf, 1, 2], repeat=2)) * 3, "f4").T
     assert_as_numpy(s, "maximum", a, b)
