@@ -66,12 +66,17 @@ dref_status dref_rule_place(const dref_invocation *call)
 
 dref_status dref_rule_softmax(const dref_invocation *call)
 {
+    const dref_type *x = &call->args[0].type;
     int axis;
     DREF_TRY(dref_invocation_need_floats(call));
     DREF_TRY(dref_invocation_axis(call, dref_invocation_integer(call, "axis", -1), &axis));
-    DREF_TRY(dref_invocation_set_output(call, &call->args[0].type));
+    DREF_TRY(dref_invocation_set_output(call, x));
 
-    bool has_inner = view_around(call, axis, axis + 1);
+    int64_t rows = dref_invocation_is_empty(call) ? 0 : dref_type_span(x, 0, axis);
+    int64_t shape[] = {rows, dref_type_span(x, axis, axis + 1),
+                       dref_type_span(x, axis + 1, x->rank)};
+    bool has_inner = axis + 1 < x->rank;
+    dref_invocation_set_view(call, 0, shape, has_inner ? 3 : 2);
     return dref_invocation_fill(call, DREF_TEMPLATE_SOFTMAX, {"inner", .count = has_inner});
 }
 

@@ -58,6 +58,8 @@ static dref_status normalise(const dref_invocation *call, dref_template template
     DREF_TRY(view_rows(call));
     DREF_TRY(need_vectors(call, 1, from_end(x, 1)));
     DREF_TRY(dref_invocation_set_output(call, x));
+    if (dref_invocation_is_empty(call))
+        dref_invocation_view(call, 0, 0, from_end(x, 1));
 
     dref_literal eps = dref_literal_float(dref_invocation_float(call, "eps", DEFAULT_EPS));
     return dref_invocation_fill(call, template, {"eps", .text = eps.text},
@@ -113,8 +115,10 @@ dref_status dref_rule_rope(const dref_invocation *call)
     DREF_TRY(dref_invocation_set_output(call, x));
 
     bool interleaved = dref_invocation_flag(call, "interleaved");
-    int64_t pairs = from_end(x, 1) / 2;
-    dref_invocation_view(call, 0, dref_type_span(x, 0, axis), x->shape[axis],
+    bool is_empty = dref_invocation_is_empty(call);
+    int64_t steps = is_empty ? 0 : x->shape[axis];
+    int64_t pairs = is_empty ? 0 : from_end(x, 1) / 2;
+    dref_invocation_view(call, 0, dref_type_span(x, 0, axis), steps,
                          dref_type_span(x, axis + 1, x->rank - 1), interleaved ? pairs : 2,
                          interleaved ? 2 : pairs);
 
@@ -182,13 +186,16 @@ dref_status dref_rule_attention(const dref_invocation *call)
     output.shape[output.rank - 1] = from_end(v, 1);
     DREF_TRY(dref_invocation_set_output(call, &output));
 
-    int64_t groups = dref_type_span(k, 0, k->rank - 2);
+    /* A cache is checked against the count of queries, even if they give nothing. */
+    bool cached = call->arg_count > 3;
+    bool is_empty = dref_invocation_is_empty(call);
+    int64_t queries = is_empty && !cached ? 0 : from_end(q, 2);
+    int64_t groups = is_empty ? 0 : dref_type_span(k, 0, k->rank - 2);
     int64_t heads = heads_of(k) ? heads_of(q) / heads_of(k) : 0;
-    dref_invocation_view(call, 0, groups, heads, from_end(q, 2), from_end(q, 1));
+    dref_invocation_view(call, 0, groups, heads, queries, from_end(q, 1));
     dref_invocation_view(call, 1, groups, from_end(k, 2), from_end(k, 1));
     dref_invocation_view(call, 2, groups, from_end(v, 2), from_end(v, 1));
 
-    bool cached = call->arg_count > 3;
     dref_literal scale = {"rsqrt(maximum(D, 1))"};
     if (dref_invocation_has(call, "scale"))
         scale = dref_literal_float(dref_invocation_float(call, "scale", 0));

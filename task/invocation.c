@@ -127,6 +127,11 @@ dref_status dref_invocation_set_output(const dref_invocation *call, const dref_t
     return status;
 }
 
+bool dref_invocation_is_empty(const dref_invocation *call)
+{
+    return dref_type_elements(&call->instance->output) == 0;
+}
+
 void dref_invocation_set_view(const dref_invocation *call, size_t index, const int64_t *shape,
                               size_t rank)
 {

@@ -63,6 +63,10 @@ dref_status dref_invocation_need_floats(const dref_invocation *call);
  * overflow. */
 dref_status dref_invocation_set_output(const dref_invocation *call, const dref_type *type);
 
+/* Whether the output, once set, has no elements. Its other axes may then be vast, so a rule whose
+ * task has lets shows it no rows, and they take no memory. */
+bool dref_invocation_is_empty(const dref_invocation *call);
+
 /* Has the task see input `index` with this shape. */
 #define dref_invocation_view(call, index, ...)                                                     \
     dref_invocation_set_view(call, index, (const int64_t[]){__VA_ARGS__},                          \

@@ -474,6 +474,15 @@ def test_an_empty_tensor_costs_nothing_however_vast_its_other_axes(s):
     assert (x @ s.zeros((0, 0), "f32")).shape() == (10**15, 0)
 
 
+@pytest.mark.parametrize("shape", [(2**40, 0), (0, 2**40), (0, 2**40, 2), (2**40, 0, 2)])
+def test_layers_need_no_scratch_for_an_empty_result(s, shape):
+    x = s.zeros(shape, "f32")
+    for name in ["softmax", "layer_norm", "rms_norm", "rope"]:
+        assert s.call(name, x).shape() == shape, name
+    assert s.call("softmax", x, axis=0).shape() == shape
+    assert s.call("attention", x, x, x).shape() == shape
+
+
 def test_quantised_tensors_are_storage_only(s):
     weights = s.zeros((2, 32), "q8")
     with support.raises("unsupported", "q8"):

@@ -102,6 +102,7 @@ static const dref_test_row refusals[] = {
     {"attention", "f32[1, 2]; f32[1, 3]; f32[1, 3]", .expected = REFUSED("the shapes must be")},
     {"attention", "f32[2, 1]; f32[4, 1]; f32[4, 1]; 3",
      .expected = "bind: assertion: ...outside the cache...pos = 3, T = 4, S = 2"},
+    {"attention", "f32[2, 0]; f32[4, 0]; f32[4, 0]; 3", .expected = "bind: assertion: ..."},
     {"conv2d", "f32[1, 1, 2, 2]; f32[1, 1, 3, 3]", .expected = REFUSED("larger than the padded")},
     {"conv2d", "f32[1, 2, 2, 2]; f32[1, 1, 1, 1]", .expected = REFUSED("groups = 1")},
     {"conv2d", "f32[1, 1, 2, 2]; f32[1, 1, 1, 1]", REFUSED("'stride' must be from 1"), "stride=0"},
