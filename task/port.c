@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "common/type.h"
 
 /* ---- Declarations ---- */
@@ -160,6 +161,11 @@ dref_dtype dref_port_dtype(const dref_syntax *syntax, const dref_port *port,
     return port->is_tensor ? DREF_F32 : DREF_F64;
 }
 
+/* How much of a string a message quotes. */
+enum {
+    SHOWN_BYTES = 64
+};
+
 dref_arg_text dref_task_arg_format(const dref_task_arg *arg)
 {
     dref_arg_text result;
@@ -173,6 +179,9 @@ dref_arg_text dref_task_arg_format(const dref_task_arg *arg)
         snprintf(result.text, sizeof result.text, "the float %g", scalar->real);
     else if (scalar->kind == DREF_KIND_BOOL)
         snprintf(result.text, sizeof result.text, "%s", scalar->boolean ? "true" : "false");
+    else if (scalar->kind == DREF_KIND_STRING && scalar->string)
+        dref_text_format(result.text, sizeof result.text, "the string \"%.*s%s\"", SHOWN_BYTES,
+                         scalar->string, strlen(scalar->string) > SHOWN_BYTES ? "..." : "");
     else
         snprintf(result.text, sizeof result.text, "%s%s",
                  scalar->kind == DREF_KIND_ABSENT ? "" : "a ", dref_kind_name(scalar->kind));

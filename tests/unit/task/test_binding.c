@@ -38,7 +38,7 @@ static const dref_test_row launches[] = {
     {"task t() -> (y: q4[32]) { y[i] = 0 }", "", .expected = "type: unsupported: ..."},
     {SIZES("n: i64", "n"), "i64[]", .expected = "type: ...must be a scalar i64, but is i64[]"},
     {SIZES("n: i64", "n"), "1.5", .expected = "type: ...but is the float 1.5"},
-    {SIZES("n: i64", "n"), "text", .expected = "type: ...but is a string"},
+    {SIZES("n: i64", "n"), "text", .expected = "type: ...but is the string \"text\""},
     {SIZES("n: i8", "n"), "128", .expected = "type: ...but is the integer 128"},
     {SIZES("n: u32", "n"), "-1", .expected = "type: ...but is the integer -1"},
     {SIZES("a: i8, b: f16, c: bool, d: float", "a + b + c + d"), "-128; 2049; true; 1",

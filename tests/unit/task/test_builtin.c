@@ -82,6 +82,7 @@ static const dref_test_row refusals[] = {
     {"astype", "f32[32]", "instantiate: unsupported: ...", "dtype=q4"},
     {"sum", "f32[1]", REFUSED("there is no axis -2"), "axis=-2"},
     {"sum", "f32[1]", REFUSED("attr 'axis' must be an int"), "axis=0.5"},
+    {"argmax", "f32[1, 1]", REFUSED("must be an int, but is the string \"0,1\""), "axis=0,1"},
     {"max", "f32[2, 0]", REFUSED("no elements"), "axis=1"},
     {"transpose", "f32[1, 1]", REFUSED("each of the 2 axes once"), "axes=0,0"},
     {"transpose", "f32[1, 1]", REFUSED("both 'axis0' and 'axis1'"), "axis0=0"},
