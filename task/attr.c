@@ -1,5 +1,7 @@
 #include "task/attr.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "task/port.h"
@@ -35,4 +37,39 @@ dref_status dref_attr_read(const char *owner, const dref_attr *attr, dref_kind k
                          dref_kind_name(kind),
                          dref_task_arg_format(&(dref_task_arg){.scalar = value}).text);
     return DREF_OK;
+}
+
+static bool parse_list(const char *text, dref_attr_list *list)
+{
+    const char *separators = " ,()[]";
+
+    for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+        char *end;
+        errno = 0;
+        int64_t item = strtoll(text, &end, 10);
+        if (errno != 0 || end != text + strcspn(text, separators) || list->count == DREF_MAX_RANK)
+            return false;
+
+        list->items[list->count++] = item;
+        text = end;
+    }
+    return true;
+}
+
+dref_status dref_attr_read_list(const char *owner, const dref_attr *attr, dref_attr_list *out_list,
+                                dref_error *err)
+{
+    dref_scalar value = attr->value;
+    if (value.kind == DREF_KIND_INT) {
+        *out_list = (dref_attr_list){1, {value.integer}};
+        return DREF_OK;
+    }
+
+    *out_list = (dref_attr_list){0};
+    if (value.kind == DREF_KIND_STRING && parse_list(value.string, out_list))
+        return DREF_OK;
+    return dref_fail(err, DREF_INVALID_ARGUMENT,
+                     "%s: attr '%s' must be an int or a list of up to %d ints, but is %s", owner,
+                     attr->name, DREF_MAX_RANK,
+                     dref_task_arg_format(&(dref_task_arg){.scalar = value}).text);
 }

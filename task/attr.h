@@ -13,4 +13,13 @@ dref_status dref_attrs_differ(const char *owner, const dref_attr *attrs, size_t 
 dref_status dref_attr_read(const char *owner, const dref_attr *attr, dref_kind kind,
                            dref_scalar *out_value, dref_error *err);
 
+typedef struct dref_attr_list {
+    int count;
+    int64_t items[DREF_MAX_RANK];
+} dref_attr_list;
+
+/* Gives the value of `attr` as a list: one integer, or a string such as "1,0,2", "(1, -1)", "". */
+dref_status dref_attr_read_list(const char *owner, const dref_attr *attr, dref_attr_list *out_list,
+                                dref_error *err);
+
 #endif

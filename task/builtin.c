@@ -15,6 +15,7 @@ struct dref_builtin {
     const char
         *kinds; /* of the inputs: t tensor, i integer, n tensor or number; the last repeats */
     const char *attrs; /* their names, between commas; or NULL */
+    const char *lists; /* those of them that may be lists of integers; or NULL */
     const char *infix;
 };
 
@@ -32,7 +33,8 @@ static const dref_builtin builtins[] = {
     {"attention", dref_rule_attention, INPUTS(3, 4), "ttti", "causal, scale"},
     {"ceil", dref_rule_exact_function, INPUTS(1, 1), "t"},
     {"concat", dref_rule_concat, INPUTS(1, DREF_MAX_ARGUMENTS), "t", "axis"},
-    {"conv2d", dref_rule_conv2d, INPUTS(2, 3), "t", "stride, padding, dilation, groups"},
+    {"conv2d", dref_rule_conv2d, INPUTS(2, 3), "t", "stride, padding, dilation, groups",
+     .lists = "stride, padding, dilation"},
     {"cos", dref_rule_float_function, INPUTS(1, 1), "t"},
     {"div", dref_rule_binary, INPUTS(2, 2), "n", .infix = "/"},
     {"div_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "/"},
@@ -47,9 +49,9 @@ static const dref_builtin builtins[] = {
     {"linear", dref_rule_linear, INPUTS(2, 3), "t"},
     {"log", dref_rule_float_function, INPUTS(1, 1), "t"},
     {"matmul", dref_rule_matmul, INPUTS(2, 2), "t"},
-    {"max", dref_rule_extreme, INPUTS(1, 1), "t", "axis, keepdims"},
+    {"max", dref_rule_extreme, INPUTS(1, 1), "t", "axis, keepdims", .lists = "axis"},
     {"maximum", dref_rule_binary, INPUTS(2, 2), "n"},
-    {"min", dref_rule_extreme, INPUTS(1, 1), "t", "axis, keepdims"},
+    {"min", dref_rule_extreme, INPUTS(1, 1), "t", "axis, keepdims", .lists = "axis"},
     {"minimum", dref_rule_binary, INPUTS(2, 2), "n"},
     {"mul", dref_rule_binary, INPUTS(2, 2), "n", .infix = "*"},
     {"mul_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "*"},
@@ -67,9 +69,9 @@ static const dref_builtin builtins[] = {
     {"sqrt", dref_rule_float_function, INPUTS(1, 1), "t"},
     {"sub", dref_rule_binary, INPUTS(2, 2), "n", .infix = "-"},
     {"sub_inplace", dref_rule_binary, IN_PLACE, "tn", .infix = "-"},
-    {"sum", dref_rule_sum, INPUTS(1, 1), "t", "axis, keepdims"},
+    {"sum", dref_rule_sum, INPUTS(1, 1), "t", "axis, keepdims", .lists = "axis"},
     {"tanh", dref_rule_float_function, INPUTS(1, 1), "t"},
-    {"transpose", dref_rule_transpose, INPUTS(1, 1), "t", "axes, axis0, axis1"},
+    {"transpose", dref_rule_transpose, INPUTS(1, 1), "t", "axes, axis0, axis1", .lists = "axes"},
 };
 
 static int compare_names(const void *name, const void *builtin)
@@ -109,14 +111,14 @@ static bool is_listed(const char *name, const char *list)
     return false;
 }
 
-/* An attr has the same kind in every built-in that takes it. */
+/* An attr that is no list has the same kind in every built-in that takes it. */
 static dref_kind attr_kind(const char *name)
 {
     if (is_listed(name, "eps, scale, theta"))
         return DREF_KIND_FLOAT;
     if (is_listed(name, "causal, interleaved, keepdims"))
         return DREF_KIND_BOOL;
-    return is_listed(name, "axes, dtype") ? DREF_KIND_STRING : DREF_KIND_INT;
+    return strcmp(name, "dtype") == 0 ? DREF_KIND_STRING : DREF_KIND_INT;
 }
 
 static dref_status check_attrs(const dref_builtin *builtin, const dref_invocation *call)
@@ -128,6 +130,12 @@ static dref_status check_attrs(const dref_builtin *builtin, const dref_invocatio
         if (!is_listed(attr->name, builtin->attrs))
             return dref_fail(call->err, DREF_INVALID_ARGUMENT, "%s has no attr '%s'; it has %s",
                              call->name, attr->name, builtin->attrs ? builtin->attrs : "none");
+
+        if (is_listed(attr->name, builtin->lists)) {
+            dref_attr_list list;
+            DREF_TRY(dref_attr_read_list(call->name, attr, &list, call->err));
+            continue;
+        }
 
         dref_scalar value;
         DREF_TRY(dref_attr_read(call->name, attr, attr_kind(attr->name), &value, call->err));

@@ -1,49 +1,81 @@
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "task/invocation.h"
 
+/* Resolves a list of axes of the first input, none of which may come twice. */
+static dref_status resolve_axes(const dref_invocation *call, const dref_attr_list *list,
+                                int *out_axes)
+{
+    for (int i = 0; i < list->count; i++) {
+        DREF_TRY(dref_invocation_axis(call, list->items[i], &out_axes[i]));
+        for (int earlier = 0; earlier < i; earlier++) {
+            if (out_axes[earlier] == out_axes[i])
+                return dref_invocation_refuse(call, "axis %d is given twice", out_axes[i]);
+        }
+    }
+    return DREF_OK;
+}
+
 /* ---- Reductions ---- */
 
-/* Has the task see the input as [before, axes `first` to `end - 1`, after], without the third if
- * no axis comes after. Returns whether it is there. */
-static bool view_around(const dref_invocation *call, int first, int end)
+static dref_status choose_reduced(const dref_invocation *call, bool out_reduced[DREF_MAX_RANK])
 {
-    const dref_type *x = &call->args[0].type;
-    int64_t shape[] = {dref_type_span(x, 0, first), dref_type_span(x, first, end),
-                       dref_type_span(x, end, x->rank)};
-    bool has_inner = end < x->rank;
-    dref_invocation_set_view(call, 0, shape, has_inner ? 3 : 2);
-    return has_inner;
+    bool is_given = dref_invocation_has(call, "axis");
+    for (int axis = 0; axis < DREF_MAX_RANK; axis++)
+        out_reduced[axis] = !is_given;
+    if (!is_given)
+        return DREF_OK;
+
+    int axes[DREF_MAX_RANK];
+    dref_attr_list list = dref_invocation_list(call, "axis", 0);
+    DREF_TRY(resolve_axes(call, &list, axes));
+    for (int i = 0; i < list.count; i++)
+        out_reduced[axes[i]] = true;
+    return DREF_OK;
+}
+
+/* Merges the axes into runs that are kept and reduced in turn, the first being kept. Returns how
+ * many there are: at least two, since a missing one has the size 1. */
+static int merge_runs(const dref_type *x, const bool *reduced, int64_t out_sizes[DREF_MAX_RANK + 1])
+{
+    for (int i = 0; i <= DREF_MAX_RANK; i++)
+        out_sizes[i] = 1;
+
+    int run = 0;
+    for (int axis = 0; axis < x->rank; axis++) {
+        run += reduced[axis] != (run % 2 == 1);
+        out_sizes[run] *= x->shape[axis];
+    }
+    return DREF_MAX_OF(run + 1, 2);
 }
 
 static dref_status reduce(const dref_invocation *call, dref_dtype dtype, bool has_identity)
 {
     const dref_type *x = &call->args[0].type;
-    int first = 0;
-    int end = x->rank;
-    if (dref_invocation_has(call, "axis")) {
-        DREF_TRY(dref_invocation_axis(call, dref_invocation_integer(call, "axis", 0), &first));
-        end = first + 1;
-    }
-    if (!has_identity && dref_type_span(x, first, end) == 0)
-        return dref_invocation_refuse(call, "there are no elements to choose from");
+    bool reduced[DREF_MAX_RANK];
+    DREF_TRY(choose_reduced(call, reduced));
 
     bool keeps_axes = dref_invocation_flag(call, "keepdims");
     dref_type output = {.dtype = dtype};
     for (int axis = 0; axis < x->rank; axis++) {
-        bool is_reduced = first <= axis && axis < end;
-        if (!is_reduced || keeps_axes)
-            output.shape[output.rank++] = is_reduced ? 1 : x->shape[axis];
+        if (reduced[axis] && !has_identity && x->shape[axis] == 0)
+            return dref_invocation_refuse(call, "there are no elements to choose from");
+        if (!reduced[axis] || keeps_axes)
+            output.shape[output.rank++] = reduced[axis] ? 1 : x->shape[axis];
     }
     DREF_TRY(dref_invocation_set_output(call, &output));
 
-    bool has_inner = view_around(call, first, end);
+    /* Only a first run of no axes can make one too many, and it is left out. */
+    int64_t sizes[DREF_MAX_RANK + 1];
+    int runs = merge_runs(x, reduced, sizes);
+    int skipped = runs > DREF_MAX_RANK;
+    dref_invocation_set_view(call, 0, sizes + skipped, (size_t)(runs - skipped));
     return dref_invocation_fill(call, DREF_TEMPLATE_REDUCE, {"name", .text = call->name},
                                 {"dtype", .text = dref_dtype_name(dtype)},
-                                {"inner", .count = has_inner});
+                                {"outer", .count = !skipped}, {"gaps", .count = runs / 2 - 1},
+                                {"inner", .count = runs % 2});
 }
 
 dref_status dref_rule_sum(const dref_invocation *call)
@@ -82,38 +114,21 @@ dref_status dref_rule_softmax(const dref_invocation *call)
 
 /* ---- Transposing ---- */
 
-/* Reads an order of axes such as "1,0,2" or "(1, 0, -1)". */
-static bool parse_order(const char *text, int rank, int *order)
-{
-    const char *separators = " ,()[]";
-    unsigned seen = 0;
-
-    for (int i = 0; i < rank; i++) {
-        text += strspn(text, separators);
-        char *end;
-        long axis = strtol(text, &end, 10);
-        if (end == text || axis < -rank || axis >= rank)
-            return false;
-
-        order[i] = (int)(axis < 0 ? axis + rank : axis);
-        seen |= 1U << order[i];
-        text = end;
-    }
-    return seen == (1U << rank) - 1 && text[strspn(text, separators)] == '\0';
-}
-
 /* Axis i of the output is axis `order[i]` of the input. */
 static dref_status choose_order(const dref_invocation *call, int rank, int *order)
 {
-    const char *axes = dref_invocation_string(call, "axes");
+    bool is_listed = dref_invocation_has(call, "axes");
     bool swaps = dref_invocation_has(call, "axis0");
-    if (swaps != dref_invocation_has(call, "axis1") || (swaps && axes))
+    if (swaps != dref_invocation_has(call, "axis1") || (swaps && is_listed))
         return dref_invocation_refuse(call, "give either 'axes', or both 'axis0' and 'axis1'");
-    if (axes && !parse_order(axes, rank, order))
-        return dref_invocation_refuse(call, "'axes' must name each of the %d axes once, not \"%s\"",
-                                      rank, axes);
-    if (axes)
-        return DREF_OK;
+
+    if (is_listed) {
+        dref_attr_list axes = dref_invocation_list(call, "axes", 0);
+        if (axes.count != rank)
+            return dref_invocation_refuse(
+                call, "'axes' must name each of the %d axes once, but names %d", rank, axes.count);
+        return resolve_axes(call, &axes, order);
+    }
 
     for (int i = 0; i < rank; i++)
         order[i] = swaps ? i : rank - 1 - i;

@@ -206,22 +206,35 @@ dref_status dref_rule_attention(const dref_invocation *call)
 
 /* ---- Convolution ---- */
 
+/* Along one axis of the image. */
 typedef struct window {
     int64_t stride;
     int64_t padding;
     int64_t dilation;
 } window;
 
-/* Reads an attr whose default is also its least value. */
-static dref_status read_count(const dref_invocation *call, const char *name, int64_t least,
-                              int64_t *out_value)
+/* Reads item `place` of an attr that is a pair, or one value for both. `least` is the default. */
+static dref_status read_count(const dref_invocation *call, const char *name, int place,
+                              int64_t least, int64_t *out_value)
 {
-    *out_value = dref_invocation_integer(call, name, least);
+    dref_attr_list list = dref_invocation_list(call, name, least);
+    if (list.count != 1 && list.count != 2)
+        return dref_invocation_refuse(call, "attr '%s' must be an int or a pair, but has %d values",
+                                      name, list.count);
+
+    *out_value = list.items[list.count == 2 ? place : 0];
     if (*out_value < least || *out_value > INT32_MAX)
         return dref_invocation_refuse(call,
                                       "attr '%s' must be from %" PRId64 " to %d, not %" PRId64,
                                       name, least, INT32_MAX, *out_value);
     return DREF_OK;
+}
+
+static dref_status read_window(const dref_invocation *call, int place, window *out_window)
+{
+    DREF_TRY(read_count(call, "stride", place, 1, &out_window->stride));
+    DREF_TRY(read_count(call, "padding", place, 0, &out_window->padding));
+    return read_count(call, "dilation", place, 1, &out_window->dilation);
 }
 
 static dref_status count_windows(const dref_invocation *call, const window *w, int axis,
@@ -256,19 +269,19 @@ static dref_status check_channels(const dref_invocation *call, int64_t groups)
 
 dref_status dref_rule_conv2d(const dref_invocation *call)
 {
-    window w;
+    window down;
+    window across;
     int64_t groups;
-    DREF_TRY(read_count(call, "stride", 1, &w.stride));
-    DREF_TRY(read_count(call, "padding", 0, &w.padding));
-    DREF_TRY(read_count(call, "dilation", 1, &w.dilation));
-    DREF_TRY(read_count(call, "groups", 1, &groups));
+    DREF_TRY(read_window(call, 0, &down));
+    DREF_TRY(read_window(call, 1, &across));
+    DREF_TRY(read_count(call, "groups", 0, 1, &groups));
     DREF_TRY(check_channels(call, groups));
 
     const int64_t *image = call->args[0].type.shape;
     const int64_t *kernel = call->args[1].type.shape;
     dref_type output = {call->args[0].type.dtype, 4, {image[0], kernel[0]}};
-    DREF_TRY(count_windows(call, &w, 2, &output.shape[2]));
-    DREF_TRY(count_windows(call, &w, 3, &output.shape[3]));
+    DREF_TRY(count_windows(call, &down, 2, &output.shape[2]));
+    DREF_TRY(count_windows(call, &across, 3, &output.shape[3]));
     DREF_TRY(dref_invocation_set_output(call, &output));
 
     bool biased = call->arg_count > 2;
@@ -277,10 +290,11 @@ dref_status dref_rule_conv2d(const dref_invocation *call)
     if (biased)
         dref_invocation_view(call, 2, groups, kernel[0] / groups);
 
-    dref_literal stride = dref_literal_integer(w.stride);
-    dref_literal padding = dref_literal_integer(w.padding);
-    dref_literal dilation = dref_literal_integer(w.dilation);
-    return dref_invocation_fill(call, DREF_TEMPLATE_CONV2D, {"stride", .text = stride.text},
-                                {"padding", .text = padding.text},
-                                {"dilation", .text = dilation.text}, {"biased", .count = biased});
+    return dref_invocation_fill(call, DREF_TEMPLATE_CONV2D, {"biased", .count = biased},
+                                {"stride_h", .text = dref_literal_integer(down.stride).text},
+                                {"stride_w", .text = dref_literal_integer(across.stride).text},
+                                {"pad_h", .text = dref_literal_integer(down.padding).text},
+                                {"pad_w", .text = dref_literal_integer(across.padding).text},
+                                {"dilation_h", .text = dref_literal_integer(down.dilation).text},
+                                {"dilation_w", .text = dref_literal_integer(across.dilation).text});
 }

@@ -70,6 +70,15 @@ const char *dref_invocation_string(const dref_invocation *call, const char *name
     return attr_or(call, name, (dref_scalar){DREF_KIND_STRING, .string = NULL}).string;
 }
 
+dref_attr_list dref_invocation_list(const dref_invocation *call, const char *name, int64_t fallback)
+{
+    dref_attr_list list = {1, {fallback}};
+    const dref_attr *attr = find_attr(call, name);
+    if (attr)
+        dref_attr_read_list(call->name, attr, &list, NULL);
+    return list;
+}
+
 dref_status dref_invocation_dtype(const dref_invocation *call, dref_dtype *dtype)
 {
     const char *name = dref_invocation_string(call, "dtype");

@@ -10,6 +10,7 @@
 #define DREF_TASK_INVOCATION_H
 
 #include "common/type.h"
+#include "task/attr.h"
 #include "task/builtin.h"
 #include "task/template.h"
 
@@ -49,6 +50,8 @@ int64_t dref_invocation_integer(const dref_invocation *call, const char *name, i
 double dref_invocation_float(const dref_invocation *call, const char *name, double fallback);
 bool dref_invocation_flag(const dref_invocation *call, const char *name);
 const char *dref_invocation_string(const dref_invocation *call, const char *name);
+dref_attr_list dref_invocation_list(const dref_invocation *call, const char *name,
+                                    int64_t fallback);
 
 /* The attr `dtype`; without it, `*dtype` stays. */
 dref_status dref_invocation_dtype(const dref_invocation *call, dref_dtype *dtype);

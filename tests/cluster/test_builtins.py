@@ -252,6 +252,20 @@ def test_reductions(s, cases, draw):
                 assert_matches(call(s, name, x, **attrs), expected, (name, dtype, attrs), dtype_out)
 
 
+def test_reductions_over_several_axes(s, cases, draw, rng):
+    shape = (2, 3, 2, 1, 2, 3, 2, 19)
+    subsets = [axes for count in range(9) for axes in itertools.combinations(range(8), count)]
+    usual = [("sum", "f4", (0, 2, 4, 6)), ("max", "f4", (0, 1, 7)), ("sum", "i1", ())]
+    for name, dtype, axes in [*usual, *cases(1, ["sum", "max", "min"], DTYPES, subsets)]:
+        x = draw(shape, dtype)
+        axis = tuple(int(n) - 8 * int(rng.integers(2)) for n in rng.permutation(axes))
+        for keepdims in [False, True]:
+            attrs = {"axis": axis, "keepdims": keepdims}
+            dtype_out = getattr(np, name)(x, **attrs).dtype
+            expected = getattr(np, name)(x.astype("f8") if dtype in FLOATS else x, **attrs)
+            assert_matches(call(s, name, x, **attrs), expected, (name, dtype, attrs), dtype_out)
+
+
 @pytest.mark.parametrize("name", ["max", "argmax"])
 def test_nan_and_ties_in_reductions(s, name):
     x = np.zeros((4, 70), "f4")
@@ -442,16 +456,18 @@ def test_attention(s, cases, draw):
 
 
 def conv2d(x, w, stride, padding, dilation, groups):
-    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    reach = [dilation * (size - 1) + 1 for size in w.shape[2:]]
+    stride, padding, dilation = (np.broadcast_to(n, 2) for n in (stride, padding, dilation))
+    x = np.pad(x, [(0, 0), (0, 0), *((n, n) for n in padding)])
+    reach = dilation * (np.array(w.shape[2:]) - 1) + 1
     windows = np.lib.stride_tricks.sliding_window_view(x, reach, (2, 3))
-    windows = windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
     pairs = zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
     return np.concatenate([np.einsum("ncpqrs,ocrs->nopq", *pair) for pair in pairs], 1)
 
 
 def test_conv2d(s, cases, draw):
-    for (dtype, stored), biased, *window in cases(2, MIXES, [False, True], [1, 2], [0, 2], [1, 2]):
+    steps, paddings = [1, 2, (1, 2), (2, 1)], [0, 2, (0, 1), (2, 0)]
+    for (dtype, stored), biased, *window in cases(2, MIXES, [False, True], steps, paddings, steps):
         attrs = dict(zip(["stride", "padding", "dilation"], window, strict=True))
         for image, kernel in [
             ((2, 3, 7, 21), (5, 3, 3, 2)),
@@ -470,6 +486,7 @@ def test_an_empty_tensor_costs_nothing_however_vast_its_other_axes(s):
     x = s.zeros((10**15, 0), "f32")
     assert (x + x).shape() == (10**15, 0)
     assert s.call("concat", x, x, axis=1).shape() == (10**15, 0)
+    assert s.call("sum", x.reshape(10**15, 1, 0), axis=(0, 2)).get().tolist() == [0]
     assert s.call("transpose", x).shape() == (0, 10**15)
     assert (x @ s.zeros((0, 0), "f32")).shape() == (10**15, 0)
 

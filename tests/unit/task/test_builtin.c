@@ -23,6 +23,11 @@ static const dref_test_row results[] = {
     {"astype", "f32[2, 1] 1.5 -1", "u8[2, 1] 1 0", "dtype=u8"},
     {"sum", "u8[2, 3]", .expected = "u64[] 15"},
     {"sum", "f32[2, 3]", "f32[1, 3] 3 5 7", "axis=0; keepdims=true"},
+    {"sum", "i32[2, 2, 2]", "i64[2] 10 18", "axis=0,2"},
+    {"max", "i32[2, 2, 2]", "i32[2, 1, 1] 3 7", "axis=(-1, 1); keepdims=true"},
+    {"min", "i32[2]", "i32[2] 0 1", "axis=()"},
+    {"sum", "i32[2, 1, 1, 1, 1, 1, 1, 2]", "i64[1, 1, 1, 2] 2 4", "axis=0,2,4,6"},
+    {"transpose", "i32[2]", "i32[2] 0 1", "axes=0"},
     {"argmax", "f32[2, 2] 1 2 4 3", "i64[2] 1 0", "axis=-1"},
     {"max", "i32[] 4", .expected = "i32[] 4"},
     {"transpose", "i32[2, 3]", .expected = "i32[3, 2] 0 3 1 4 2 5"},
@@ -43,6 +48,8 @@ static const dref_test_row results[] = {
      "f32[2, 1, 1] 3 4", "causal=true"},
     {"conv2d", "f32[1, 1, 3, 3]; f32[1, 1, 2, 2] 1 1 1 1; f32[1] 100",
      "f32[1, 1, 2, 2] 100 103 109 124", "stride=2; padding=1"},
+    {"conv2d", "f32[1, 1, 3, 2]; f32[1, 1, 1, 1] 1", "f32[1, 1, 2, 4] 0 0 1 0 0 4 5 0",
+     "stride=2,1; padding=0,1"},
 };
 
 START_TEST(a_call_gives_its_result_with_every_subscript_proved)
@@ -84,7 +91,14 @@ static const dref_test_row refusals[] = {
     {"sum", "f32[1]", REFUSED("attr 'axis' must be an int"), "axis=0.5"},
     {"argmax", "f32[1, 1]", REFUSED("must be an int, but is the string \"0,1\""), "axis=0,1"},
     {"max", "f32[2, 0]", REFUSED("no elements"), "axis=1"},
-    {"transpose", "f32[1, 1]", REFUSED("each of the 2 axes once"), "axes=0,0"},
+    {"min", "f32[2, 1, 0]", REFUSED("no elements"), "axis=0,2"},
+    {"sum", "f32[1, 1]", REFUSED("axis 1 is given twice"), "axis=1,-1"},
+    {"sum", "f32[1, 1]", REFUSED("there is no axis 2"), "axis=0,2"},
+    {"sum", "f32[1, 1]", REFUSED("but is the string \"0-1\""), "axis=0-1"},
+    {"sum", "f32[1, 1]", REFUSED("a list of up to 8 ints"), "axis=0,1,2,3,4,5,6,7,8"},
+    {"sum", "f32[1, 1]", REFUSED("a list of up to 8 ints"), "axis=0,99999999999999999999"},
+    {"transpose", "f32[1, 1]", REFUSED("axis 0 is given twice"), "axes=0,0"},
+    {"transpose", "f32[1, 1]", REFUSED("each of the 2 axes once, but names 1"), "axes=0"},
     {"transpose", "f32[1, 1]", REFUSED("both 'axis0' and 'axis1'"), "axis0=0"},
     {"concat", "f32[1, 2]; f32[1, 3]", .expected = REFUSED("only along axis 0")},
     {"concat", "f32[]", .expected = REFUSED("rank 0")},
@@ -107,6 +121,9 @@ static const dref_test_row refusals[] = {
     {"conv2d", "f32[1, 1, 2, 2]; f32[1, 1, 3, 3]", .expected = REFUSED("larger than the padded")},
     {"conv2d", "f32[1, 2, 2, 2]; f32[1, 1, 1, 1]", .expected = REFUSED("groups = 1")},
     {"conv2d", "f32[1, 1, 2, 2]; f32[1, 1, 1, 1]", REFUSED("'stride' must be from 1"), "stride=0"},
+    {"conv2d", "f32[1, 1, 2, 2]; f32[1, 1, 1, 1]", REFUSED("not -1"), "padding=0,-1"},
+    {"conv2d", "f32[1, 1, 2, 2]; f32[1, 1, 1, 1]", REFUSED("has 3 values"), "dilation=1,1,1"},
+    {"conv2d", "f32[1, 1, 2, 2]; f32[1, 1, 1, 1]", REFUSED("must be an int,"), "groups=1,1"},
 };
 
 START_TEST(a_bad_call_is_refused_in_the_callers_terms)
