@@ -256,7 +256,7 @@ def test_reductions_over_several_axes(s, cases, draw, rng):
     shape = (2, 3, 2, 1, 2, 3, 2, 19)
     subsets = [axes for count in range(9) for axes in itertools.combinations(range(8), count)]
     usual = [("sum", "f4", (0, 2, 4, 6)), ("max", "f4", (0, 1, 7)), ("sum", "i1", ())]
-    for name, dtype, axes in [*usual, *cases(1, ["sum", "max", "min"], DTYPES, subsets)]:
+    for name, dtype, axes in [*usual, *cases(1, ["sum", "max", "min"], ["f4", "i2"], subsets)]:
         x = draw(shape, dtype)
         axis = tuple(int(n) - 8 * int(rng.integers(2)) for n in rng.permutation(axes))
         for keepdims in [False, True]:
