@@ -33,10 +33,10 @@ typedef struct dref_interrupt {
 typedef struct dref_cluster dref_cluster;
 
 typedef struct dref_cluster_options {
-    int workers;           /* 0: one for each GPU, or one if there is none */
-    const char *device;    /* NULL: the GPUs if there are any, else "cpu" */
+    int workers;           /* 0: one for each device, which on CPU is one */
+    const char *device;    /* NULL: the best at hand, and so far that is "cpu" */
     int threads;           /* for each worker; 0 shares the usable cores out */
-    uint64_t memory_limit; /* bytes for each worker; 0 shares the host's out, or is a GPU's own */
+    uint64_t memory_limit; /* bytes for each worker; 0 shares the device's memory out */
     dref_interrupt interrupt;
     uint64_t reserved[8];
 } dref_cluster_options;

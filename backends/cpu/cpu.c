@@ -1,7 +1,6 @@
 #include "backends/cpu/cpu.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/pages.h"
@@ -168,7 +167,7 @@ dref_status dref_cpu_create(int threads, const dref_cpu_target *target, dref_bac
         .device = "cpu",
         .description = "interpreter",
         .threads = threads > 0 ? threads : dref_config_cores(),
-        .memory_size = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+        .memory_size = dref_config_memory(),
     };
 
     bool interprets = dref_config_flag("DREF_INTERPRET");

@@ -279,7 +279,7 @@ static dref_status read_task_text(cli_command *command, const char *path, const 
                          "%s is not UTF-8 text: byte %zu is zero (is it UTF-16?)", path,
                          strlen(text));
 
-    *out_text = dref_text_skip_bom(text);
+    *out_text = text;
     return DREF_OK;
 }
 

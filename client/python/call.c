@@ -167,9 +167,10 @@ static int is_operand(PyObject *object)
     return answer;
 }
 
+static const attr_list no_attrs;
+
 PyObject *dref_py_operate(const char *builtin, PyObject *left, PyObject *right)
 {
-    static const attr_list no_attrs;
     bool reflected = !dref_py_is_register(left);
     int usable = is_operand(reflected ? left : right);
     if (usable <= 0)
@@ -181,10 +182,8 @@ PyObject *dref_py_operate(const char *builtin, PyObject *left, PyObject *right)
 
 PyObject *dref_py_negate(dref_py_register *self)
 {
-    PyObject *minus_one = PyLong_FromLong(-1);
-    PyObject *result = minus_one ? dref_py_operate("mul", &self->base, minus_one) : NULL;
-    Py_XDECREF(minus_one);
-    return result;
+    return call_builtin(self->session, "neg", (PyObject *[]){&self->base}, 1, &no_attrs, NULL,
+                        NULL);
 }
 
 /* ---- Functions ---- */

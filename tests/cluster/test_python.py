@@ -236,6 +236,11 @@ def test_operators_in_place_keep_the_register_and_spare_its_copies(session):
     same(before.get(), A)
 
 
+def test_negation_wraps_unsigned_integers_as_numpy_does(session):
+    x = np.uint8([0, 1, 200])
+    np.testing.assert_array_equal((-session.put(x)).get(), -x, strict=True)
+
+
 def test_reshape_astype_and_slice(session):
     x = session.put(A)
     for shape in [(2, -1), ((2, 12),), ([2, 12],), (np.array([2, 12]),)]:
