@@ -10,7 +10,6 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +21,7 @@
 #include "client/reserved.h"
 #include "common/config.h"
 #include "common/memory.h"
+#include "common/spawn.h"
 
 #define IPC_SCHEME "ipc://"
 #define BEYOND_ANY_MEMORY (UINT64_C(1) << 62)
@@ -71,17 +71,8 @@ static dref_status check_options(const dref_cluster_options *options, dref_error
  * and none of the signal settings of its owner. */
 static int spawn(const char *program, char *const *arguments, int control, pid_t *out_pid)
 {
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
-
     posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    dref_spawn_attributes_init(&attributes, POSIX_SPAWN_SETSID);
 
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +16,7 @@
 #include "common/config.h"
 #include "common/map.h"
 #include "common/memory.h"
+#include "common/spawn.h"
 #include "common/text.h"
 
 #define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
@@ -105,17 +105,8 @@ static const char **make_environment(void)
 static int spawn(const char *const *arguments, const char *const *environment, int output,
                  pid_t *out_child)
 {
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
-
     posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
-                                              POSIX_SPAWN_SETPGROUP);
+    dref_spawn_attributes_init(&attributes, POSIX_SPAWN_SETPGROUP);
 
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
