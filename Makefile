@@ -13,11 +13,17 @@ CFLAGS ?= -O2 -g
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 
+# The CUDA backend needs only the toolkit's headers. CUDA_HOME= builds without it.
+CUDA_HOME ?= /usr/local/cuda
+CUDA_HEADERS := $(addprefix $(CUDA_HOME)/include/,cuda.h nvrtc.h cublasLt.h nccl.h)
+WITH_CUDA := $(if $(filter-out $(wildcard $(CUDA_HEADERS)),$(CUDA_HEADERS)),,yes)
+
 VERSION := $(shell sed -n 's/.*define DREF_VERSION "\(.*\)"/\1/p' common/include/dref/base.h)
 SONAME := libdref.so.0
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
-INCLUDES := -I. -Icommon/include -Iclient -I$(BUILD)/embed
+INCLUDES := -I. -Icommon/include -Iclient -I$(BUILD)/embed \
+	$(if $(WITH_CUDA),-isystem $(CUDA_HOME)/include -DDREF_WITH_CUDA)
 DIALECT := -std=c11 -D_GNU_SOURCE
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 COMPILE = $(CC) $(DIALECT) $(WARNINGS) $(INCLUDES) -fPIC -fvisibility=hidden -pthread \
@@ -50,13 +56,13 @@ controller := $(call archive,controller protocol common)
 client := $(call archive,client task protocol common)
 
 .SECONDEXPANSION:
-$(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu)
+$(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu $(if $(WITH_CUDA),$$*/cuda))
 	@rm -f $@
 	@$(AR) rcs $@ $^
 
 # Kernel text and built-in tasks become lists of bytes, to be included in an array's initialiser.
 EMBEDDED := $(patsubst %,$(BUILD)/embed/%.inc,common/half.h \
-	$(wildcard task/builtins/*.task backends/cpu/kernels/*.h))
+	$(wildcard task/builtins/*.task backends/cpu/kernels/*.h backends/cuda/kernels/*))
 
 $(BUILD)/embed/%.inc: %
 	@mkdir -p $(@D)
@@ -197,6 +203,8 @@ bench:
 	$(INSTALL_DEPS) build peers
 	$(SUBMAKE) all $(call programs,tests/bench)
 	@$(IN_TREE) "$(ENVS)/peers/bin/python" tests/bench/run.py $(BENCH)
+
+-include tests/fakes/fakes.mk
 
 # ---- Lint ----
 

@@ -31,6 +31,5 @@ void dref_backend_destroy(dref_backend *backend)
 
 dref_status dref_backend_finish(dref_backend *backend, dref_error *err)
 {
-    dref_stream_progress progress;
-    return backend->ops->progress ? backend->ops->progress(backend, true, &progress, err) : DREF_OK;
+    return backend->ops->wait ? backend->ops->wait(backend, backend->queued, err) : DREF_OK;
 }

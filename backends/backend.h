@@ -2,12 +2,17 @@
  *
  * A backend has one stream. Entries marked "queued" put work on it and may return before the work
  * is done; it is done in order. Device memory is opaque. Only the worker's executor thread calls a
- * backend, except where an entry says otherwise. */
+ * backend, except where an entry says otherwise.
+ *
+ * A device that runs behind the host numbers its queued work with *tickets*, from 1. Work that can
+ * still fail after it was queued, such as a kernel with a checked index, is a *risk*, and its
+ * failure a *late fault*. A late fault spoils data, and leaves the device in service. */
 #ifndef DREF_BACKENDS_BACKEND_H
 #define DREF_BACKENDS_BACKEND_H
 
 #include <stdatomic.h>
 
+#include "common/gpu.h"
 #include "common/split.h"
 
 typedef struct dref_backend dref_backend;
@@ -25,11 +30,14 @@ typedef struct dref_launch_memory {
     dref_memory *scratch;        /* NULL if none was asked for */
 } dref_launch_memory;
 
-/* How far the stream has come, in the sequence numbers given to `mark`. */
+enum {
+    DREF_MAX_RISKS = 256
+};
+
 typedef struct dref_stream_progress {
-    uint64_t finished;       /* all work up to here is done, without a fault */
-    uint64_t fault_sequence; /* or 0: the command whose fault was found after it was queued */
-    bool poisoned;           /* the device's context is dead */
+    uint64_t done; /* all work up to this ticket is done, and its faults have been reported */
+    bool faulted;  /* the work with that very ticket has failed */
+    dref_error fault;
 } dref_stream_progress;
 
 typedef struct dref_backend_ops {
@@ -70,11 +78,12 @@ typedef struct dref_backend_ops {
                           const struct dref_binding *binding, const dref_launch_memory *memory,
                           dref_error *err);
 
-    /* Optional, for a device that runs behind the host. `mark` says that the work queued from now
-     * on belongs to command `sequence`. `progress` reports, after waiting for all queued work if
-     * `wait` is set; it returns the cause of a late fault. */
-    void (*mark)(dref_backend *backend, uint64_t sequence);
-    dref_status (*progress)(dref_backend *backend, bool wait, dref_stream_progress *out_progress,
+    /* Optional, for a device that runs behind the host; both fail only if it is poisoned. `wait`
+     * blocks until the work up to `ticket` is done. `progress` does not block, and stops at each
+     * late fault in turn. The caller queues no more work while DREF_MAX_RISKS commands have risks
+     * that `progress` has not passed. */
+    dref_status (*wait)(dref_backend *backend, uint64_t ticket, dref_error *err);
+    dref_status (*progress)(dref_backend *backend, dref_stream_progress *out_progress,
                             dref_error *err);
 } dref_backend_ops;
 
@@ -86,6 +95,16 @@ struct dref_backend {
     int threads;
     uint64_t memory_size;      /* the device's whole memory */
     _Atomic uint64_t compiles; /* times that a compiler was run; any thread may read it */
+    dref_gpu_info gpu;
+
+    /* The tickets of the latest work, and of the latest risk. They stay 0 without `wait`. */
+    uint64_t queued;
+    uint64_t last_risk;
+
+    /* Only a new process can use the device again. Any thread may read `poisoned`, and then
+     * `poison`, which is the first cause. */
+    atomic_bool poisoned;
+    dref_error poison;
 };
 
 typedef struct dref_backend_config {
@@ -98,7 +117,7 @@ dref_status dref_backend_create(const dref_backend_config *config, dref_backend 
                                 dref_error *err);
 void dref_backend_destroy(dref_backend *backend);
 
-/* Waits until all queued work is done. */
+/* Waits until all queued work is done. Late faults are left for `progress`. */
 dref_status dref_backend_finish(dref_backend *backend, dref_error *err);
 
 #endif

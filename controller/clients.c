@@ -146,7 +146,7 @@ void dref_clients_end(dref_core *core, dref_client *client)
     if (!client->closing)
         tell_workers(core, client,
                      &(dref_message){.kind = DREF_MESSAGE_DOOMED,
-                                     .doom = {client->id, client->last_visible}});
+                                     .place = {client->id, client->last_visible}});
     dref_order_withdraw(core, client);
     tell_workers(core, client, &(dref_message){.kind = DREF_MESSAGE_END, .session.id = client->id});
 

@@ -59,6 +59,7 @@ static void reseat(dref_core *core, const dref_worker *worker)
 dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_join *join,
                               dref_worker **out_worker, dref_error *err)
 {
+    DREF_TRY(dref_revision_check(join->revision, "the worker", "the controller", err));
     DREF_TRY(dref_text_check_name("a worker's name", join->name, DREF_MAX_WORKER_NAME, err));
 
     dref_worker *worker = dref_workers_find(core, join->name);
@@ -83,7 +84,8 @@ dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_j
     dref_log(DREF_LOG_INFO, "worker '%s' joined: %s, pid %d on %s", join->name, join->device,
              join->pid, join->host);
     dref_core_send(core, connection,
-                   &(dref_message){.kind = DREF_MESSAGE_WELCOME, .welcome = {worker->incarnation}});
+                   &(dref_message){.kind = DREF_MESSAGE_WELCOME,
+                                   .welcome = {worker->incarnation, DREF_PROTOCOL_REVISION}});
     reseat(core, worker);
     return DREF_OK;
 }

@@ -28,6 +28,7 @@ static const struct shape {
     [DREF_OPCODE_READ] = {"get", 1, 0, true},
     [DREF_OPCODE_RELEASE] = {"release", 0, 0, false},
     [DREF_OPCODE_SYNC] = {"sync", 0, 0, true},
+    [DREF_OPCODE_FENCE] = {"fence", 0, 0, false},
 };
 
 const char *dref_command_name(const dref_command *command)
@@ -67,6 +68,8 @@ static bool has_its_operands(const dref_command *command)
     case DREF_OPCODE_COLLECTIVE:
         return command->input_count == (command->collective.kind != DREF_BARRIER) &&
                command->output_count == command->input_count;
+    case DREF_OPCODE_FENCE: /* no client may send one */
+        return false;
     default:
         return true;
     }

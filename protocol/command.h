@@ -34,6 +34,7 @@ typedef enum dref_opcode {
     DREF_OPCODE_READ,       /* answers with its input, and pins what does not fit */
     DREF_OPCODE_RELEASE,    /* unpins a read */
     DREF_OPCODE_SYNC,       /* answers */
+    DREF_OPCODE_FENCE,      /* the controller's own: settles the session's writes, by a vote */
     DREF_OPCODE_COUNT,
 } dref_opcode;
 

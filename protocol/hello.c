@@ -26,3 +26,14 @@ dref_status dref_hello_check(const dref_message *message, const char *whom, cons
                          DREF_PROTOCOL_VERSION, DREF_VERSION);
     return DREF_OK;
 }
+
+dref_status dref_revision_check(uint64_t revision, const char *whom, const char *self,
+                                dref_error *err)
+{
+    if (revision == DREF_PROTOCOL_REVISION)
+        return DREF_OK;
+    return dref_fail(err, DREF_VERSION_MISMATCH,
+                     "%s speaks protocol revision %" PRIu64
+                     ", but %s speaks revision %d; run one release of dref for both",
+                     whom, revision, self, DREF_PROTOCOL_REVISION);
+}

@@ -5,10 +5,12 @@
 #ifndef DREF_PROTOCOL_MESSAGE_H
 #define DREF_PROTOCOL_MESSAGE_H
 
+#include "common/gpu.h"
 #include "protocol/command.h"
 
 enum {
     DREF_PROTOCOL_VERSION = 1,
+    DREF_PROTOCOL_REVISION = 1, /* of what daemons say to each other; clients need not match it */
     DREF_MAX_FRAME = 2 << 20,
     DREF_MAX_URL = 255,
     DREF_MAX_FETCHES = 16, /* that a session may have unanswered */
@@ -46,6 +48,8 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_VOTE,
     DREF_MESSAGE_PIECE,
     DREF_MESSAGE_DOOMED,
+    DREF_MESSAGE_FAULT,
+    DREF_MESSAGE_LEAVE,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -65,10 +69,13 @@ typedef struct dref_join {
     int32_t pid;
     int32_t threads;
     uint64_t memory_limit;
+    uint64_t revision;
+    dref_gpu_info gpu;
 } dref_join;
 
 typedef struct dref_welcome {
     uint64_t incarnation;
+    uint64_t revision;
 } dref_welcome;
 
 /* A client asks for a session. */
@@ -108,11 +115,12 @@ typedef struct dref_batch {
     dref_view commands;
 } dref_batch;
 
-/* A session's client has died, and nobody can see what its commands after `sequence` write. */
-typedef struct dref_doom {
+/* A place in a session's commands. DOOMED: its client has died, and nobody can see what its later
+ * commands write. FAULT: this command has failed late, so the session needs a fence. */
+typedef struct dref_place {
     uint64_t session;
     uint64_t sequence;
-} dref_doom;
+} dref_place;
 
 /* A worker's answer to a ping. */
 typedef struct dref_worker_state {
@@ -127,7 +135,7 @@ typedef struct dref_worker_state {
 } dref_worker_state;
 
 /* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at
- * `error->sequence` cannot finish. REFUSED has only the error. */
+ * `error->sequence` cannot finish. REFUSED and LEAVE have only the error. */
 typedef struct dref_notice {
     const dref_error *error;
     uint64_t session;
@@ -205,6 +213,8 @@ typedef struct dref_parcel {
             const dref_error *claim;
             dref_type type;
             const dref_holding *holding;
+            uint64_t faulted_at; /* at a fence: the command whose late fault `claim` is */
+            bool unsettled;      /* what the voter sends may yet prove to be spoiled */
         };
         struct {
             uint64_t offset;
@@ -225,7 +235,7 @@ typedef struct dref_message {
         dref_lease lease;
         int64_t credit;
         dref_batch batch;
-        dref_doom doom;
+        dref_place place;
         uint64_t ping;
         dref_worker_state state;
         dref_notice notice;
@@ -245,5 +255,9 @@ dref_message dref_hello_message(void);
 /* Checks the first message from `whom`. A mismatch names both versions. */
 dref_status dref_hello_check(const dref_message *message, const char *whom, const char *self,
                              dref_error *err);
+
+/* Checks the revision that another daemon has given in its JOIN or WELCOME. */
+dref_status dref_revision_check(uint64_t revision, const char *whom, const char *self,
+                                dref_error *err);
 
 #endif

@@ -71,10 +71,16 @@ static const dref_record member_info =
 static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = &member_info);
 #undef OWNER
 
+#define OWNER dref_gpu_info
+static const dref_record gpu_info =
+    RECORD(CHARS(name), CHARS(uuid), CHARS(pci_id), CHARS(arch), PLAIN(U64, memory), CHARS(driver),
+           CHARS(nvrtc), CHARS(cublaslt), CHARS(nccl));
+#undef OWNER
+
 #define OWNER dref_join
-static const dref_record join_info =
-    RECORD(CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend),
-           PLAIN(I32, pid), PLAIN(I32, threads), PLAIN(U64, memory_limit));
+static const dref_record join_info = RECORD(
+    CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend), PLAIN(I32, pid),
+    PLAIN(I32, threads), PLAIN(U64, memory_limit), PLAIN(U64, revision), NESTED(gpu, gpu_info));
 #undef OWNER
 
 #define OWNER dref_holding
@@ -92,6 +98,7 @@ static const dref_record holding =
 #define TRANSFER                                                                                   \
     PLAIN(U64, transfer.session), PLAIN(U64, transfer.request), PLAIN(I32, transfer.rank),         \
         PLAIN(U64, transfer.offset)
+#define PLACE PLAIN(U64, place.session), PLAIN(U64, place.sequence)
 #define NAMED_REQUEST PLAIN(U64, request.id), UP_TO(TEXT, request.name, DREF_MAX_NAME)
 #define TAG                                                                                        \
     PLAIN(U64, parcel.tag.sequence), PLAIN(U64, parcel.tag.iteration), PLAIN(U64, parcel.tag.step)
@@ -101,7 +108,7 @@ static const dref_record messages[] = {
         RECORD(PLAIN(U64, hello.version), UP_TO(TEXT, hello.release, MAX_RELEASE)),
     [DREF_MESSAGE_REFUSED] = RECORD(POINTER(notice.error, error)),
     [DREF_MESSAGE_JOIN] = RECORD(POINTER(join, join_info)),
-    [DREF_MESSAGE_WELCOME] = RECORD(PLAIN(U64, welcome.incarnation)),
+    [DREF_MESSAGE_WELCOME] = RECORD(PLAIN(U64, welcome.incarnation), PLAIN(U64, welcome.revision)),
     [DREF_MESSAGE_CONNECT] =
         RECORD(LIST(connect.workers, connect.worker_count, worker_name_item, DREF_MAX_WORKERS),
                MAYBE_TEXT(connect.like, DREF_MAX_NAME), PLAIN(BOOL, connect.check_finite)),
@@ -139,10 +146,13 @@ static const dref_record messages[] = {
                CHARS(introduction.ticket.address), CHARS(introduction.ticket.nonce)),
     [DREF_MESSAGE_RING] = RECORD(PLAIN(BOOL, has_ring)),
     [DREF_MESSAGE_VOTE] = RECORD(TAG, MAYBE(parcel.claim, error), PLAIN(TYPE, parcel.type),
-                                 MAYBE(parcel.holding, holding)),
+                                 MAYBE(parcel.holding, holding), PLAIN(U64, parcel.faulted_at),
+                                 PLAIN(BOOL, parcel.unsettled)),
     [DREF_MESSAGE_PIECE] = RECORD(TAG, PLAIN(U64, parcel.offset), PLAIN(U64, parcel.size),
                                   UP_TO(BYTES, parcel.data, DREF_PIECE)),
-    [DREF_MESSAGE_DOOMED] = RECORD(PLAIN(U64, doom.session), PLAIN(U64, doom.sequence)),
+    [DREF_MESSAGE_DOOMED] = RECORD(PLACE),
+    [DREF_MESSAGE_FAULT] = RECORD(PLACE),
+    [DREF_MESSAGE_LEAVE] = RECORD(POINTER(notice.error, error)),
 };
 
 /* ---- Commands ---- */
@@ -188,6 +198,7 @@ static const dref_record commands[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_READ] = RECORD(COMMAND, PLAIN(BOOL, command.header_only)),
     [DREF_OPCODE_RELEASE] = RECORD(COMMAND, PLAIN(U64, command.pin)),
     [DREF_OPCODE_SYNC] = RECORD(COMMAND),
+    [DREF_OPCODE_FENCE] = RECORD(COMMAND),
 };
 
 const dref_record *dref_schema_find(uint64_t number)

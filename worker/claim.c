@@ -65,3 +65,15 @@ dref_status dref_claim_report(const dref_claim *claim, dref_error *err)
         err->depth = claim->depth;
     return code;
 }
+
+void dref_late_fault_merge(dref_late_fault *fault, dref_late_fault other)
+{
+    if (other.since == fault->since) {
+        dref_claim_merge(&fault->claim, other.claim);
+    } else if (other.since && (!fault->since || other.since < fault->since)) {
+        dref_claim_fini(&fault->claim);
+        *fault = other;
+    } else {
+        dref_claim_fini(&other.claim);
+    }
+}

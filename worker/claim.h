@@ -30,4 +30,13 @@ void dref_claim_merge(dref_claim *claim, dref_claim other);
 /* Writes the claim as an error, and returns its code. */
 dref_status dref_claim_report(const dref_claim *claim, dref_error *err);
 
+/* A failure that was found after later commands had been queued. A zeroed one is none. */
+typedef struct dref_late_fault {
+    uint64_t since; /* the first command that it may have spoiled */
+    dref_claim claim;
+} dref_late_fault;
+
+/* Keeps in `fault` whichever of the two began first, and ends `other`. Either may be none. */
+void dref_late_fault_merge(dref_late_fault *fault, dref_late_fault other);
+
 #endif

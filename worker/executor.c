@@ -122,7 +122,7 @@ void dref_executor_stop(dref_executor *executor)
     executor->stopping = true;
 }
 
-void dref_executor_doom(dref_executor *executor, const dref_doom *doom)
+void dref_executor_doom(dref_executor *executor, const dref_place *doom)
 {
     dref_doomed_add(&executor->doomed, doom->session, doom->sequence);
 }

@@ -36,8 +36,8 @@ void dref_executor_rest(dref_executor *executor);
 /* Any thread. Makes dref_executor_run fail before its next command. */
 void dref_executor_stop(dref_executor *executor);
 
-/* Any thread. Has the commands that `doom` names skipped, if they are yet to run. */
-void dref_executor_doom(dref_executor *executor, const dref_doom *doom);
+/* Any thread. Has the commands after `doom` skipped, if they are yet to run. */
+void dref_executor_doom(dref_executor *executor, const dref_place *doom);
 
 /* Any thread. */
 dref_worker_state dref_executor_state(const dref_executor *executor);

@@ -88,6 +88,8 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
         .pid = getpid(),
         .threads = setup->backend->threads,
         .memory_limit = setup->memory_limit,
+        .revision = DREF_PROTOCOL_REVISION,
+        .gpu = setup->backend->gpu,
     };
     gethostname(offer.host, sizeof offer.host - 1);
     dref_text_format(offer.name, sizeof offer.name, "%s", setup->name);
@@ -108,6 +110,7 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
 {
     if (welcome->kind != DREF_MESSAGE_WELCOME)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "the controller did not answer the join");
+    DREF_TRY(dref_revision_check(welcome->welcome.revision, "the controller", "this worker", err));
 
     const dref_worker_setup *setup = self->setup;
     dref_executor_config config = {
@@ -165,7 +168,7 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
         answer_fetch(self, &message->transfer);
         return DREF_OK;
     case DREF_MESSAGE_DOOMED:
-        dref_executor_doom(self->executor, &message->doom);
+        dref_executor_doom(self->executor, &message->place);
         return DREF_OK;
     case DREF_MESSAGE_ABANDON:
         dref_peers_notify_abandon(self->peers, message->notice.error);

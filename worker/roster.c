@@ -33,6 +33,7 @@ void dref_roster_destroy(dref_roster *roster)
 
     for (int rank = 0; rank < roster->size; rank++)
         dref_claim_fini(&roster->members[rank].loss);
+    dref_claim_fini(&roster->fault.claim);
     dref_map_fini(&roster->uploads);
     dref_dealloc(roster);
 }

@@ -21,8 +21,20 @@ typedef struct dref_roster {
     bool doomed; /* its client has died, and nobody can see what its commands from here on write */
     uint64_t loss_told; /* the root of the latest loss that this worker has told the client of */
     dref_map uploads;   /* staged values, by the client's number for them */
+
+    /* Since the session's last fence: */
+    size_t open_risks;     /* commands that may yet fail late on this worker */
+    dref_late_fault fault; /* the first that has */
+    uint64_t doubt;        /* or 0: the first collective that may have brought spoiled data */
+
     dref_member members[];
 } dref_roster;
+
+/* True if what this worker holds for the session may yet be claimed at a fence. */
+static inline bool dref_roster_is_unsettled(const dref_roster *roster)
+{
+    return roster->open_risks > 0 || roster->fault.since || roster->doubt;
+}
 
 /* `incarnation` is this worker's, and must be among the members. */
 dref_status dref_roster_create(const dref_session_info *info, uint64_t incarnation,

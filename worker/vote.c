@@ -11,8 +11,15 @@ typedef struct tally {
 static void record(tally *count, int index, const dref_parcel *ballot)
 {
     const dref_vote *vote = count->vote;
-    if (ballot->claim)
+    dref_step *step = count->team->step;
+    if (ballot->claim && ballot->faulted_at && vote->fault)
+        dref_late_fault_merge(
+            vote->fault, (dref_late_fault){ballot->faulted_at, dref_claim_make(ballot->claim)});
+    else if (ballot->claim)
         dref_claim_merge(vote->claim, dref_claim_make(ballot->claim));
+
+    if (ballot->unsettled && step->command->output_count > 0 && !step->roster->doubt)
+        step->roster->doubt = step->sequence;
     if (vote->types)
         vote->types[index] = ballot->type;
     if (vote->holdings)
@@ -88,16 +95,20 @@ bool dref_vote_run(dref_team *team, const dref_vote *vote)
     tally count = {
         .team = team,
         .vote = vote,
-        .ballot = {.kind = DREF_MESSAGE_VOTE},
+        .ballot = {.kind = DREF_MESSAGE_VOTE,
+                   .parcel.unsettled = dref_roster_is_unsettled(team->step->roster)},
         .told = dref_rankset_of(team->self),
         .heard = dref_rankset_of(team->self),
     };
 
     dref_error claim;
-    if (vote->claim->cause) {
-        dref_claim_report(vote->claim, &claim);
+    const dref_claim *own = vote->fault ? &vote->fault->claim : vote->claim;
+    if (own->cause) {
+        dref_claim_report(own, &claim);
         count.ballot.parcel.claim = &claim;
     }
+    if (vote->fault)
+        count.ballot.parcel.faulted_at = vote->fault->since;
     if (vote->types)
         count.ballot.parcel.type = vote->types[team->self];
     if (vote->holdings)

@@ -11,6 +11,7 @@ typedef struct dref_vote {
     dref_type *types;       /* or NULL */
     dref_holding *holdings; /* or NULL */
     dref_exchange *rider;   /* or NULL: its first pieces leave with the vote */
+    dref_late_fault *fault; /* or NULL: goes round instead of `claim`, which then has only losses */
 } dref_vote;
 
 /* False as dref_team_wait is. In the opening vote a lost member counts as one with that claim and

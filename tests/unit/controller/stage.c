@@ -129,7 +129,7 @@ void say(uint64_t who, dref_message message)
 
 void join(uint64_t who, const char *name)
 {
-    dref_join offer = {.pid = 42};
+    dref_join offer = {.pid = 42, .revision = DREF_PROTOCOL_REVISION};
     memcpy(offer.name, name, strlen(name) + 1);
     happen(DREF_EVENT_OPENED, who);
     say(who, dref_hello_message());
