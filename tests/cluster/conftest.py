@@ -10,18 +10,30 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+import devices  # noqa: E402
 import support  # noqa: E402
 
 SHARED_WORKERS = 4
 
 
 def pytest_report_header():
-    return f"build: {support.BUILD}; DREF_TEST_SEED={support.SEED}; sampling: {not support.FULL}"
+    return [
+        f"build: {support.BUILD}; DREF_TEST_SEED={support.SEED}; sampling: {not support.FULL}",
+        f"DREF_TEST_DEVICE={devices.KIND}",
+    ]
+
+
+def pytest_sessionstart():
+    if devices.KIND == "fake" and not devices.HAVE_FAKES:
+        raise pytest.UsageError(f"DREF_TEST_DEVICE=fake, but {devices.NO_FAKES}")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment():
-    """Points every way of finding a cluster at an empty folder, and shares one kernel cache."""
+    """Points every way of finding a cluster at an empty folder, and shares one kernel cache.
+
+    Programs see only the cards of the run's own kind, since a local cluster takes any that it sees.
+    """
     with (
         tempfile.TemporaryDirectory(prefix="dref-") as folder,
         pytest.MonkeyPatch.context() as patch,
@@ -29,7 +41,10 @@ def private_environment():
         for name in support.PYTHON_ONLY:
             patch.delenv(name)
         patch.setenv("PATH", str(support.BUILD / "bin"), prepend=os.pathsep)
-        patch.setenv("DREF_CACHE_DIR", str(support.BUILD / "test-cache"))
+        for name, value in devices.environment(devices.KIND).items():
+            patch.setenv(name, value)
+        cache = "test-cache-gpu" if devices.KIND == "gpu" else "test-cache"
+        patch.setenv("DREF_CACHE_DIR", str(support.BUILD / cache))
         patch.setenv("DREF_CONTROLLER", f"ipc://{folder}/no-controller")
         patch.setenv("DREF_SYSTEM_CONTROLLER", f"ipc://{folder}/no-system-controller")
         patch.setenv("XDG_RUNTIME_DIR", folder)

@@ -16,10 +16,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import devices
 import dref
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("DREF_BUILD", ROOT / "build")).resolve()
+ROOT = devices.ROOT
+BUILD = devices.BUILD
 FULL = os.environ.get("DREF_TEST_FULL") == "1"
 SEED = int(os.environ.get("DREF_TEST_SEED", "1"))
 PATIENCE = 60  # seconds after which a wait counts as a hang
@@ -93,13 +94,14 @@ class Daemons:
         self.url = f"ipc://{self.folder}/controller"
         self.processes = {}
         self._allow = allow
+        self._cards = {}
 
-    def start(self, workers, *worker_arguments, env=None):
+    def start(self, workers, *worker_arguments, env=None, device=None):
         """Starts the controller and workers w0, w1, ..., and waits until they are ready."""
         self.start_controller(env=env)
         names = [f"w{rank}" for rank in range(workers)]
         for name in names:
-            self.start_worker(name, *worker_arguments, env=env, wait=False)
+            self.start_worker(name, *worker_arguments, env=env, device=device, wait=False)
         self.wait_for(*names)
         return self
 
@@ -107,12 +109,20 @@ class Daemons:
         self._spawn("controller", ["dref-controller", "--listen", self.url, *arguments], env)
         self.wait_for()
 
-    def start_worker(self, name, *arguments, env=None, wait=True):
-        """Starts a worker that may read pytest's folders, on one thread unless told otherwise."""
+    def start_worker(self, name, *arguments, env=None, device=None, card=None, wait=True):
+        """Starts a worker that may read pytest's folders, on one thread unless told otherwise.
+
+        `device` is a kind, as in devices.py. Each new name takes the next card, or `card`.
+        """
+        kind = device or devices.KIND
+        if card is None:
+            card = self._cards.setdefault(name, len(self._cards))
         command = ["dref-worker", "--controller", self.url, "--name", name, "--allow", self._allow]
         if "--threads" not in arguments:
             command += ["--threads", 1]
-        self._spawn(name, [*command, "--device", "cpu", *arguments], env)
+        if "--device" not in arguments:
+            command += ["--device", devices.spelling(kind, card)]
+        self._spawn(name, [*command, *arguments], devices.environment(kind) | (env or {}))
         if wait:
             self.wait_for(name)
 
