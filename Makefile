@@ -171,7 +171,10 @@ llm:
 # ---- Tests ----
 
 # tests/unit/LAYER/test_X.c is one Check program; other C files beside it are its helpers.
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
+unit_tests = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1:%=tests/unit/%/test_*.c)))
+CUDA_UNIT_TESTS := $(call unit_tests,cuda)
+FAKE_UNIT_TESTS := $(call unit_tests,fakes)
+UNIT_TESTS := $(filter-out $(CUDA_UNIT_TESTS) $(FAKE_UNIT_TESTS),$(call unit_tests,*))
 unit_helpers = $(filter-out $(BUILD)/obj/tests/unit/$(1)/test_%,$(call objects,tests/unit/$(1)))
 
 $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/support.o \

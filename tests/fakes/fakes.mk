@@ -1,0 +1,42 @@
+# The stand-ins for CUDA's libraries: see README.md here.
+
+.PHONY: fakes
+
+# A program runs on the stand-ins if this comes before it.
+ON_FAKES = DREF_TEST_DEVICE=fake LD_LIBRARY_PATH="$(abspath $(BUILD))/fakes"
+
+# The sanitized build shares the plain one's compiled kernels.
+FAKE_CACHE ?= $(abspath $(BUILD:%/sanitized=%))/fakes/cache
+
+FAKE_DRIVER := $(BUILD)/fakes/libcuda.so.1
+fake = $(if $(wildcard tests/fakes/$(1)/*.c),$(BUILD)/fakes/$(2))
+FAKES := $(call fake,cuda,libcuda.so.1) $(call fake,nvrtc,libnvrtc.so.13) \
+	$(call fake,cublaslt,libcublasLt.so.13) $(call fake,nccl,libnccl.so.2)
+
+ifdef WITH_CUDA
+fakes: $(FAKES)
+else
+fakes:
+	@echo "Skipped the stand-ins for CUDA and the tests on them: the toolkit's headers are missing."
+endif
+
+$(FAKE_DRIVER): $(call objects,tests/fakes/cuda) $(common)
+$(BUILD)/fakes/libnvrtc.so.13: $(call objects,tests/fakes/nvrtc) $(common) $(FAKE_DRIVER)
+$(BUILD)/fakes/libcublasLt.so.13: $(call objects,tests/fakes/cublaslt) $(common) $(FAKE_DRIVER)
+$(BUILD)/fakes/libnccl.so.2: $(call objects,tests/fakes/nccl) $(common) $(FAKE_DRIVER)
+
+$(FAKES):
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) -shared -Wl,-soname,$(@F),-z,nodelete,-z,defs,--exclude-libs,ALL,-rpath,'$$ORIGIN' \
+		$^ -lm -ldl -o $@
+
+# Whatever is not static is exported, since the toolkit's headers mark nothing.
+$(BUILD)/obj/tests/fakes/%.o: COMPILE += -fvisibility=default -fno-semantic-interposition
+
+# tests/unit/cuda tests the backends layer, with the helpers of tests/unit/backends.
+cuda := $(call unit_helpers,backends) $(backends)
+
+.PHONY: check-fakes
+check-fakes: fakes $(if $(WITH_CUDA),$(FAKE_UNIT_TESTS) $(CUDA_UNIT_TESTS))
+	@for suite in $(filter-out fakes,$^); do $(ON_FAKES) $$suite || exit 1; done
