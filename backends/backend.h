@@ -100,6 +100,9 @@ struct dref_backend {
     /* The tickets of the latest work, and of the latest risk. They stay 0 without `wait`. */
     uint64_t queued;
     uint64_t last_risk;
+    /* Work up to this ticket is known to be done, and needs its kernel and binding no more. Its
+     * faults may not have been reported yet. */
+    uint64_t finished;
 
     /* Only a new process can use the device again. Any thread may read `poisoned`, and then
      * `poison`, which is the first cause. */

@@ -1,0 +1,58 @@
+/* One open GPU: what the parts of the CUDA backend share. Executor thread only, except where a
+ * function says otherwise. */
+#ifndef DREF_BACKENDS_CUDA_DEVICE_H
+#define DREF_BACKENDS_CUDA_DEVICE_H
+
+#include "backends/backend.h"
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/driver.h"
+
+typedef struct dref_cuda_limits {
+    int arch; /* 10 * major + minor, as in sm_90 */
+    int multiprocessors;
+    int threads_per_multiprocessor;
+    int shared_per_block; /* bytes, for a function that asks for all that it can have */
+} dref_cuda_limits;
+
+typedef struct dref_cuda_device {
+    dref_backend base;
+    const dref_cuda_driver *cu;
+    int index; /* among the cards that the driver shows */
+    dref_cuda_limits limits;
+    dref_cuda_compiler compiler;
+    CUstream stream; /* non-blocking; work goes on it by the rules of stream.h */
+    atomic_flag poisoning;
+
+    /* Each is its own file's. */
+    struct dref_cuda_timeline *timeline;
+    struct dref_cuda_heap *heap;
+    struct dref_cuda_staging *staging;
+    struct dref_cuda_copier *copier;
+    struct dref_cuda_blas *blas; /* NULL without cuBLASLt */
+    struct dref_cuda_nccl *nccl; /* NULL without NCCL */
+} dref_cuda_device;
+
+static inline dref_cuda_device *dref_cuda_device_of(dref_backend *backend)
+{
+    return (dref_cuda_device *)backend;
+}
+
+/* Memory from `alloc` is a device address, aligned to 256 bytes. */
+static inline CUdeviceptr dref_cuda_address(const dref_memory *memory)
+{
+    return (CUdeviceptr)(uintptr_t)memory;
+}
+
+/* Fails with the first cause if the device is poisoned, and otherwise makes it the calling
+ * thread's. It comes before any use of the driver, or of a library over it. Any thread. */
+dref_status dref_cuda_select(dref_cuda_device *device, dref_error *err);
+
+/* As dref_cuda_driver_check, but a fatal result also poisons the device. Any thread. */
+dref_status dref_cuda_check(dref_cuda_device *device, CUresult result, const char *doing,
+                            dref_error *err);
+
+/* Takes the device out of service, unless it already is, and fails with the first cause. Any
+ * thread. */
+dref_status dref_cuda_poison(dref_cuda_device *device, const dref_error *cause, dref_error *err);
+
+#endif

@@ -1,0 +1,80 @@
+/* A device's stream: its tickets, its risks, and all waiting for it. Executor thread only.
+ *
+ * Nothing here blocks in the driver. Waits poll, so that a collective whose peer has died can be
+ * noticed and aborted, and the host stays few enough tickets ahead that the driver's own queue
+ * never fills. */
+#ifndef DREF_BACKENDS_CUDA_STREAM_H
+#define DREF_BACKENDS_CUDA_STREAM_H
+
+#include "backends/cuda/device.h"
+
+/* Makes `device->stream` and its timeline. `fini` accepts what a failed `init` has left. */
+dref_status dref_cuda_stream_init(dref_cuda_device *device, dref_error *err);
+void dref_cuda_stream_fini(dref_cuda_device *device);
+
+/* ---- Queuing ---- */
+
+/* Comes before each piece of work that is put on `device->stream`, such as a copy or one call of a
+ * library. It selects the device, waits if the host is far ahead, and gives the work the ticket
+ * `base.queued`. The work must be on the stream before the next call of anything in this file. */
+dref_status dref_cuda_enqueue(dref_cuda_device *device, dref_error *err);
+
+typedef struct dref_cuda_grid {
+    unsigned blocks[3]; /* none of these six is 0 */
+    unsigned threads[3];
+    unsigned shared_size; /* dynamic shared memory, in bytes */
+} dref_cuda_grid;
+
+/* Enqueues a kernel. `parameters` points at each of its arguments, which are copied. */
+dref_status dref_cuda_launch(dref_cuda_device *device, CUfunction function,
+                             const dref_cuda_grid *grid, void **parameters, dref_error *err);
+
+/* ---- Risks ---- */
+
+/* Where kernels report a bad subscript. It starts as zeros, and lies in host memory, which is slow
+ * for them: only a thread that has faulted touches it. That thread reads `taken` as volatile, and
+ * if it is 0, tries atomicCAS(&taken, 0, 1). The one winner writes the other members. The host
+ * looks only after the kernels have ended. */
+typedef struct dref_cuda_fault {
+    uint32_t taken;
+    int32_t site; /* as dref_binding_fault takes them */
+    int64_t value;
+} dref_cuda_fault;
+
+/* The work that is enqueued between these two is one risk, whose ticket is then `base.last_risk`.
+ * If `begin` succeeds, `end` must follow, whatever fails in between. Risks do not nest.
+ *
+ * Kernels give their `binding`, which must last until `base.finished` reaches the ticket, and get
+ * the device's address of a dref_cuda_fault. Work that waits for other devices gives NULL for both,
+ * and is judged by the watcher. */
+dref_status dref_cuda_risk_begin(dref_cuda_device *device, const struct dref_binding *binding,
+                                 CUdeviceptr *out_fault, dref_error *err);
+dref_status dref_cuda_risk_end(dref_cuda_device *device, dref_error *err);
+
+/* Makes `cause` the late fault of the risk with `ticket`, unless it has one, or `base.finished` has
+ * reached it. It is reported once the stream has passed it. */
+void dref_cuda_risk_fail(dref_cuda_device *device, uint64_t ticket, const dref_error *cause);
+
+/* Called at each poll of the stream while a risk without a binding lies beyond `base.finished`:
+ * after the stream was asked, and before `base.finished` moves. So such a risk passes only if the
+ * watcher has had a look since its work ended. The device is selected. The watcher may block, fail
+ * risks, and poison the device, which ends the wait; it calls nothing else in this file. */
+typedef void dref_cuda_watcher(void *context);
+void dref_cuda_stream_watch(dref_cuda_device *device, dref_cuda_watcher *watcher, void *context);
+
+/* ---- Waiting ---- */
+
+/* The entries `wait` and `progress` of the backend's table. */
+dref_status dref_cuda_wait(dref_backend *backend, uint64_t ticket, dref_error *err);
+dref_status dref_cuda_progress(dref_backend *backend, dref_stream_progress *out_progress,
+                               dref_error *err);
+
+/* Selects the device, and waits for the work that depends on other devices. It comes before a call
+ * that may wait inside the driver for the whole device, as loading code does. */
+dref_status dref_cuda_wait_for_peers(dref_cuda_device *device, dref_error *err);
+
+/* Rests between two polls of a wait that began at `start_ns`: not at all at first, and then for a
+ * small share of the time that has gone by. Any thread. */
+void dref_cuda_pause(int64_t start_ns);
+
+#endif
