@@ -129,6 +129,7 @@ dref_status dref_clients_connect(dref_core *core, uint64_t connection,
     client->size = (int)chosen.count;
     for (size_t rank = 0; rank < chosen.count; rank++) {
         client->seats[rank].worker = chosen.workers[rank];
+        client->has_gpu |= dref_is_gpu(&chosen.workers[rank]->info.gpu);
         chosen.workers[rank]->users++;
     }
 
@@ -147,6 +148,8 @@ void dref_clients_end(dref_core *core, dref_client *client)
         tell_workers(core, client,
                      &(dref_message){.kind = DREF_MESSAGE_DOOMED,
                                      .place = {client->id, client->last_visible}});
+    if (client->last_visible > client->fenced_at)
+        dref_fences_settle(core, client, NULL);
     dref_order_withdraw(core, client);
     tell_workers(core, client, &(dref_message){.kind = DREF_MESSAGE_END, .session.id = client->id});
 

@@ -172,6 +172,14 @@ static dref_status identify(dref_core *core, dref_connection *connection,
     return dref_fail(err, DREF_INVALID_ARGUMENT, "a hello must be followed by a join or a connect");
 }
 
+/* Hanging up tells the worker that its last word has arrived. */
+static dref_status see_off(dref_core *core, dref_connection *connection, const dref_error *cause)
+{
+    dref_core_send(core, connection->id, NULL);
+    forget(core, connection, cause->message);
+    return DREF_OK;
+}
+
 static dref_status hear(dref_core *core, dref_connection *connection, const dref_event *event,
                         dref_error *err)
 {
@@ -182,6 +190,8 @@ static dref_status hear(dref_core *core, dref_connection *connection, const dref
         return identify(core, connection, event->message, err);
     case DREF_PHASE_WORKER:
         connection->silent_ticks = 0;
+        if (event->message->kind == DREF_MESSAGE_LEAVE)
+            return see_off(core, connection, event->message->notice.error);
         return dref_workers_hear(core, connection->worker, event->message, err);
     case DREF_PHASE_CLIENT:
         return dref_clients_hear(core, connection->client, event->message, event->frame, err);

@@ -61,7 +61,10 @@ static dref_status share(dref_core *core, const dref_client *client, uint64_t re
         return no_memory(err);
     }
 
-    *shared = (dref_shared){.reg = reg, .references = 1, .worker_count = (size_t)client->size};
+    *shared = (dref_shared){.reg = reg,
+                            .references = 1,
+                            .written = {client->id, core->last_sequence},
+                            .worker_count = (size_t)client->size};
     for (int rank = 0; rank < client->size; rank++) {
         shared->workers[rank] = client->seats[rank].worker;
         shared->workers[rank]->users++;

@@ -14,7 +14,7 @@ enum {
     KEPT_QUEUE = 1 << 20,
 };
 
-/* Batches and the controller's own frees are built in memory that is set aside here, so that a
+/* Batches and the controller's own commands are built in memory that is set aside here, so that a
  * command whose registers have been accounted for cannot then fail to be sent. */
 dref_status dref_order_init(dref_core *core, dref_error *err)
 {
@@ -134,6 +134,8 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
 {
     dref_command *command = &message->command;
     repay(core, client, dref_command_cost(command, frame.size));
+    if (client->has_gpu)
+        dref_fences_precede(core, client, command);
 
     bool is_visible = dref_registers_changes_shared(core, command);
     bool changed;
@@ -145,6 +147,8 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
     place(core, client, command, frame);
     if (is_visible)
         client->last_visible = core->last_sequence;
+    if (client->has_gpu)
+        dref_fences_follow(core, client, command);
     return DREF_OK;
 }
 
@@ -252,25 +256,18 @@ void dref_order_resume(dref_core *core)
         take_turn(core, client);
 }
 
-/* ---- The controller's own frees, which never wait for credit ---- */
+/* ---- The controller's own commands, which never wait for credit ---- */
 
-static dref_view encode_free(dref_core *core, dref_operand *regs, size_t count,
-                             dref_message *out_message)
+static dref_view encode_own(dref_core *core, const dref_command *command)
 {
-    *out_message = (dref_message){
-        .kind = DREF_MESSAGE_COMMAND,
-        .command = {.op = DREF_OPCODE_FREE, .inputs = regs, .input_count = count},
-    };
     dref_view frame = {0};
-    rewrite(core, out_message, &frame, NULL);
+    rewrite(core, &(dref_message){.kind = DREF_MESSAGE_COMMAND, .command = *command}, &frame, NULL);
     return frame;
 }
 
-static void free_for(dref_core *core, dref_client *client, dref_operand *regs, size_t count)
+void dref_order_insert(dref_core *core, dref_client *client, const dref_command *command)
 {
-    dref_message message;
-    dref_view frame = encode_free(core, regs, count, &message);
-    place(core, client, &message.command, frame);
+    place(core, client, command, encode_own(core, command));
 }
 
 void dref_order_withdraw(dref_core *core, dref_client *client)
@@ -279,17 +276,17 @@ void dref_order_withdraw(dref_core *core, dref_client *client)
         TAILQ_REMOVE(&core->turns, client, in_turn);
 
     dref_operand regs[DREF_MAX_INPUTS];
-    size_t count = 0;
+    dref_command command = {.op = DREF_OPCODE_FREE, .inputs = regs};
     DREF_MAP_EACH (hold, &client->holds) {
         if (dref_registers_unshare(core, hold->key))
-            regs[count++] = (dref_operand){.reg = hold->key, .use = DREF_USE_LAST};
-        if (count == DREF_COUNT(regs)) {
-            free_for(core, client, regs, count);
-            count = 0;
+            regs[command.input_count++] = (dref_operand){.reg = hold->key, .use = DREF_USE_LAST};
+        if (command.input_count == DREF_COUNT(regs)) {
+            dref_order_insert(core, client, &command);
+            command.input_count = 0;
         }
     }
-    if (count > 0)
-        free_for(core, client, regs, count);
+    if (command.input_count > 0)
+        dref_order_insert(core, client, &command);
 }
 
 void dref_order_free(dref_core *core, const dref_shared *shared)
@@ -297,11 +294,11 @@ void dref_order_free(dref_core *core, const dref_shared *shared)
     dref_order_flush(core);
 
     dref_operand reg = {.reg = shared->reg, .use = DREF_USE_LAST};
-    dref_message message;
-    dref_view frame = encode_free(core, &reg, 1, &message);
+    dref_command command = {.op = DREF_OPCODE_FREE, .inputs = &reg, .input_count = 1};
+    dref_view frame = encode_own(core, &command);
     dref_message alone = batch_message(0, ++core->last_sequence, frame);
     for (size_t rank = 0; rank < shared->worker_count; rank++) {
-        shared->workers[rank]->credit -= dref_command_cost(&message.command, frame.size);
+        shared->workers[rank]->credit -= dref_command_cost(&command, frame.size);
         dref_core_send(core, shared->workers[rank]->connection, &alone);
     }
 }

@@ -28,7 +28,8 @@ typedef struct dref_worker {
 /* A register that has had a name, and so may be held by several sessions. */
 typedef struct dref_shared {
     uint64_t reg;
-    size_t references; /* names, and sessions that hold it */
+    size_t references;  /* names, and sessions that hold it */
+    dref_place written; /* no later command has written it; followed only where there are GPUs */
     size_t worker_count;
     dref_worker *workers[];
 } dref_shared;
@@ -52,6 +53,10 @@ typedef struct dref_client {
 
     /* Its commands after this place have no effect on any register that has had a name. */
     uint64_t last_visible;
+
+    bool has_gpu;       /* one of its workers has, or has had, a device that finds faults late */
+    bool unsettled;     /* it has had a command that can fail late, since */
+    uint64_t fenced_at; /* its latest fence */
 
     dref_map holds;   /* how many references it has to each register */
     dref_lease lease; /* the ids that it has yet to use, and then those after them */
@@ -208,8 +213,24 @@ void dref_order_flush(dref_core *core);
 /* Drops a session's queue, and frees the registers that only it held. */
 void dref_order_withdraw(dref_core *core, dref_client *client);
 
+/* Gives a command of the controller's own the next place in a session's order, without waiting for
+ * credit. */
+void dref_order_insert(dref_core *core, dref_client *client, const dref_command *command);
+
 /* Frees a register that no session holds. */
 void dref_order_free(dref_core *core, const dref_shared *shared);
+
+/* ---- fences.c ---- */
+
+/* In a session that has a GPU, these come before and after each command takes its place. */
+void dref_fences_precede(dref_core *core, dref_client *client, const dref_command *command);
+void dref_fences_follow(dref_core *core, dref_client *client, const dref_command *command);
+
+/* Orders a fence, if the session needs one. `just_lost` may be NULL. */
+void dref_fences_settle(dref_core *core, dref_client *client, const dref_worker *just_lost);
+
+/* Orders a fence, unless one has followed the command that has failed late. */
+void dref_fences_end_fault(dref_core *core, const dref_place *fault);
 
 /* ---- reports.c ---- */
 

@@ -51,8 +51,11 @@ static dref_worker *add_record(dref_core *core, const char *name)
 static void reseat(dref_core *core, const dref_worker *worker)
 {
     DREF_MAP_EACH (entry, &core->clients) {
-        if (dref_clients_rank(entry->value, worker) >= 0)
-            dref_clients_announce(core, entry->value, 0);
+        dref_client *client = entry->value;
+        if (dref_clients_rank(client, worker) >= 0) {
+            client->has_gpu |= dref_is_gpu(&worker->info.gpu);
+            dref_clients_announce(core, client, 0);
+        }
     }
 }
 
@@ -149,6 +152,9 @@ dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_m
     case DREF_MESSAGE_FAILURE:
         report_failure(core, message);
         return DREF_OK;
+    case DREF_MESSAGE_FAULT:
+        dref_fences_end_fault(core, &message->place);
+        return DREF_OK;
     case DREF_MESSAGE_ABANDON:
         spread_abandon(core, worker, message);
         return DREF_OK;
@@ -196,6 +202,7 @@ static void announce_loss(dref_core *core, const dref_worker *lost)
         dref_error loss = dref_workers_loss(lost, rank);
         notice.notice.error = &loss;
         dref_core_send(core, client->connection, &notice);
+        dref_fences_settle(core, client, lost);
     }
 }
 

@@ -9,7 +9,7 @@
 enum {
     FIRST_RETRY_MS = 5,
     LONGEST_RETRY_MS = 500,
-    PARTING_MS = 2000, /* for the command in progress, after a signal */
+    PARTING_MS = 2000, /* for the command in progress, after a signal or poison */
 };
 
 typedef struct io_thread {
@@ -50,9 +50,25 @@ static void dial_later(io_thread *self, dref_life life, const dref_error *cause)
     self->retry_ms = DREF_MIN_OF(2 * self->retry_ms, (uint64_t)LONGEST_RETRY_MS);
 }
 
+/* The executor may be stuck in the driver, so this is the I/O thread's job. Each ping wakes it. */
+static void leave_if_poisoned(io_thread *self)
+{
+    const dref_backend *backend = self->setup->backend;
+    if (!self->incarnation || self->failure.code != DREF_OK || !backend->poisoned)
+        return;
+
+    self->parting = true;
+    self->failure = backend->poison;
+    dref_error_prefix(&self->failure, "%s is poisoned", backend->device);
+    dref_incarnation_leave(self->incarnation, &self->failure);
+    dref_loop_set_timer(&self->loop, PARTING_MS, 0);
+}
+
 static void on_wake(void *context)
 {
     io_thread *self = context;
+    leave_if_poisoned(self);
+
     dref_error cause;
     dref_life life =
         self->incarnation ? dref_incarnation_serve(self->incarnation, &cause) : DREF_LIFE_GOES_ON;
@@ -76,7 +92,12 @@ static void on_timer(void *context)
         dial(self);
     } else if (self->incarnation) {
         dref_log(DREF_LOG_WARNING, "leaving a command unfinished");
-        _exit(EXIT_SUCCESS);
+        if (self->failure.code == DREF_OK)
+            _exit(EXIT_SUCCESS);
+
+        dref_log(DREF_LOG_ERROR, "%s: %s", dref_status_name(self->failure.code),
+                 self->failure.message);
+        _exit(EXIT_FAILURE);
     }
 }
 

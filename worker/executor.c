@@ -7,6 +7,7 @@
 #include "worker/ops.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
+#include "worker/watch.h"
 
 #define PUBLISH(executor, figure, value)                                                           \
     atomic_store_explicit(&(executor)->figures.figure, value, memory_order_relaxed)
@@ -18,6 +19,13 @@ struct dref_executor {
     dref_decoder messages;
     dref_decoder commands;
     int64_t credit_owed;
+
+    /* The latest command, and an earlier one that is finished once the device is at its ticket. */
+    uint64_t sequence;
+    struct {
+        uint64_t sequence;
+        uint64_t ticket;
+    } milestone;
 
     dref_doomed doomed;
     atomic_bool stopping;
@@ -53,6 +61,8 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
     dref_status status = dref_pool_create(shop->backend, config->memory_limit, &shop->pool, err);
     if (status == DREF_OK)
         status = dref_pins_create(shop->backend, &shop->pins, err);
+    if (status == DREF_OK)
+        status = dref_watch_create(shop->backend, shop->outlet, &shop->watch, err);
     if (status != DREF_OK) {
         dref_executor_destroy(executor);
         return status;
@@ -75,6 +85,7 @@ void dref_executor_destroy(dref_executor *executor)
     DREF_MAP_EACH (entry, &executor->rosters)
         close_roster(entry->value);
     dref_map_fini(&executor->rosters);
+    dref_watch_destroy(executor->shop.watch);
     dref_pins_destroy(executor->shop.pins);
     dref_table_fini(&executor->shop.table);
     dref_pool_destroy(executor->shop.pool);
@@ -93,7 +104,11 @@ static void publish(dref_executor *executor)
     PUBLISH(executor, claims, shop->table.claim_count);
     PUBLISH(executor, bytes, dref_pool_used_bytes(shop->pool));
     PUBLISH(executor, pooled_bytes, dref_pool_idle_bytes(shop->pool));
-    PUBLISH(executor, doing, NULL);
+
+    bool is_ahead = dref_executor_is_ahead(executor);
+    PUBLISH(executor, doing, is_ahead ? "device work" : NULL);
+    if (!is_ahead)
+        PUBLISH(executor, finished, executor->sequence);
 }
 
 dref_worker_state dref_executor_state(const dref_executor *executor)
@@ -127,6 +142,40 @@ void dref_executor_doom(dref_executor *executor, const dref_place *doom)
     dref_doomed_add(&executor->doomed, doom->session, doom->sequence);
 }
 
+/* ---- Between commands ---- */
+
+bool dref_executor_is_ahead(const dref_executor *executor)
+{
+    return dref_watch_done(executor->shop.watch) < executor->shop.backend->queued;
+}
+
+static dref_status check_device(const dref_backend *backend, dref_error *err)
+{
+    return backend->poisoned ? dref_error_copy(err, &backend->poison) : DREF_OK;
+}
+
+dref_status dref_executor_review(dref_executor *executor, dref_error *err)
+{
+    dref_workshop *shop = &executor->shop;
+    if (dref_watch_review(shop->watch) &&
+        dref_watch_done(shop->watch) >= executor->milestone.ticket) {
+        if (executor->milestone.sequence > executor->figures.finished)
+            PUBLISH(executor, finished, executor->milestone.sequence);
+        executor->milestone.sequence = executor->sequence;
+        executor->milestone.ticket = shop->backend->queued;
+    }
+
+    publish(executor);
+    return check_device(shop->backend, err);
+}
+
+void dref_executor_drain(dref_executor *executor)
+{
+    dref_error err;
+    if (dref_backend_finish(executor->shop.backend, &err) == DREF_OK)
+        dref_watch_review(executor->shop.watch);
+}
+
 bool dref_executor_can_rest(const dref_executor *executor)
 {
     return dref_pool_idle_bytes(executor->shop.pool) > 0;
@@ -146,9 +195,8 @@ static void repay(dref_executor *executor, int64_t cost)
     if (executor->credit_owed < DREF_WORKER_CREDIT / 4)
         return;
 
-    dref_outlet *outlet = &executor->shop.outlet;
-    outlet->send(outlet->context,
-                 &(dref_message){.kind = DREF_MESSAGE_CREDIT, .credit = executor->credit_owed});
+    dref_outlet_send(&executor->shop.outlet,
+                     &(dref_message){.kind = DREF_MESSAGE_CREDIT, .credit = executor->credit_owed});
     executor->credit_owed = 0;
 }
 
@@ -171,10 +219,10 @@ static dref_status run_command(dref_executor *executor, dref_roster *roster, dre
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a command is of an unknown session");
     }
 
-    PUBLISH(executor, finished, sequence);
+    executor->sequence = sequence;
     publish(executor);
     repay(executor, dref_command_cost(command, frame.size));
-    return DREF_OK;
+    return check_device(executor->shop.backend, err);
 }
 
 static dref_status run_batch(dref_executor *executor, const dref_batch *batch, dref_error *err)
@@ -216,8 +264,10 @@ static dref_status open_session(dref_executor *executor, const dref_session_info
 static void end_session(dref_executor *executor, uint64_t session)
 {
     dref_roster *roster = dref_map_remove(&executor->rosters, session);
-    if (roster)
+    if (roster) {
+        dref_watch_forget(executor->shop.watch, roster);
         close_roster(roster);
+    }
     dref_doomed_remove(&executor->doomed, session);
     dref_pins_remove_session(executor->shop.pins, session);
     publish(executor);

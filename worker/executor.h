@@ -26,8 +26,17 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
 void dref_executor_destroy(dref_executor *executor);
 
 /* Runs a BATCH, SESSION, END or LOST. A command that fails makes claims; this fails only if the
- * executor can no longer follow the order, which ends the incarnation. */
+ * executor can no longer follow the order, or its device is poisoned, which ends the incarnation.
+ */
 dref_status dref_executor_run(dref_executor *executor, dref_view frame, dref_error *err);
+
+/* Whether the device may have work left; and a look at how far it has come, which does not wait,
+ * and fails if it is poisoned. */
+bool dref_executor_is_ahead(const dref_executor *executor);
+dref_status dref_executor_review(dref_executor *executor, dref_error *err);
+
+/* After the last command: waits for the device, so that the next incarnation finds it idle. */
+void dref_executor_drain(dref_executor *executor);
 
 /* Whether a rest would give memory back; and a rest. */
 bool dref_executor_can_rest(const dref_executor *executor);

@@ -49,6 +49,14 @@ dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker w
     return DREF_OK;
 }
 
+static void stop_work(dref_incarnation *self)
+{
+    if (self->runner) {
+        dref_runner_stop(self->runner);
+        dref_peers_stop(self->peers);
+    }
+}
+
 void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause)
 {
     if (incarnation->ending.code != DREF_OK)
@@ -56,10 +64,19 @@ void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause
 
     incarnation->ending = *cause;
     dref_link_close(incarnation->link);
-    if (incarnation->runner) {
-        dref_runner_stop(incarnation->runner);
-        dref_peers_stop(incarnation->peers);
+    stop_work(incarnation);
+}
+
+void dref_incarnation_leave(dref_incarnation *incarnation, const dref_error *cause)
+{
+    if (!incarnation->runner) {
+        dref_incarnation_end(incarnation, cause);
+        return;
     }
+
+    dref_link_send(incarnation->link,
+                   &(dref_message){.kind = DREF_MESSAGE_LEAVE, .notice.error = cause});
+    stop_work(incarnation);
 }
 
 void dref_incarnation_destroy(dref_incarnation *incarnation)
@@ -101,9 +118,12 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
     return DREF_OK;
 }
 
-static void send_to_controller(void *link, const dref_message *message)
+/* What fails on a poisoned device has one cause, which goes out with the worker's loss. */
+static void send_to_controller(void *context, const dref_message *message)
 {
-    dref_link_send(link, message);
+    dref_incarnation *self = context;
+    if (!self->setup->backend->poisoned)
+        dref_link_send(self->link, message);
 }
 
 static dref_status begin(dref_incarnation *self, const dref_message *welcome, dref_error *err)
@@ -120,7 +140,7 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
         .allowed = setup->allowed,
         .memory_limit = setup->memory_limit,
         .incarnation = welcome->welcome.incarnation,
-        .outlet = {send_to_controller, self->link},
+        .outlet = {send_to_controller, self},
     };
     dref_peers_start(self->peers, config.incarnation);
     DREF_TRY(dref_executor_create(&config, &self->executor, err));
@@ -147,7 +167,7 @@ static void answer_fetch(dref_incarnation *self, const dref_transfer *fetch)
     if (fetch->size <= sizeof self->chunk &&
         dref_pins_read(dref_executor_pins(self->executor), fetch, self->chunk))
         message.transfer.data = (dref_view){self->chunk, fetch->size};
-    dref_link_send(self->link, &message);
+    send_to_controller(self, &message);
 }
 
 static dref_status handle(dref_incarnation *self, const dref_received *received, dref_error *err)
@@ -205,7 +225,7 @@ dref_life dref_incarnation_serve(dref_incarnation *incarnation, dref_error *out_
     const dref_error *stopped =
         incarnation->runner ? dref_runner_ending(incarnation->runner) : NULL;
     dref_error cause;
-    if (stopped)
+    if (stopped && !incarnation->setup->backend->poisoned)
         dref_incarnation_end(incarnation, stopped);
     else if (incarnation->ending.code == DREF_OK && hear(incarnation, &cause) != DREF_OK)
         dref_incarnation_end(incarnation, &cause);

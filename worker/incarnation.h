@@ -39,4 +39,7 @@ dref_life dref_incarnation_serve(dref_incarnation *incarnation, dref_error *out_
 /* Leaves the cluster at once. The life ends when the command in progress has. */
 void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause);
 
+/* For a poisoned device: the same, but tells the controller why, and lets it hang up. */
+void dref_incarnation_leave(dref_incarnation *incarnation, const dref_error *cause);
+
 #endif

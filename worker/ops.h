@@ -21,6 +21,9 @@ dref_status dref_run_release(dref_step *step, dref_error *err);
 dref_status dref_run_commit(dref_step *step, dref_error *err);
 dref_status dref_run_collective(dref_step *step, dref_error *err);
 
+/* A fence has no operands, and runs for a session whose client has died too. */
+dref_status dref_run_fence(dref_step *step, dref_error *err);
+
 /* These are requests. They look their input up themselves, and answer unless they fail; a
  * failure is then the answer, and claims nothing. */
 dref_status dref_run_keys(dref_step *step, dref_error *err);

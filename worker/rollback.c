@@ -14,7 +14,7 @@ static dref_holding own_holding(const dref_step *step)
     return (dref_holding){
         .claimed = slot->claim.cause != NULL,
         .kept = slot->kept,
-        .written_at = slot->written_at,
+        .written_at = slot->written.sequence,
         .hidden_at = slot->hidden_at,
         .ran_on = slot->ran_on,
     };

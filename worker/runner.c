@@ -8,6 +8,8 @@
 #include "protocol/codec.h"
 
 #define REST_AFTER DREF_SECOND
+#define FIRST_REVIEW DREF_MILLISECOND
+#define SLOWEST_REVIEW (64 * DREF_MILLISECOND)
 
 struct dref_runner {
     dref_executor *executor;
@@ -28,27 +30,49 @@ static bool has_news(const dref_runner *runner)
     return runner->queued.size > 0 || runner->stopping;
 }
 
-/* An idle worker gives its pooled memory back once, and then sleeps until there is work. */
-static void await_news(dref_runner *runner)
+/* False if `patience` runs out first. */
+static bool await_news_for(dref_runner *runner, int64_t patience)
 {
-    if (!has_news(runner) && dref_executor_can_rest(runner->executor)) {
-        struct timespec deadline = dref_clock_timespec(dref_clock_ns() + REST_AFTER);
-        int result = 0;
-        while (!has_news(runner) && result != ETIMEDOUT)
-            result =
-                pthread_cond_clockwait(&runner->changed, &runner->lock, CLOCK_MONOTONIC, &deadline);
+    struct timespec deadline = dref_clock_timespec(dref_clock_ns() + patience);
+    int result = 0;
+    while (!has_news(runner) && result != ETIMEDOUT)
+        result =
+            pthread_cond_clockwait(&runner->changed, &runner->lock, CLOCK_MONOTONIC, &deadline);
+    return has_news(runner);
+}
 
-        if (!has_news(runner)) {
-            dref_bytes_fini(&runner->queued);
-            pthread_mutex_unlock(&runner->lock);
-            dref_bytes_fini(&runner->running);
-            dref_executor_rest(runner->executor);
-            pthread_mutex_lock(&runner->lock);
-        }
+/* A fault is found, and a poisoned worker leaves, though no command comes. */
+static dref_status follow_device(dref_runner *runner, dref_error *err)
+{
+    dref_status status = DREF_OK;
+    for (int64_t pause = FIRST_REVIEW;
+         status == DREF_OK && dref_executor_is_ahead(runner->executor) &&
+         !await_news_for(runner, pause);
+         pause = DREF_MIN_OF(2 * pause, SLOWEST_REVIEW)) {
+        pthread_mutex_unlock(&runner->lock);
+        status = dref_executor_review(runner->executor, err);
+        pthread_mutex_lock(&runner->lock);
+    }
+    return status;
+}
+
+/* An idle worker gives its pooled memory back once, and then sleeps until there is work. */
+static dref_status await_news(dref_runner *runner, dref_error *err)
+{
+    DREF_TRY(follow_device(runner, err));
+
+    if (!has_news(runner) && dref_executor_can_rest(runner->executor) &&
+        !await_news_for(runner, REST_AFTER)) {
+        dref_bytes_fini(&runner->queued);
+        pthread_mutex_unlock(&runner->lock);
+        dref_bytes_fini(&runner->running);
+        dref_executor_rest(runner->executor);
+        pthread_mutex_lock(&runner->lock);
     }
 
     while (!has_news(runner))
         pthread_cond_wait(&runner->changed, &runner->lock);
+    return DREF_OK;
 }
 
 static dref_status run_queued(dref_runner *runner, dref_error *err)
@@ -56,20 +80,21 @@ static dref_status run_queued(dref_runner *runner, dref_error *err)
     dref_bytes_truncate(&runner->running, 0);
 
     pthread_mutex_lock(&runner->lock);
-    await_news(runner);
+    dref_status status = await_news(runner, err);
     bool stopping = runner->stopping;
     dref_bytes frames = runner->queued;
     runner->queued = runner->running;
     runner->running = frames;
     pthread_mutex_unlock(&runner->lock);
 
+    DREF_TRY(status);
     if (stopping)
         return dref_fail(err, DREF_CANCELLED, "the executor was stopped");
 
     dref_view rest = dref_bytes_view(&runner->running);
     for (dref_view frame; dref_frame_take(&rest, &frame);)
         DREF_TRY(dref_executor_run(runner->executor, frame, err));
-    return DREF_OK;
+    return dref_executor_review(runner->executor, err);
 }
 
 static void *run(void *context)
@@ -79,6 +104,7 @@ static void *run(void *context)
     while (run_queued(runner, &runner->ending) == DREF_OK)
         continue;
 
+    dref_executor_drain(runner->executor);
     runner->ended = true;
     runner->waker.wake(runner->waker.context);
     return NULL;

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "worker/finite.h"
 #include "worker/ops.h"
+#include "worker/watch.h"
 
 static const struct op {
     dref_status (*run)(dref_step *step, dref_error *err);
@@ -28,6 +29,7 @@ static const struct op {
     [DREF_OPCODE_READ] = {dref_run_read},
     [DREF_OPCODE_RELEASE] = {dref_run_release},
     [DREF_OPCODE_SYNC] = {dref_run_sync},
+    [DREF_OPCODE_FENCE] = {dref_run_fence, .always = true},
 };
 
 /* ---- Failures ---- */
@@ -45,7 +47,7 @@ static const char *callee(const dref_step *step)
                                                             : NULL;
 }
 
-static void locate(const dref_step *step, dref_error *err)
+void dref_step_locate(const dref_step *step, dref_error *err)
 {
     const dref_command *command = step->command;
     const char *name = callee(step);
@@ -58,23 +60,23 @@ static void locate(const dref_step *step, dref_error *err)
         dref_text_format(err->source, sizeof err->source, "%s:%d", command->file, command->line);
 }
 
-static void tell_client(const dref_step *step, const dref_error *failure)
+void dref_step_tell(const dref_step *step, const dref_error *failure)
 {
-    dref_message message = {
-        .kind = DREF_MESSAGE_FAILURE,
-        .notice = {.error = failure, .session = step->roster->session},
-    };
-    step->shop->outlet.send(step->shop->outlet.context, &message);
+    dref_error root = *failure;
+    root.depth = 0;
+    dref_outlet_send(&step->shop->outlet,
+                     &(dref_message){.kind = DREF_MESSAGE_FAILURE,
+                                     .notice = {.error = &root, .session = step->roster->session}});
 }
 
 void dref_step_fail(dref_step *step, dref_error *err)
 {
-    locate(step, err);
+    dref_step_locate(step, err);
     err->root = err->sequence = step->sequence;
     err->depth = 0;
     dref_claim_merge(&step->claim, dref_claim_make(err));
     dref_log(DREF_LOG_DEBUG, "%s failed: %s", err->command, err->message);
-    tell_client(step, err);
+    dref_step_tell(step, err);
 }
 
 /* A session that began after a worker came back hears of the loss only when it meets its traces. */
@@ -82,10 +84,8 @@ static void tell_of_loss(const dref_step *step)
 {
     const dref_error *cause = &step->claim.cause->error;
     if (cause->code == DREF_WORKER_LOST && cause->root != step->roster->loss_told) {
-        dref_error loss = *cause;
-        loss.depth = 0;
-        step->roster->loss_told = loss.root;
-        tell_client(step, &loss);
+        step->roster->loss_told = cause->root;
+        dref_step_tell(step, cause);
     }
 }
 
@@ -99,8 +99,8 @@ void dref_step_answer_with(const dref_step *step, dref_answer answer)
     answer.session = step->roster->session;
     answer.request = step->command->request;
     answer.rank = step->roster->rank;
-    step->shop->outlet.send(step->shop->outlet.context,
-                            &(dref_message){.kind = DREF_MESSAGE_ANSWER, .answer = answer});
+    dref_outlet_send(&step->shop->outlet,
+                     &(dref_message){.kind = DREF_MESSAGE_ANSWER, .answer = answer});
 }
 
 /* ---- Inputs ---- */
@@ -186,9 +186,22 @@ dref_status dref_step_part(const dref_step *step, const dref_type *whole, const 
 
 /* ---- Outputs ---- */
 
+/* The check waits for the device, so a call's own fault is not late here. After another command's,
+ * the numbers mean nothing, and the fence will claim them. */
 static dref_status check_finite(const dref_step *step, dref_error *err)
 {
-    for (size_t i = 0; i < step->command->output_count; i++) {
+    dref_late_fault *fault = &step->roster->fault;
+    if (!dref_watch_await(step->shop->watch, step->roster))
+        return dref_error_copy(err, &step->shop->backend->poison);
+
+    if (fault->since == step->sequence && step->command->op == DREF_OPCODE_CALL) {
+        dref_status status = dref_claim_report(&fault->claim, err);
+        dref_claim_fini(&fault->claim);
+        fault->since = 0;
+        return status;
+    }
+
+    for (size_t i = 0; i < step->command->output_count && !fault->since; i++) {
         dref_status status = dref_finite_check(step->shop->backend, &step->outputs[i], err);
         if (status != DREF_OK) {
             dref_error_prefix(err, "output %zu", i);
@@ -217,11 +230,12 @@ static void claim_outputs(dref_step *step)
 /* A rank that took no part has only its fresh outputs to make, and they are absent. */
 static void install_outputs(dref_step *step, bool took_part)
 {
+    dref_place writer = {step->roster->session, step->sequence};
+
     for (size_t i = 0; i < step->command->output_count; i++) {
         const dref_operand *output = &step->command->outputs[i];
         if (output->use == DREF_USE_FRESH || (took_part && output->use != DREF_USE_STALE))
-            dref_table_register(&step->shop->table, output->reg, &step->outputs[i], step->sequence,
-                                NULL);
+            dref_table_register(&step->shop->table, output->reg, &step->outputs[i], writer, NULL);
         else
             dref_item_fini(&step->outputs[i]);
     }
@@ -236,7 +250,7 @@ static void run_request(dref_step *step)
         return;
 
     if (!err.root)
-        locate(step, &err);
+        dref_step_locate(step, &err);
     dref_step_answer(step, &err);
 }
 
@@ -260,7 +274,12 @@ static void run_op(dref_step *step)
     if (step->claim.cause && !op->always)
         return;
 
+    const dref_backend *backend = step->shop->backend;
+    uint64_t start = backend->queued;
     dref_status status = op->run(step, &err);
+    if (backend->last_risk > start)
+        dref_watch_add(step->shop->watch, step, start);
+
     if (status == DREF_OK && step->roster->check_finite && op->new_elements && !step->claim.cause)
         status = check_finite(step, &err);
     if (status != DREF_OK)

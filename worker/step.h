@@ -15,6 +15,11 @@ typedef struct dref_outlet {
     void *context;
 } dref_outlet;
 
+static inline void dref_outlet_send(const dref_outlet *outlet, const dref_message *message)
+{
+    outlet->send(outlet->context, message);
+}
+
 /* What commands work on. */
 typedef struct dref_workshop {
     dref_backend *backend;
@@ -22,6 +27,7 @@ typedef struct dref_workshop {
     dref_pool *pool;
     dref_table table;
     struct dref_pins *pins;
+    struct dref_watch *watch;
     struct dref_peers *peers;
     const struct dref_folders *allowed;
     dref_outlet outlet;
@@ -61,6 +67,12 @@ dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted
  * controller; and merges it into the step's claim. An op that returns a failure has this done for
  * it. One that must still vote calls it itself, and returns DREF_OK. */
 void dref_step_fail(dref_step *step, dref_error *err);
+
+/* Writes this worker, the command and its source line into `err`. */
+void dref_step_locate(const dref_step *step, dref_error *err);
+
+/* Tells the session's client of a root failure. */
+void dref_step_tell(const dref_step *step, const dref_error *failure);
 
 /* Answers the command's request, with `error` if it is not NULL. */
 void dref_step_answer(const dref_step *step, const dref_error *error);

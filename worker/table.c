@@ -94,7 +94,7 @@ dref_status dref_table_fork(const dref_table *table, dref_table *out_fork, dref_
 
 /* ---- Values ---- */
 
-dref_status dref_table_register(dref_table *table, uint64_t id, dref_item *item, uint64_t sequence,
+dref_status dref_table_register(dref_table *table, uint64_t id, dref_item *item, dref_place writer,
                                 dref_error *err)
 {
     dref_slot *slot = dref_map_get(&table->slots, id);
@@ -106,7 +106,7 @@ dref_status dref_table_register(dref_table *table, uint64_t id, dref_item *item,
     clear_claim(table, slot);
     dref_item_fini(&slot->item);
     slot->item = *item;
-    slot->written_at = sequence;
+    slot->written = writer;
     item->kind = DREF_KIND_ABSENT;
     return DREF_OK;
 }
@@ -195,9 +195,28 @@ dref_status dref_table_claim_unwritten(dref_table *table, uint64_t id, const dre
                                        const dref_attempt *attempt, dref_error *err)
 {
     const dref_slot *slot = dref_table_slot(table, id);
-    if (slot && (slot->claim.cause || slot->written_at >= attempt->sequence))
+    if (slot && (slot->claim.cause || slot->written.sequence >= attempt->sequence))
         return DREF_OK;
     return dref_table_set_claim(table, id, claim, attempt, err);
+}
+
+void dref_table_claim_since(dref_table *table, uint64_t session, const dref_late_fault *fault,
+                            dref_rankset ranks)
+{
+    DREF_MAP_EACH (entry, &table->slots) {
+        dref_slot *slot = entry->value;
+        if (slot->item.kind != DREF_KIND_TENSOR || slot->written.session != session ||
+            slot->written.sequence < fault->since)
+            continue;
+
+        dref_claim claim =
+            slot->claim.cause
+                ? dref_claim_share(&slot->claim, 0)
+                : dref_claim_share(&fault->claim, slot->written.sequence > fault->since);
+        dref_attempt attempt = {slot->written.sequence, ranks, .touched = true};
+        dref_table_set_claim(table, entry->key, &claim, &attempt, NULL);
+        dref_claim_fini(&claim);
+    }
 }
 
 const dref_claim *dref_table_claim(const dref_table *table, uint64_t id)

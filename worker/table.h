@@ -7,12 +7,13 @@
 #define DREF_WORKER_TABLE_H
 
 #include "common/map.h"
+#include "protocol/message.h"
 #include "worker/claim.h"
 #include "worker/item.h"
 
 typedef struct dref_slot {
     dref_item item;
-    uint64_t written_at; /* the sequence number of the command that wrote `item` */
+    dref_place written; /* the command that wrote `item` */
     dref_claim claim;
 
     /* Under a claim: */
@@ -44,7 +45,7 @@ dref_status dref_table_fork(const dref_table *table, dref_table *out_fork, dref_
 /* ---- Values ---- */
 
 /* Writes a whole register, and clears its claim. Takes `item` over, even on failure. */
-dref_status dref_table_register(dref_table *table, uint64_t id, dref_item *item, uint64_t sequence,
+dref_status dref_table_register(dref_table *table, uint64_t id, dref_item *item, dref_place writer,
                                 dref_error *err);
 
 /* True if the register has a value, an absent one too, and no claim. */
@@ -80,6 +81,11 @@ dref_status dref_table_set_claim(dref_table *table, uint64_t id, const dref_clai
  * the attempt or a later command finished writing. */
 dref_status dref_table_claim_unwritten(dref_table *table, uint64_t id, const dref_claim *claim,
                                        const dref_attempt *attempt, dref_error *err);
+
+/* For a late fault: drops every tensor that `session` has written since it, and claims those that
+ * have no claim yet. What the failed command did not write itself is one deeper. */
+void dref_table_claim_since(dref_table *table, uint64_t session, const dref_late_fault *fault,
+                            dref_rankset ranks);
 
 /* The register's claim, or NULL. */
 const dref_claim *dref_table_claim(const dref_table *table, uint64_t id);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/text.h"
 #include "protocol/codec.h"
 
 end ends[ENDS];
@@ -42,6 +43,17 @@ static void obey(end *worker, const dref_command *command)
     }
 }
 
+static void trace(end *worker, uint64_t session, const dref_command *command)
+{
+    size_t length = strlen(worker->trace);
+    dref_text_format(worker->trace + length, sizeof worker->trace - length, "%s ",
+                     dref_command_name(command));
+    if (command->op == DREF_OPCODE_FENCE) {
+        worker->fenced_session = session;
+        worker->fenced_ranks = command->on;
+    }
+}
+
 static void obey_batch(end *worker, dref_batch batch)
 {
     ck_assert_uint_gt(batch.sequence, worker->sequence);
@@ -50,6 +62,7 @@ static void obey_batch(end *worker, dref_batch batch)
         if (dref_decode(&decoder, next, &message, &err) != DREF_OK)
             ck_abort_msg("%s", err.message);
         obey(worker, &message.command);
+        trace(worker, batch.session, &message.command);
         worker->sequence = batch.sequence++;
         worker->debt += dref_command_cost(&message.command, next.size);
     }
@@ -127,13 +140,23 @@ void say(uint64_t who, dref_message message)
     happen(DREF_EVENT_QUIET, 0);
 }
 
-void join(uint64_t who, const char *name)
+static void join_as(uint64_t who, const char *name, dref_gpu_info gpu)
 {
-    dref_join offer = {.pid = 42, .revision = DREF_PROTOCOL_REVISION};
+    dref_join offer = {.pid = 42, .revision = DREF_PROTOCOL_REVISION, .gpu = gpu};
     memcpy(offer.name, name, strlen(name) + 1);
     happen(DREF_EVENT_OPENED, who);
     say(who, dref_hello_message());
     say(who, (dref_message){.kind = DREF_MESSAGE_JOIN, .join = &offer});
+}
+
+void join(uint64_t who, const char *name)
+{
+    join_as(who, name, (dref_gpu_info){0});
+}
+
+void join_with_gpu(uint64_t who, const char *name)
+{
+    join_as(who, name, (dref_gpu_info){.uuid = "GPU-1"});
 }
 
 void connect_to(uint64_t who, const char *const *workers, size_t count)

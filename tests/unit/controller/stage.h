@@ -38,6 +38,9 @@ typedef struct end {
     size_t register_count;
     int stale_uses;
     int commands_of[ENDS]; /* by the line that each client signs with */
+    char trace[128];       /* the names of its commands, for as long as there is room */
+    uint64_t fenced_session;
+    dref_rankset fenced_ranks;
 } end;
 
 extern end ends[ENDS];
@@ -48,6 +51,7 @@ extern dref_error err;
 void happen(dref_event_kind kind, uint64_t who);
 void say(uint64_t who, dref_message message);
 void join(uint64_t who, const char *name);
+void join_with_gpu(uint64_t who, const char *name);
 void connect_to(uint64_t who, const char *const *workers, size_t count);
 void order(uint64_t who, dref_command command);
 uint64_t make(uint64_t who);

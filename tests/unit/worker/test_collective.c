@@ -121,7 +121,8 @@ static void put(int64_t count, int32_t base)
         ASSERT_OK(dref_item_init_tensor(&item, workers[rank].shop.pool, &type, &err));
         for (int32_t i = 0, *elements = elements_of(rank, &item); i < count; i++)
             elements[i] = base + i + rank;
-        ASSERT_OK(dref_table_register(&workers[rank].shop.table, INPUT, &item, 0, &err));
+        ASSERT_OK(
+            dref_table_register(&workers[rank].shop.table, INPUT, &item, (dref_place){0}, &err));
     }
 }
 

@@ -4,6 +4,7 @@
 #include "worker/table.h"
 
 enum {
+    SESSION = 7,
     X = 11,
     Y = 22,
     Z = 33,
@@ -48,7 +49,7 @@ static dref_buffer *put_tensor(dref_table *into, uint64_t id, dref_dtype dtype, 
     dref_item item;
     ASSERT_OK(dref_item_init_tensor(&item, pool, &(dref_type){dtype, 1, {32}}, &err));
     dref_buffer *buffer = item.buffer;
-    ASSERT_OK(dref_table_register(into, id, &item, sequence, &err));
+    ASSERT_OK(dref_table_register(into, id, &item, (dref_place){SESSION, sequence}, &err));
     return buffer;
 }
 
@@ -323,7 +324,7 @@ START_TEST(typed_access_refuses_every_other_kind)
         dref_item item = {.kind = DREF_KIND_FUNCTION};
         ASSERT_OK(dref_function_create(library, "task t(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] }",
                                        NULL, NULL, 0, &item.function, &err));
-        ASSERT_OK(dref_table_register(&table, X, &item, 1, &err));
+        ASSERT_OK(dref_table_register(&table, X, &item, (dref_place){SESSION, 1}, &err));
     }
 
     for (int asked = 0; asked < (int)DREF_COUNT(kinds); asked++) {
@@ -343,7 +344,7 @@ END_TEST
 START_TEST(an_absent_value_is_held_but_not_lent)
 {
     const dref_item *item;
-    ASSERT_OK(dref_table_register(&table, X, &(dref_item){0}, 1, &err));
+    ASSERT_OK(dref_table_register(&table, X, &(dref_item){0}, (dref_place){SESSION, 1}, &err));
     ck_assert(dref_table_has(&table, X));
     ASSERT_FAILS(dref_table_borrow(&table, X, DREF_WANT_VALUE, &item, &err), DREF_ABSENT, "11");
 }
@@ -361,6 +362,42 @@ START_TEST(the_earliest_root_wins_a_merge)
     ASSERT_FAILS(dref_claim_report(&merged, &err), DREF_ASSERTION, "the cache is full");
     ck_assert_uint_eq(err.depth, 2);
     dref_claim_fini(&merged);
+}
+END_TEST
+
+START_TEST(a_late_fault_claims_the_tensors_that_its_session_has_written_since)
+{
+    dref_item theirs;
+    ASSERT_OK(dref_item_init_tensor(&theirs, pool, &(dref_type){DREF_F32, 1, {1}}, &err));
+    ASSERT_OK(dref_table_register(&table, 1, &theirs, (dref_place){SESSION + 1, 8}, &err));
+    ASSERT_OK(dref_table_register(&table, 2, &(dref_item){.kind = DREF_KIND_INT},
+                                  (dref_place){SESSION, 9}, &err));
+    put_tensor(&table, X, DREF_F32, 6);
+    put_tensor(&table, Y, DREF_F32, 7);
+    put_tensor(&table, Z, DREF_F32, 10);
+
+    dref_table_claim_since(&table, SESSION, &(dref_late_fault){7, cause}, dref_rankset_of(0));
+    ck_assert(dref_table_has(&table, 1) && dref_table_has(&table, 2) && dref_table_has(&table, X));
+    ck_assert_uint_eq(dref_table_claim(&table, Y)->depth, 0);
+    ck_assert_uint_eq(dref_table_claim(&table, Z)->depth, 1);
+    ck_assert(!dref_table_slot(&table, Y)->kept);
+}
+END_TEST
+
+START_TEST(a_late_fault_leaves_claims_alone_but_not_the_spoiled_values_under_them)
+{
+    put_tensor(&table, X, DREF_F32, 2);
+    put_tensor(&table, Y, DREF_F32, 4);
+    claim(X, 7, 0, false);
+    claim(Y, 7, 0, false);
+
+    dref_late_fault fault = {3, make_claim(3, "a bad index")};
+    dref_table_claim_since(&table, SESSION, &fault, dref_rankset_of(0));
+    dref_claim_fini(&fault.claim);
+
+    ck_assert_ptr_eq(dref_table_claim(&table, Y)->cause, cause.cause);
+    ck_assert(dref_table_slot(&table, X)->kept);
+    ck_assert(!dref_table_slot(&table, Y)->kept);
 }
 END_TEST
 
@@ -386,5 +423,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, typed_access_refuses_every_other_kind, 0, DREF_COUNT(kinds));
     tcase_add_test(tests, an_absent_value_is_held_but_not_lent);
     tcase_add_test(tests, the_earliest_root_wins_a_merge);
+    tcase_add_test(tests, a_late_fault_claims_the_tensors_that_its_session_has_written_since);
+    tcase_add_test(tests, a_late_fault_leaves_claims_alone_but_not_the_spoiled_values_under_them);
     return suite;
 }
