@@ -5,29 +5,40 @@
 #ifndef DREF_BACKENDS_CUDA_BLAS_H
 #define DREF_BACKENDS_CUDA_BLAS_H
 
-#include <cuda.h>
-
+#include "backends/cuda/device.h"
 #include "backends/schedule.h"
 #include "task/binding.h"
 
-struct dref_cuda_device;
-
 typedef struct dref_cuda_blas dref_cuda_blas;
 
-/* Opens cuBLASLt for `device`, which outlives the result, and notes its version in the device's
- * `gpu`. Succeeds with NULL if the library is missing, or DREF_NO_CUBLAS=1. */
-dref_status dref_cuda_blas_create(struct dref_cuda_device *device, dref_cuda_blas **out_blas,
-                                  dref_error *err);
+/* Sets `device->blas`, or leaves it NULL if the library is missing or DREF_NO_CUBLAS=1. The device
+ * itself is not used until the first product. */
+dref_status dref_cuda_blas_init(dref_cuda_device *device, dref_error *err);
 
-/* The stream must be idle, or dead. Accepts NULL. */
-void dref_cuda_blas_destroy(dref_cuda_blas *blas);
+/* The stream is drained, or the device is poisoned. */
+void dref_cuda_blas_fini(dref_cuda_device *device);
 
-/* Offers one stage of a launch, with the device selected. `tensors` has the address of each of the
- * task's tensors. If `*out_taken` is set, the whole statement has been queued on the device's
- * stream, epilogue included, and cannot fault; if not, nothing has been. A NULL `blas` takes
- * nothing. A repeated offer allocates nothing. */
+/* The version of the library that `init` would use, or "". It makes no context. */
+void dref_cuda_blas_version(const dref_cuda_driver *cu, char out_version[16]);
+
+/* Offers one stage of a launch. `tensors` has the address of each of the task's tensors. If
+ * `*out_taken` is set, the whole statement has been queued on the device's stream, epilogue
+ * included, and cannot fault; if not, nothing has been. A NULL `blas` takes nothing. A repeated
+ * offer allocates nothing. */
 dref_status dref_cuda_blas_offer(dref_cuda_blas *blas, const dref_stage *stage,
                                  const dref_binding *binding, const CUdeviceptr *tensors,
                                  bool *out_taken, dref_error *err);
+
+/* True if each term of the stage is a plain, large product, but the statement does more with them
+ * than the library can. For one `blas`, it depends on the stage and the binding alone. */
+bool dref_cuda_blas_wants_sums(const dref_cuda_blas *blas, const dref_stage *stage,
+                               const dref_binding *binding);
+
+/* Offers the terms of such a stage. If `*out_taken` is set, their sums will be at `sums`, as a
+ * dense [term][batch][rows][columns] of the contraction's dtype. If not, that memory may hold
+ * anything. */
+dref_status dref_cuda_blas_offer_sums(dref_cuda_blas *blas, const dref_stage *stage,
+                                      const dref_binding *binding, const CUdeviceptr *tensors,
+                                      CUdeviceptr sums, bool *out_taken, dref_error *err);
 
 #endif
