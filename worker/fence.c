@@ -1,5 +1,5 @@
 /* A fence settles what a session has written. Each worker waits for the session's risks, and they
- * vote. If one has had a late fault, all claim the tensors written from that command up to here.
+ * vote. If one has had a late fault, all claim what was written from that command up to here.
  *
  * A worker that is lost, or cannot be reached, may have had a fault that nobody will learn of. That
  * can have spread only through collectives, so the others claim from their first doubtful one. */

@@ -205,8 +205,9 @@ void dref_table_claim_since(dref_table *table, uint64_t session, const dref_late
 {
     DREF_MAP_EACH (entry, &table->slots) {
         dref_slot *slot = entry->value;
-        if (slot->item.kind != DREF_KIND_TENSOR || slot->written.session != session ||
-            slot->written.sequence < fault->since)
+        bool has_data =
+            slot->item.kind != DREF_KIND_ABSENT && slot->item.kind != DREF_KIND_FUNCTION;
+        if (!has_data || slot->written.session != session || slot->written.sequence < fault->since)
             continue;
 
         dref_claim claim =

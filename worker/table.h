@@ -82,8 +82,9 @@ dref_status dref_table_set_claim(dref_table *table, uint64_t id, const dref_clai
 dref_status dref_table_claim_unwritten(dref_table *table, uint64_t id, const dref_claim *claim,
                                        const dref_attempt *attempt, dref_error *err);
 
-/* For a late fault: drops every tensor that `session` has written since it, and claims those that
- * have no claim yet. What the failed command did not write itself is one deeper. */
+/* For a late fault: drops every value but a function that `session` has written since it, and
+ * claims those that have no claim yet. What the failed command did not write itself is one deeper.
+ */
 void dref_table_claim_since(dref_table *table, uint64_t session, const dref_late_fault *fault,
                             dref_rankset ranks);
 

@@ -365,13 +365,12 @@ START_TEST(the_earliest_root_wins_a_merge)
 }
 END_TEST
 
-START_TEST(a_late_fault_claims_the_tensors_that_its_session_has_written_since)
+START_TEST(a_late_fault_claims_the_values_that_its_session_has_written_since)
 {
     dref_item theirs;
     ASSERT_OK(dref_item_init_tensor(&theirs, pool, &(dref_type){DREF_F32, 1, {1}}, &err));
     ASSERT_OK(dref_table_register(&table, 1, &theirs, (dref_place){SESSION + 1, 8}, &err));
-    ASSERT_OK(dref_table_register(&table, 2, &(dref_item){.kind = DREF_KIND_INT},
-                                  (dref_place){SESSION, 9}, &err));
+    ASSERT_OK(dref_table_register(&table, 2, &(dref_item){0}, (dref_place){SESSION, 9}, &err));
     put_tensor(&table, X, DREF_F32, 6);
     put_tensor(&table, Y, DREF_F32, 7);
     put_tensor(&table, Z, DREF_F32, 10);
@@ -423,7 +422,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, typed_access_refuses_every_other_kind, 0, DREF_COUNT(kinds));
     tcase_add_test(tests, an_absent_value_is_held_but_not_lent);
     tcase_add_test(tests, the_earliest_root_wins_a_merge);
-    tcase_add_test(tests, a_late_fault_claims_the_tensors_that_its_session_has_written_since);
+    tcase_add_test(tests, a_late_fault_claims_the_values_that_its_session_has_written_since);
     tcase_add_test(tests, a_late_fault_leaves_claims_alone_but_not_the_spoiled_values_under_them);
     return suite;
 }
