@@ -3,10 +3,17 @@
 #include <string.h>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
 
-static bool names_gpu(const char *device)
+static dref_status open_gpu(const char *device, dref_backend **out_backend, dref_error *err)
 {
-    return strcmp(device, "cuda") == 0 || strncmp(device, "cuda:", strlen("cuda:")) == 0;
+    dref_gpu_name name;
+    DREF_TRY(dref_gpu_name_parse(device, &name, err));
+
+    dref_status status = dref_cuda_create(&name, out_backend, err);
+    if (status != DREF_OK)
+        dref_error_prefix(err, "cannot open device '%s'", device);
+    return status;
 }
 
 dref_status dref_backend_create(const dref_backend_config *config, dref_backend **out_backend,
@@ -15,11 +22,10 @@ dref_status dref_backend_create(const dref_backend_config *config, dref_backend 
     *out_backend = NULL;
     if (strcmp(config->device, "cpu") == 0)
         return dref_cpu_create(config->threads, NULL, out_backend, err);
-    if (names_gpu(config->device))
-        return dref_fail(err, DREF_UNSUPPORTED,
-                         "device '%s' needs a CUDA backend, and this build has none; use 'cpu'",
-                         config->device);
-    return dref_fail(err, DREF_INVALID_ARGUMENT, "there is no device '%s'; use 'cpu'",
+    if (dref_names_gpu(config->device))
+        return open_gpu(config->device, out_backend, err);
+    return dref_fail(err, DREF_INVALID_ARGUMENT,
+                     "there is no device '%s'; use 'cpu', 'cuda', 'cuda:N' or 'cuda:UUID'",
                      config->device);
 }
 

@@ -43,11 +43,13 @@ typedef struct dref_stream_progress {
 typedef struct dref_backend_ops {
     void (*destroy)(dref_backend *backend);
 
-    /* `size` is not zero. Released memory may still be in use by queued work. Any thread may
-     * release. */
+    /* `size` is not zero. Released memory may still be in use by queued work. */
     dref_status (*alloc)(dref_backend *backend, size_t size, dref_memory **out_memory,
                          dref_error *err);
     void (*release)(dref_backend *backend, dref_memory *memory, size_t size);
+
+    /* Optional: gives released memory back to the system. It waits for all queued work. */
+    void (*trim)(dref_backend *backend);
 
     /* Optional: the host's address of `memory`, where the two are one. */
     void *(*host_address)(dref_backend *backend, dref_memory *memory);
@@ -90,10 +92,12 @@ typedef struct dref_backend_ops {
 /* The head of every backend's own structure. */
 struct dref_backend {
     const dref_backend_ops *ops;
+    const struct dref_group_ops *groups; /* group.h; set exactly if `gpu.nccl` is not empty */
+
     char device[64];      /* as --device spells it */
     char description[96]; /* such as "avx2, gcc 12.2.0", or "interpreter" */
     int threads;
-    uint64_t memory_size;      /* the device's whole memory */
+    uint64_t memory_size;      /* what tensors may fill, unless the user sets a limit */
     _Atomic uint64_t compiles; /* times that a compiler was run; any thread may read it */
     dref_gpu_info gpu;
 
@@ -115,7 +119,8 @@ typedef struct dref_backend_config {
     int threads; /* 0: every usable core */
 } dref_backend_config;
 
-/* Opens a device. One that this build cannot drive is an error that says so. */
+/* Opens a device. One that this build or host cannot drive is an error that says what is missing.
+ */
 dref_status dref_backend_create(const dref_backend_config *config, dref_backend **out_backend,
                                 dref_error *err);
 void dref_backend_destroy(dref_backend *backend);

@@ -3,8 +3,13 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "common/map.h"
 
 static bool fail(int error_number)
 {
@@ -87,4 +92,15 @@ bool dref_files_remove(int folder, const char *name)
         unlinkat(inner, item->d_name, 0);
     closedir(listing);
     return unlinkat(folder, name, AT_REMOVEDIR) == 0;
+}
+
+uint64_t dref_files_identity(const char *path)
+{
+    char resolved[PATH_MAX];
+    const char *file = realpath(path, resolved) ? resolved : path;
+
+    struct stat about = {0};
+    stat(file, &about);
+    int64_t facts[] = {about.st_size, about.st_mtim.tv_sec, about.st_mtim.tv_nsec};
+    return dref_hash(dref_hash(0, file, strlen(file)), facts, sizeof facts);
 }

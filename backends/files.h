@@ -14,4 +14,7 @@ bool dref_files_write(int folder, const char *name, dref_view contents);
 /* Removes a file, or a folder with the files in it. */
 bool dref_files_remove(int folder, const char *name);
 
+/* A hash of the file's real path, size and time of change, which stands for its version. */
+uint64_t dref_files_identity(const char *path);
+
 #endif

@@ -1,9 +1,13 @@
 /* Two caches stand between a call and its kernel. A *plan* is found by the whole request, sizes and
  * scalars included, and that is all the work of a repeated call. Behind it, a *variant* is a task
- * with its dtypes known: it owns the kernel, and serves every size and scalar. */
+ * with its dtypes known: it owns the kernel, and serves every size and scalar.
+ *
+ * Queued work may still use what leaves a cache. So it is *retired*, and destroyed in the same
+ * order, which puts each part before its owner, once the device has finished that work. */
 #include "backends/function.h"
 
 #include <string.h>
+#include <sys/queue.h>
 
 #include "backends/recent.h"
 #include "common/memory.h"
@@ -13,12 +17,22 @@
 enum {
     MAX_PLANS = 2048,
     MAX_VARIANTS = 512,
+    MAX_RETIRED = 1024,
 };
+
+/* The first member of whatever can be retired. */
+typedef struct retiree {
+    STAILQ_ENTRY(retiree) link;
+    uint64_t ticket;
+    void (*destroy)(void *self);
+} retiree;
 
 struct dref_library {
     dref_backend *backend;
     dref_recent plans;
     dref_recent variants;
+    STAILQ_HEAD(, retiree) retired;
+    size_t retired_count;
 
     /* Kept between calls for their memory. */
     dref_bytes plan_key;
@@ -27,12 +41,14 @@ struct dref_library {
 };
 
 struct dref_function {
+    retiree head;
     dref_library *library;
     dref_task *task;
     size_t references;
 };
 
 typedef struct variant {
+    retiree head;
     dref_library *library;
     const dref_function *function; /* NULL for a built-in */
     dref_task *builtin_task;
@@ -41,8 +57,9 @@ typedef struct variant {
 } variant;
 
 typedef struct cached_plan {
+    retiree head;
     dref_plan plan;
-    dref_backend *backend;
+    dref_library *library;
     const variant *variant;
     dref_binding *binding;
     dref_type builtin_output;
@@ -55,12 +72,43 @@ static dref_status no_memory(dref_error *err)
 
 /* ---- Lifetimes ---- */
 
+/* Destroys what the device is done with, and waits for it until no more than `kept` remain. A wait
+ * that fails has found a device that will run nothing more. */
+static void sweep(dref_library *library, size_t kept)
+{
+    dref_backend *backend = library->backend;
+    for (retiree *oldest; (oldest = STAILQ_FIRST(&library->retired));) {
+        if (oldest->ticket > backend->finished) {
+            if (library->retired_count <= kept)
+                return;
+            backend->ops->wait(backend, oldest->ticket, NULL);
+        }
+        STAILQ_REMOVE_HEAD(&library->retired, link);
+        library->retired_count--;
+        oldest->destroy(oldest);
+    }
+}
+
+static void retire(dref_library *library, retiree *leaving, void (*destroy)(void *self))
+{
+    *leaving = (retiree){.ticket = library->backend->queued, .destroy = destroy};
+    STAILQ_INSERT_TAIL(&library->retired, leaving, link);
+    library->retired_count++;
+    sweep(library, MAX_RETIRED);
+}
+
 static void destroy_plan(void *value)
 {
     cached_plan *cached = value;
     if (cached->binding)
         dref_binding_destroy(cached->binding);
     dref_dealloc(cached);
+}
+
+static void retire_plan(void *value)
+{
+    cached_plan *cached = value;
+    retire(cached->library, &cached->head, destroy_plan);
 }
 
 static bool is_plan_of(const void *value, const void *owner)
@@ -72,8 +120,6 @@ static void destroy_variant(void *value)
 {
     variant *self = value;
     dref_backend *backend = self->library->backend;
-
-    dref_recent_drop_if(&self->library->plans, is_plan_of, self);
     if (self->kernel)
         backend->ops->destroy_kernel(backend, self->kernel);
     if (self->typed)
@@ -81,6 +127,20 @@ static void destroy_variant(void *value)
     if (self->builtin_task)
         dref_task_destroy(self->builtin_task);
     dref_dealloc(self);
+}
+
+static void retire_variant(void *value)
+{
+    variant *self = value;
+    dref_recent_drop_if(&self->library->plans, is_plan_of, self);
+    retire(self->library, &self->head, destroy_variant);
+}
+
+static void destroy_function(void *value)
+{
+    dref_function *function = value;
+    dref_task_destroy(function->task);
+    dref_dealloc(function);
 }
 
 static bool is_variant_of(const void *value, const void *function)
@@ -96,9 +156,10 @@ dref_status dref_library_create(dref_backend *backend, dref_library **out_librar
 
     **out_library = (dref_library){
         .backend = backend,
-        .plans = {.capacity = MAX_PLANS, .destroy = destroy_plan},
-        .variants = {.capacity = MAX_VARIANTS, .destroy = destroy_variant},
+        .plans = {.capacity = MAX_PLANS, .destroy = retire_plan},
+        .variants = {.capacity = MAX_VARIANTS, .destroy = retire_variant},
     };
+    STAILQ_INIT(&(*out_library)->retired);
     return DREF_OK;
 }
 
@@ -109,6 +170,7 @@ void dref_library_destroy(dref_library *library)
 
     dref_recent_fini(&library->plans);
     dref_recent_fini(&library->variants);
+    sweep(library, 0);
     dref_bytes_fini(&library->plan_key);
     dref_bytes_fini(&library->variant_key);
     dref_instance_fini(&library->instance);
@@ -146,8 +208,7 @@ void dref_function_release(dref_function *function)
         return;
 
     dref_recent_drop_if(&function->library->variants, is_variant_of, function);
-    dref_task_destroy(function->task);
-    dref_dealloc(function);
+    retire(function->library, &function->head, destroy_function);
 }
 
 const char *dref_function_name(const dref_function *function)
@@ -301,7 +362,7 @@ static dref_status fill_plan(dref_library *library, const dref_plan_request *req
         DREF_TRY(backend->ops->compile(backend, found->typed, &found->kernel, err));
 
     const dref_signature *signature = dref_task_signature(found->typed->task);
-    cached->backend = backend;
+    cached->library = library;
     cached->variant = found;
     cached->builtin_output = library->instance.output;
     cached->plan = (dref_plan){
@@ -322,11 +383,12 @@ dref_status dref_library_plan(dref_library *library, const dref_plan_request *re
         return no_memory(err);
 
     dref_view key = dref_bytes_view(&library->plan_key);
-    *out_plan = dref_recent_find(&library->plans, key);
-    if (*out_plan)
+    cached_plan *cached = dref_recent_find(&library->plans, key);
+    *out_plan = cached ? &cached->plan : NULL;
+    if (cached)
         return DREF_OK;
 
-    cached_plan *cached = dref_calloc(1, sizeof *cached);
+    cached = dref_calloc(1, sizeof *cached);
     if (!cached)
         return no_memory(err);
 
@@ -345,7 +407,8 @@ dref_status dref_library_plan(dref_library *library, const dref_plan_request *re
 dref_status dref_plan_launch(const dref_plan *plan, const dref_launch_memory *memory,
                              dref_error *err)
 {
-    const cached_plan *cached = (const cached_plan *)plan;
-    return cached->backend->ops->launch(cached->backend, cached->variant->kernel, cached->binding,
-                                        memory, err);
+    const cached_plan *cached =
+        (const cached_plan *)((const char *)plan - offsetof(cached_plan, plan));
+    dref_backend *backend = cached->library->backend;
+    return backend->ops->launch(backend, cached->variant->kernel, cached->binding, memory, err);
 }

@@ -10,7 +10,8 @@
 #include "backends/backend.h"
 #include "task/task.h"
 
-/* All of a worker's functions and their caches. It outlives them. */
+/* All of a worker's functions and their caches. It outlives them, and its destruction waits for
+ * the work that they have queued. */
 typedef struct dref_library dref_library;
 typedef struct dref_function dref_function;
 

@@ -2,8 +2,18 @@
 #ifndef DREF_COMMON_GPU_H
 #define DREF_COMMON_GPU_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "common/status.h"
+
+#define DREF_GPU_UUID_PREFIX "GPU-"
+#define DREF_GPU_UUID_FORM "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
+
+enum {
+    DREF_MAX_GPUS = 256 /* on one host */
+};
+
+enum {
+    DREF_INVITATION_SIZE = 128 /* the bytes by which GPUs find each other, to form a group */
+};
 
 typedef struct dref_gpu_info {
     char name[128];
@@ -23,5 +33,21 @@ static inline bool dref_is_gpu(const dref_gpu_info *info)
 {
     return info->uuid[0] != '\0';
 }
+
+/* What tensors may fill by default, of a card with `memory`. The rest is for the context, for code,
+ * and for the buffers of cuBLASLt and NCCL. */
+uint64_t dref_gpu_tensor_memory(uint64_t memory);
+
+/* A card as a user names it. */
+typedef struct dref_gpu_name {
+    int index;
+    char uuid[48]; /* as in dref_gpu_info; if it is empty, `index` counts */
+} dref_gpu_name;
+
+/* Whether `device` is "cuda", or starts with "cuda:". */
+bool dref_names_gpu(const char *device);
+
+/* Reads such a device: "cuda", which is index 0, "cuda:N" or "cuda:UUID". */
+dref_status dref_gpu_name_parse(const char *device, dref_gpu_name *out_name, dref_error *err);
 
 #endif

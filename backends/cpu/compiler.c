@@ -12,9 +12,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "backends/files.h"
 #include "common/clock.h"
 #include "common/config.h"
-#include "common/map.h"
 #include "common/memory.h"
 #include "common/spawn.h"
 #include "common/text.h"
@@ -54,11 +54,7 @@ static void identify(dref_compiler *compiler)
     char resolved[PATH_MAX];
     const char *file = realpath(compiler->path, resolved) ? resolved : compiler->path;
     dref_text_format(compiler->name, sizeof compiler->name, "%s", basename(file));
-
-    struct stat about = {0};
-    stat(file, &about);
-    int64_t facts[] = {about.st_size, about.st_mtim.tv_sec, about.st_mtim.tv_nsec};
-    compiler->identity = dref_hash(dref_hash(0, file, strlen(file)), facts, sizeof facts);
+    compiler->identity = dref_files_identity(file);
 }
 
 bool dref_compiler_find(dref_compiler *out_compiler)

@@ -36,17 +36,18 @@ typedef struct dref_cuda_compiler {
 } dref_cuda_compiler;
 
 /* Opens the newest NVRTC that builds for `arch`, and whose cubins a driver of `driver_version` can
- * load (0: any driver). Fails with `unavailable`, saying what to install. */
+ * load (0: any driver). Fails with `unsupported`, saying what to install. */
 dref_status dref_cuda_compiler_init(dref_cuda_compiler *compiler, int arch, int driver_version,
                                     dref_error *err);
 
 /* Tries a cubin, which does not outlive the call. `compile_failed` means that it is unfit. */
 typedef dref_status dref_cubin_user(void *context, dref_view cubin, dref_error *err);
 
-/* Finds the cubin of `source` in the cache, or builds it as C++17 with NVRTC's default arithmetic
- * (exact division and roots, denormals, fused multiply-add), and gives it to `use`, if that is not
- * NULL. Only a cubin that is fit enters the cache, and an unfit one from there is built again.
- * `compile_failed` carries the first error of the log. Blocks. */
+/* Finds the cubin of `source` in the cache, or builds it as C++17 with exact arithmetic
+ * (correctly rounded division and roots, denormals, no fused multiply-add unless it is written),
+ * and gives it to `use`, if that is not NULL. Only a cubin that is fit enters the cache, and an
+ * unfit one from there is built again. `compile_failed` carries the first error of the log. Blocks.
+ */
 dref_status dref_cuda_compile(dref_cuda_compiler *compiler, dref_view source, dref_cubin_user *use,
                               void *context, dref_error *err);
 

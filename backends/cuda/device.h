@@ -12,6 +12,7 @@ typedef struct dref_cuda_limits {
     int multiprocessors;
     int threads_per_multiprocessor;
     int shared_per_block; /* bytes, for a function that asks for all that it can have */
+    bool has_pools;
 } dref_cuda_limits;
 
 typedef struct dref_cuda_device {
@@ -25,9 +26,10 @@ typedef struct dref_cuda_device {
 
     /* Each is its own file's. */
     struct dref_cuda_timeline *timeline;
-    struct dref_cuda_heap *heap;
+    CUmemoryPool pool; /* NULL on a card without pools */
     struct dref_cuda_staging *staging;
-    struct dref_cuda_copier *copier;
+    CUmodule copier_module;
+    CUfunction copier;
     struct dref_cuda_blas *blas; /* NULL without cuBLASLt */
     struct dref_cuda_nccl *nccl; /* NULL without NCCL */
 } dref_cuda_device;
@@ -41,6 +43,11 @@ static inline dref_cuda_device *dref_cuda_device_of(dref_backend *backend)
 static inline CUdeviceptr dref_cuda_address(const dref_memory *memory)
 {
     return (CUdeviceptr)(uintptr_t)memory;
+}
+
+static inline dref_memory *dref_cuda_memory(CUdeviceptr address)
+{
+    return (dref_memory *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): it is opaque */
 }
 
 /* Fails with the first cause if the device is poisoned, and otherwise makes it the calling

@@ -42,7 +42,6 @@
     X(cuMemAllocFromPoolAsync)                                                                     \
     X(cuMemFreeAsync)                                                                              \
     X(cuMemHostAlloc)                                                                              \
-    X(cuMemHostGetDevicePointer)                                                                   \
     X(cuMemFreeHost)                                                                               \
     X(cuMemsetD8Async)                                                                             \
     X(cuMemcpyHtoDAsync)                                                                           \
@@ -62,7 +61,7 @@ typedef struct dref_cuda_driver {
 } dref_cuda_driver;
 
 /* The process's one driver, initialised at the first call. It makes no context. Fails with
- * `unavailable`, saying what is missing, if there is no usable driver or no card. */
+ * `unsupported`, saying what is missing, if there is no usable driver or no card. */
 dref_status dref_cuda_driver_open(const dref_cuda_driver **out_driver, dref_error *err);
 
 /* Gives DREF_OK for CUDA_SUCCESS, and otherwise fails with "`doing`: the driver's words". */
@@ -71,6 +70,9 @@ dref_status dref_cuda_driver_check(const dref_cuda_driver *cu, CUresult result, 
 
 /* Whether the process can do no more with a context that has given `result`. */
 bool dref_cuda_is_fatal(CUresult result);
+
+/* Fails with `not_found` unless `index`, which is not negative, is a card's. */
+dref_status dref_cuda_driver_check_index(const dref_cuda_driver *cu, int index, dref_error *err);
 
 /* Makes the primary context of card `index` the calling thread's. The context is made at the first
  * call for that card, and lasts as long as the process. */

@@ -23,9 +23,9 @@ typedef struct dref_dynlib_symbol {
 #define DREF_DYNLIB_ENTRY(table, name) {DREF_DYNLIB_SPELLING(name), offsetof(table, name)},
 
 /* Opens `file`, such as "libnccl.so.2", for the rest of the process, and fills `table`. It is
- * looked for on the loader's path, LD_LIBRARY_PATH first, and only if it is not there, beside the
- * libraries that were opened before it and in the toolkit's folders. Fails with `not_found` if
- * there is no such file, and with `unavailable` if it does not load or lacks a symbol. Any thread.
+ * looked for on the loader's path, LD_LIBRARY_PATH first, and only if it is not there, beside NVRTC
+ * and in the toolkit's folders. Fails with `not_found` if there is no such file, and with
+ * `unsupported` if it does not load or lacks a symbol. Any thread.
  */
 dref_status dref_dynlib_open(const char *file, const dref_dynlib_symbol *symbols, void *table,
                              dref_error *err);
@@ -35,7 +35,19 @@ enum {
     DREF_CUDA_NEWEST_MAJOR = 13,
 };
 
-/* The same for a library that is named after its toolkit's major version: "`stem`.so.13", then
+/* The parts of a version that is given as 1000 * major + 10 * minor. */
+static inline int dref_cuda_major(int version)
+{
+    return version / 1000;
+}
+
+static inline int dref_cuda_minor(int version)
+{
+    return version % 1000 / 10;
+}
+
+/* As dref_dynlib_open, for a library that is named after its toolkit's major version:
+ * "`stem`.so.13", then
  * "`stem`.so.12", leaving out those that are too new for a driver of `driver_version`. */
 dref_status dref_dynlib_open_toolkit(const char *stem, int driver_version,
                                      const dref_dynlib_symbol *symbols, void *table,

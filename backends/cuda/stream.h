@@ -31,22 +31,12 @@ dref_status dref_cuda_launch(dref_cuda_device *device, CUfunction function,
 
 /* ---- Risks ---- */
 
-/* Where kernels report a bad subscript. It starts as zeros, and lies in host memory, which is slow
- * for them: only a thread that has faulted touches it. That thread reads `taken` as volatile, and
- * if it is 0, tries atomicCAS(&taken, 0, 1). The one winner writes the other members. The host
- * looks only after the kernels have ended. */
-typedef struct dref_cuda_fault {
-    uint32_t taken;
-    int32_t site; /* as dref_binding_fault takes them */
-    int64_t value;
-} dref_cuda_fault;
-
 /* The work that is enqueued between these two is one risk, whose ticket is then `base.last_risk`.
  * If `begin` succeeds, `end` must follow, whatever fails in between. Risks do not nest.
  *
  * Kernels give their `binding`, which must last until `base.finished` reaches the ticket, and get
- * the device's address of a dref_cuda_fault. Work that waits for other devices gives NULL for both,
- * and is judged by the watcher. */
+ * the address of a zeroed dref_cuda_fault (kernels/fault.h). Work that waits for other devices
+ * gives NULL for both, and is judged by the watcher. */
 dref_status dref_cuda_risk_begin(dref_cuda_device *device, const struct dref_binding *binding,
                                  CUdeviceptr *out_fault, dref_error *err);
 dref_status dref_cuda_risk_end(dref_cuda_device *device, dref_error *err);
@@ -68,6 +58,10 @@ void dref_cuda_stream_watch(dref_cuda_device *device, dref_cuda_watcher *watcher
 dref_status dref_cuda_wait(dref_backend *backend, uint64_t ticket, dref_error *err);
 dref_status dref_cuda_progress(dref_backend *backend, dref_stream_progress *out_progress,
                                dref_error *err);
+
+/* Lets a later wait for the work so far end without the work that follows. The device is
+ * selected. */
+dref_status dref_cuda_mark(dref_cuda_device *device, dref_error *err);
 
 /* Selects the device, and waits for the work that depends on other devices. It comes before a call
  * that may wait inside the driver for the whole device, as loading code does. */

@@ -1,0 +1,137 @@
+#include "backends/cuda/cuda.h"
+
+#include <string.h>
+
+#include "backends/cuda/blas.h"
+#include "backends/cuda/cards.h"
+#include "backends/cuda/copy.h"
+#include "backends/cuda/heap.h"
+#include "backends/cuda/kernel.h"
+#include "backends/cuda/staging.h"
+#include "backends/cuda/stream.h"
+#include "common/config.h"
+#include "common/log.h"
+#include "common/memory.h"
+#include "common/text.h"
+
+#pragma weak dref_cuda_kernel_compile
+#pragma weak dref_cuda_kernel_destroy
+#pragma weak dref_cuda_kernel_scratch_size
+#pragma weak dref_cuda_kernel_launch
+
+static dref_status zero(dref_backend *backend, dref_memory *target, size_t size, dref_error *err)
+{
+    return dref_cuda_zero(dref_cuda_device_of(backend), dref_cuda_address(target), size, err);
+}
+
+static dref_status copy(dref_backend *backend, dref_memory *target, dref_memory *source,
+                        const dref_stripe *stripe, dref_error *err)
+{
+    return dref_cuda_pack(dref_cuda_device_of(backend), stripe, dref_cuda_address(source),
+                          dref_cuda_address(target), err);
+}
+
+/* On a poisoned device none of these calls the driver, which might never return. */
+static void destroy(dref_backend *backend)
+{
+    dref_cuda_device *device = dref_cuda_device_of(backend);
+    dref_backend_finish(backend, NULL);
+    dref_cuda_blas_fini(device);
+    dref_cuda_copier_fini(device);
+    dref_cuda_heap_fini(device);
+    dref_cuda_staging_fini(device);
+    dref_cuda_stream_fini(device);
+    dref_dealloc(device);
+}
+
+static const dref_backend_ops ops = {
+    .destroy = destroy,
+    .alloc = dref_cuda_alloc,
+    .release = dref_cuda_release,
+    .trim = dref_cuda_trim,
+    .zero = zero,
+    .copy = copy,
+    .write = dref_cuda_write,
+    .read = dref_cuda_read,
+    .compile = dref_cuda_kernel_compile,
+    .destroy_kernel = dref_cuda_kernel_destroy,
+    .scratch_size = dref_cuda_kernel_scratch_size,
+    .launch = dref_cuda_kernel_launch,
+    .wait = dref_cuda_wait,
+    .progress = dref_cuda_progress,
+};
+
+/* All that needs no context. NVRTC comes first, since the other libraries are sought beside it. */
+static dref_status inspect(dref_cuda_device *device, dref_gpu_info *info, dref_error *err)
+{
+    const dref_cuda_driver *cu = device->cu;
+    DREF_TRY(dref_cuda_card_describe(cu, device->index, info, &device->limits, err));
+
+    dref_status status =
+        dref_cuda_compiler_init(&device->compiler, device->limits.arch, cu->version, err);
+    if (status == DREF_OK)
+        memcpy(info->nvrtc, device->compiler.version, sizeof info->nvrtc);
+    dref_cuda_blas_version(cu, info->cublaslt);
+    return status;
+}
+
+static dref_status open_device(dref_cuda_device *device, const dref_gpu_name *name, dref_error *err)
+{
+    dref_backend *base = &device->base;
+    DREF_TRY(dref_cuda_driver_open(&device->cu, err));
+    DREF_TRY(dref_cuda_card_find(device->cu, name, &device->index, err));
+    DREF_TRY(inspect(device, &base->gpu, err));
+
+    device->compiler.compiles = &base->compiles;
+    base->memory_size = dref_gpu_tensor_memory(base->gpu.memory);
+    dref_text_format(base->device, sizeof base->device, "cuda:%d", device->index);
+    dref_text_format(base->description, sizeof base->description, "%s, NVRTC %s", base->gpu.arch,
+                     base->gpu.nvrtc);
+
+    DREF_TRY(dref_cuda_select(device, err));
+    DREF_TRY(dref_cuda_stream_init(device, err));
+    DREF_TRY(dref_cuda_heap_init(device, err));
+    DREF_TRY(dref_cuda_staging_init(device, err));
+    DREF_TRY(dref_cuda_blas_init(device, err));
+    return DREF_OK;
+}
+
+dref_status dref_cuda_create(const dref_gpu_name *name, dref_backend **out_backend, dref_error *err)
+{
+    *out_backend = NULL;
+    dref_cuda_device *device = dref_malloc(sizeof *device);
+    if (!device)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating the CUDA backend");
+
+    *device =
+        (dref_cuda_device){.base = {.ops = &ops, .threads = 1}, .poisoning = ATOMIC_FLAG_INIT};
+    dref_status status = open_device(device, name, err);
+    if (status != DREF_OK) {
+        destroy(&device->base);
+        return status;
+    }
+
+    if (dref_config_flag("DREF_INTERPRET"))
+        dref_log(DREF_LOG_WARNING,
+                 "DREF_INTERPRET has no effect on %s: the interpreter runs only on --device cpu",
+                 device->base.device);
+    *out_backend = &device->base;
+    return DREF_OK;
+}
+
+dref_status dref_cuda_count(int *out_count, dref_error *err)
+{
+    const dref_cuda_driver *cu;
+    DREF_TRY(dref_cuda_driver_open(&cu, err));
+    *out_count = cu->device_count;
+    return DREF_OK;
+}
+
+dref_status dref_cuda_describe(int index, dref_gpu_info *out_info, dref_error *err)
+{
+    *out_info = (dref_gpu_info){0};
+    dref_cuda_device device = {.index = index};
+    DREF_TRY(dref_cuda_driver_open(&device.cu, err));
+    DREF_TRY(dref_cuda_driver_check_index(device.cu, index, err));
+    return inspect(&device, out_info, err);
+}

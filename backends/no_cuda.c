@@ -1,0 +1,48 @@
+/* What a build without the CUDA toolkit has in place of backends/cuda/. */
+#include "backends/cuda/cuda.h"
+#include "backends/selector.h"
+
+#ifndef DREF_WITH_CUDA
+
+static dref_status refuse(dref_error *err)
+{
+    return dref_fail(err, DREF_UNSUPPORTED,
+                     "this build of dref is CPU-only; install the CUDA toolkit and NCCL's header, "
+                     "and run 'make CUDA_HOME=FOLDER'");
+}
+
+dref_status dref_cuda_create(const dref_gpu_name *name, dref_backend **out_backend, dref_error *err)
+{
+    (void)name;
+    *out_backend = NULL;
+    return refuse(err);
+}
+
+dref_status dref_cuda_count(int *out_count, dref_error *err)
+{
+    *out_count = 0;
+    return refuse(err);
+}
+
+dref_status dref_cuda_describe(int index, dref_gpu_info *out_info, dref_error *err)
+{
+    (void)index;
+    *out_info = (dref_gpu_info){0};
+    return refuse(err);
+}
+
+static dref_status select_card(int index, dref_error *err)
+{
+    (void)index;
+    return refuse(err);
+}
+
+static dref_status get_index(int *out_index, dref_error *err)
+{
+    *out_index = 0;
+    return refuse(err);
+}
+
+const dref_selector dref_cuda_selector = {.select = select_card, .get_index = get_index};
+
+#endif
