@@ -62,7 +62,7 @@ $(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu $(if $(WITH_CUDA),$$*/cuda))
 
 # Kernel text and built-in tasks become lists of bytes, to be included in an array's initialiser.
 EMBEDDED := $(patsubst %,$(BUILD)/embed/%.inc,common/half.h \
-	$(wildcard task/builtins/*.task backends/cpu/kernels/*.h backends/cuda/kernels/*))
+	$(wildcard task/builtins/*.task backends/kernels/*.h backends/cpu/kernels/*.h backends/cuda/kernels/*))
 
 $(BUILD)/embed/%.inc: %
 	@mkdir -p $(@D)

@@ -1,8 +1,7 @@
 /* The parts of the C generator.
  *
- * An expression becomes a run of C statements that leave its value in a variable. In generated
- * code p3 is a parameter, t3 a tensor, s3_1 the size of its axis 1, k3 an index and v3 any other
- * value. Nothing of the user's text is in it: no name, no message and no comment.
+ * Beside the names that backends/emit.h gives, p3 is a parameter, t3 a tensor and s3_1 the size of
+ * its axis 1.
  *
  * At most one loop at a time steps by whole vectors. Its *lanes* have one dtype. What does not
  * vary across them is worked out once, and what has no vector form is worked out lane by lane, so
@@ -10,19 +9,7 @@
 #ifndef DREF_BACKENDS_CPU_EMIT_H
 #define DREF_BACKENDS_CPU_EMIT_H
 
-#include "backends/access.h"
-#include "backends/schedule.h"
-#include "common/bytes.h"
-
-enum {
-    DREF_MAX_HOISTED = 128,
-    DREF_MAX_SOURCE = 512 << 10,
-};
-
-/* A short C expression without side effects. */
-typedef struct dref_code {
-    char text[96];
-} dref_code;
+#include "backends/emit.h"
 
 typedef struct dref_lanes {
     int index;        /* whose variable holds its value in lane 0 */
@@ -59,56 +46,26 @@ typedef struct dref_walk {
     int hoisted_count;
 } dref_walk;
 
-typedef struct dref_emitter {
-    const dref_schedule *schedule;
-    const dref_stage *stage;
-    dref_bytes functions;   /* those that are finished */
+typedef struct dref_cpu_emitter {
+    dref_emitter base;
     uint32_t vector_dtypes; /* a bit for each that any function has vectors of */
 
-    /* The function being written. */
-    dref_bytes body;
-    int indent;
-    int variable_count;
+    /* Of the function being written. */
     bool *uses_parameter;
     bool *uses_tensor;
-    bool has_sums;  /* the contraction's terms are in memory, at sum0 and so on */
-    uint32_t scope; /* the indices that have one value here */
-    int hoisted_count;
-    struct {
-        const dref_expr *expr;
-        dref_code code;
-    } hoisted[DREF_MAX_HOISTED];
-} dref_emitter;
+    bool has_sums; /* the contraction's terms are in memory, at sum0 and so on */
+} dref_cpu_emitter;
 
-/* ---- Text (emit_text.c) ---- */
-
-dref_code dref_code_format(const char *format, ...) DREF_PRINTF(1);
-
-/* The C type of a dtype's elements, which also starts the names of its operations. */
-static inline const char *dref_c_type(dref_dtype dtype)
+static inline dref_cpu_emitter *dref_cpu_emitter_of(dref_emitter *e)
 {
-    return dref_dtype_name(dtype);
+    return (dref_cpu_emitter *)e;
 }
 
-/* The 16-bit floats are stored as integers, so every load and store of one converts. */
-static inline bool dref_dtype_is_half(dref_dtype dtype)
-{
-    return dtype == DREF_F16 || dtype == DREF_BF16;
-}
-
-/* Writes a line. A brace at its start or end changes the indentation. */
-void dref_emit_line(dref_emitter *e, const char *format, ...) DREF_PRINTF(2);
-
-/* Declares a new variable with this initial value. */
-dref_code dref_emit_variable(dref_emitter *e, const char *type, const char *format, ...)
-    DREF_PRINTF(3);
+/* ---- Functions (emit_function.c) ---- */
 
 /* Ends the function whose body has been written, giving it this name and these parameters after
  * its frame. */
 void dref_emit_function(dref_emitter *e, const char *name, const char *parameters);
-
-/* True once there is more text than is worth compiling. Nothing more need then be written. */
-bool dref_emitter_is_full(const dref_emitter *e);
 
 /* ---- Loops (emit_loop.c) ---- */
 
@@ -121,10 +78,6 @@ dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_cod
                            const dref_loop_body *body);
 void dref_emit_range_end(dref_emitter *e, const dref_range *range);
 
-/* Opens a block that is skipped if one of the loops has no steps anywhere in the launch. The other
- * axes of an empty tensor may be vast, so loops around an empty one are never begun. */
-void dref_emit_unless_empty(dref_emitter *e, dref_nest nest);
-
 /* Runs through the lanes in use one at a time, numbered by `lane`. The result is for `_end`. */
 uint32_t dref_emit_each_lane(dref_emitter *e, const dref_lanes *lanes);
 void dref_emit_each_lane_end(dref_emitter *e, uint32_t scope);
@@ -136,15 +89,11 @@ void dref_emit_walk_end(dref_emitter *e, const dref_walk *walk);
 
 /* ---- Single values (emit_scalar.c) ---- */
 
-dref_code dref_emit_scalar(dref_emitter *e, const dref_expr *expr);
-dref_code dref_emit_constant(dref_dtype dtype, dref_number value);
+dref_code dref_cpu_translate(dref_emitter *e, const dref_expr *expr);
 void dref_emit_scalar_store(dref_emitter *e, const dref_access *target, dref_code value);
 
-/* C's spelling of an op of two operands, or NULL if it has none. */
-const char *dref_c_operator(dref_op op);
-
 /* The number of the contraction's term that `expr` is, where its sums are in memory; else -1. */
-int dref_emit_term_number(const dref_emitter *e, const dref_expr *expr);
+int dref_emit_term_number(dref_emitter *e, const dref_expr *expr);
 
 /* The subscripts of `access`, and a pointer to its element. Those of the first `checked_axes` are
  * checked if the schedule says so. */

@@ -1,5 +1,4 @@
-/* Loops, and the values that move out of them. The C compiler cannot move a load past a store that
- * it thinks may overlap, nor a division or a whole reduction, so that is done here. */
+/* Loops, and the values that move out of them. */
 #include "backends/cpu/emit.h"
 
 const char *dref_vector_type(dref_dtype dtype)
@@ -18,39 +17,14 @@ const char *dref_vector_type(dref_dtype dtype)
 
 /* ---- Hoisting ---- */
 
-/* `certain` says that the loop evaluates `expr` at least once. Only then are its loads proved. */
-static bool can_hoist(const dref_emitter *e, const dref_expr *expr, bool certain)
-{
-    return (expr->indices & ~e->scope) == 0 && (certain || (!expr->reads && !expr->reduces)) &&
-           !dref_expr_reads(expr, e->stage->statement->target.tensor);
-}
-
-static void hoist(dref_emitter *e, const dref_expr *expr, bool certain)
-{
-    if (expr->op <= DREF_OP_INDEX || e->hoisted_count == DREF_MAX_HOISTED ||
-        dref_emit_term_number(e, expr) >= 0)
-        return;
-
-    if (can_hoist(e, expr, certain)) {
-        dref_code code = dref_emit_scalar(e, expr);
-        e->hoisted[e->hoisted_count].expr = expr;
-        e->hoisted[e->hoisted_count++].code = code;
-        return;
-    }
-
-    /* A reduction's own loops hoist what is in it. */
-    for (int i = 0; expr->op != DREF_OP_REDUCE && dref_expr_part(expr, i); i++)
-        hoist(e, dref_expr_part(expr, i), certain && (expr->op != DREF_OP_SELECT || i == 0));
-}
-
 static void hoist_from(dref_emitter *e, const dref_loop_body *body)
 {
     if (!body)
         return;
 
     for (int axis = 0; body->target && axis < body->target->rank; axis++)
-        hoist(e, body->target->subscripts[axis], true);
-    hoist(e, body->value, true);
+        dref_emit_hoist(e, body->target->subscripts[axis]);
+    dref_emit_hoist(e, body->value);
 }
 
 /* ---- One loop ---- */
@@ -70,7 +44,7 @@ dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_cod
         return range;
     }
 
-    e->vector_dtypes |= 1U << body->lanes;
+    dref_cpu_emitter_of(e)->vector_dtypes |= 1U << body->lanes;
     dref_emit_line(e, "for (i64 k%d = %s; k%d < %s; k%d += %s_lanes) {", index, start.text, index,
                    end.text, index, type);
     range.lanes = (dref_lanes){
@@ -88,17 +62,6 @@ void dref_emit_range_end(dref_emitter *e, const dref_range *range)
     dref_emit_line(e, "}");
     e->scope = range->scope;
     e->hoisted_count = range->hoisted_count;
-}
-
-void dref_emit_unless_empty(dref_emitter *e, dref_nest nest)
-{
-    dref_code has_steps = dref_emit_variable(e, "bool", "true");
-    for (int i = 0; i < nest.count; i++) {
-        const dref_expr *bound = nest.loops[i].bound;
-        if (dref_expr_is_uniform(bound))
-            dref_emit_line(e, "%s &= %s > 0;", has_steps.text, dref_emit_scalar(e, bound).text);
-    }
-    dref_emit_line(e, "if (%s) {", has_steps.text);
 }
 
 uint32_t dref_emit_each_lane(dref_emitter *e, const dref_lanes *lanes)

@@ -2,7 +2,6 @@
  * reduction in each lane of an outer loop, or on single values. The first two work in chunks, and
  * a total of f32 values that is a single value is kept in f64, so that long sums stay accurate. */
 #include "backends/cpu/emit.h"
-#include "task/number.h"
 
 enum {
     CHUNK_ALONG = 4096, /* steps */
@@ -14,12 +13,6 @@ enum {
 static const dref_loop *innermost(const dref_reduce *reduce)
 {
     return &reduce->loops[reduce->loop_count - 1];
-}
-
-static dref_code identity(const dref_reduce *reduce)
-{
-    dref_dtype dtype = reduce->body->dtype;
-    return dref_emit_constant(dtype, dref_reducer_identity(reduce->reducer, dtype));
 }
 
 /* Combines `value` into `total`. Both are of `type`, a scalar's or a vector's. */
@@ -93,7 +86,8 @@ static void loop_along(dref_emitter *e, const reduction *r, dref_code bound)
 
     dref_code start, end;
     open_chunks(e, bound, CHUNK_ALONG, &start, &end);
-    dref_code nothing = dref_emit_variable(e, type, "%s_splat(%s)", type, identity(reduce).text);
+    dref_code nothing =
+        dref_emit_variable(e, type, "%s_splat(%s)", type, dref_emit_identity(reduce).text);
     dref_code parts[ACCUMULATORS];
     for (int i = 0; i < ACCUMULATORS; i++)
         parts[i] = dref_emit_variable(e, type, "%s", nothing.text);
@@ -124,7 +118,8 @@ static void loop_in_lanes(dref_emitter *e, const reduction *r, dref_code bound)
 
     dref_code start, end;
     open_chunks(e, bound, CHUNK_IN_LANES, &start, &end);
-    dref_code part = dref_emit_variable(e, type, "%s_splat(%s)", type, identity(reduce).text);
+    dref_code part =
+        dref_emit_variable(e, type, "%s_splat(%s)", type, dref_emit_identity(reduce).text);
 
     dref_range range = dref_emit_range(e, innermost(reduce)->index, start, end,
                                        &(dref_loop_body){.value = reduce->body});
@@ -171,8 +166,8 @@ dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
 
     bool gives_place = dref_reducer_gives_place(reduce->reducer);
     reduction r = {.reduce = reduce};
-    r.total =
-        dref_emit_variable(e, dref_c_type(widens ? DREF_F64 : dtype), "%s", identity(reduce).text);
+    r.total = dref_emit_variable(e, dref_c_type(widens ? DREF_F64 : dtype), "%s",
+                                 dref_emit_identity(reduce).text);
     if (gives_place) {
         r.place = dref_emit_variable(e, "i64", "0");
         r.count = dref_emit_variable(e, "i64", "0");
@@ -201,7 +196,7 @@ dref_code dref_emit_reduce_in_lanes(dref_emitter *e, const dref_expr *expr, cons
 {
     reduction r = {.reduce = expr->reduce, .lanes = lanes};
     r.total = dref_emit_variable(e, lanes->type, "%s_splat(%s)", lanes->type,
-                                 identity(expr->reduce).text);
+                                 dref_emit_identity(expr->reduce).text);
     emit_loops(e, &r, loop_in_lanes);
     return r.total;
 }

@@ -5,8 +5,7 @@
 
 /* A statement's store, with `+=` spelled out. It points into itself. */
 typedef struct store {
-    dref_expr old;
-    dref_expr sum;
+    dref_stored_value room;
     dref_loop_body body;
 } store;
 
@@ -14,25 +13,12 @@ static void store_init(store *s, const dref_statement *statement)
 {
     const dref_expr *value = statement->value;
     const dref_access *target = &statement->target;
-    *s = (store){.body = {.value = value, .target = target}};
+    s->body =
+        (dref_loop_body){.value = dref_statement_stored(statement, &s->room), .target = target};
 
     if (statement->loop_count > 0 && dref_vector_type(value->dtype) &&
         dref_access_is_contiguous(target, statement->loop_count - 1))
         s->body.lanes = value->dtype;
-    if (!statement->adds)
-        return;
-
-    s->old = (dref_expr){DREF_OP_LOAD, value->dtype, .reads = true, .load = target};
-    for (int axis = 0; axis < target->rank; axis++)
-        s->old.indices |= target->subscripts[axis]->indices;
-    s->sum = (dref_expr){.op = DREF_OP_ADD,
-                         .dtype = value->dtype,
-                         .indices = s->old.indices | value->indices,
-                         .reads = true,
-                         .reduces = value->reduces,
-                         .operand_count = 2,
-                         .operands = {&s->old, value}};
-    s->body.value = &s->sum;
 }
 
 static void emit_store(dref_emitter *e, const dref_loop_body *body, const dref_lanes *lanes)
@@ -219,7 +205,7 @@ static void emit_finish(dref_emitter *e)
     for (int i = 0; i < contraction->term_count; i++)
         dref_emit_line(e, "const %s *const sum%d = line + %d * w.term_stride;",
                        dref_c_type(contraction->dtype), i, i);
-    e->has_sums = true;
+    dref_cpu_emitter_of(e)->has_sums = true;
 
     dref_code end =
         emit_line_end(e, contraction->columns, contraction->ragged == DREF_RAGGED_COLUMNS);

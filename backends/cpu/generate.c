@@ -8,7 +8,8 @@
 
 enum {
     /* In a task of this much C, inlining every exp would take the compiler many seconds. */
-    LARGE_TEXT = 32 << 10
+    LARGE_TEXT = 32 << 10,
+    MAX_SOURCE = 512 << 10,
 };
 
 static const char half_text[] = {
@@ -19,6 +20,9 @@ static const char abi_text[] = {
 };
 static const char scalar_text[] = {
 #include "backends/cpu/kernels/scalar.h.inc"
+};
+static const char operations_text[] = {
+#include "backends/kernels/operations.h.inc"
 };
 static const char memory_text[] = {
 #include "backends/cpu/kernels/memory.h.inc"
@@ -101,8 +105,7 @@ static void append_vector_text(dref_bytes *source, const dref_schedule *schedule
         append_contraction_text(source, dtype, panels);
 }
 
-static void append_fixed_text(dref_bytes *source, const dref_emitter *e,
-                              const dref_cpu_target *target)
+static void append_fixed_text(dref_bytes *source, dref_emitter *e, const dref_cpu_target *target)
 {
     define_number(source, "VECTOR_SIZE", target->vector_size);
     define_number(source, "TILE_ROWS", target->tile_rows);
@@ -112,10 +115,11 @@ static void append_fixed_text(dref_bytes *source, const dref_emitter *e,
     APPEND_TEXT(source, half_text);
     APPEND_TEXT(source, abi_text);
     APPEND_TEXT(source, scalar_text);
+    APPEND_TEXT(source, operations_text);
     APPEND_TEXT(source, memory_text);
 
     for (dref_dtype dtype = DREF_F32; dtype <= DREF_I64; dtype++) {
-        if (e->vector_dtypes & 1U << dtype)
+        if (dref_cpu_emitter_of(e)->vector_dtypes & 1U << dtype)
             append_vector_text(source, e->schedule, target, dtype);
     }
 }
@@ -175,20 +179,20 @@ static dref_status generate(dref_emitter *e, const dref_cpu_target *target, dref
 dref_status dref_cpu_generate(const dref_schedule *schedule, const dref_cpu_target *target,
                               dref_bytes *source, dref_error *err)
 {
-    dref_emitter e = {
-        .schedule = schedule,
+    dref_cpu_emitter e = {
+        .base = {dref_cpu_translate, MAX_SOURCE, schedule},
         .uses_parameter = dref_calloc((size_t)schedule->task->parameter_count, sizeof(bool)),
         .uses_tensor = dref_calloc((size_t)schedule->task->tensor_count, sizeof(bool)),
     };
     dref_status status =
-        e.uses_parameter && e.uses_tensor ? generate(&e, target, source) : DREF_OUT_OF_MEMORY;
+        e.uses_parameter && e.uses_tensor ? generate(&e.base, target, source) : DREF_OUT_OF_MEMORY;
 
     dref_dealloc(e.uses_parameter);
     dref_dealloc(e.uses_tensor);
-    dref_bytes_fini(&e.body);
-    dref_bytes_fini(&e.functions);
+    dref_bytes_fini(&e.base.body);
+    dref_bytes_fini(&e.base.functions);
 
     if (status == DREF_LIMIT_EXCEEDED)
-        return dref_fail(err, status, "its C source would exceed %d bytes", DREF_MAX_SOURCE);
+        return dref_fail(err, status, "its C source would exceed %d bytes", MAX_SOURCE);
     return status == DREF_OK ? DREF_OK : dref_fail(err, status, "generating a kernel");
 }
