@@ -1,8 +1,10 @@
 # make            the daemons, the CLI, libdref and the Python package, under build/
-# make demo       a tensor-parallel transformer block on two workers
-# make llm        download a language model and generate text (MODEL=, WORKERS=, PROMPT=)
+# make demo       a tensor-parallel transformer block on two workers (DEVICE=cpu or cuda)
+# make llm        download a language model and generate text (MODEL=, WORKERS=, PROMPT=, DEVICE=)
 # make test       a seeded sample of every suite, plain and under ASan and UBSan
 # make test-full  the same without sampling
+# make dist       a bundle for a GPU host that has no compiler and no network
+# make test-gpu, make bench-gpu  on this host's GPUs, from the tree or from the bundle
 # make test-models, make bench, make lint, make format, make clean
 #
 # Targets that need packages install them first; DREF_NO_INSTALL=1 only says what is missing.
@@ -16,7 +18,8 @@ JOBS ?= $(shell nproc)
 # The CUDA backend needs only the toolkit's headers. CUDA_HOME= builds without it.
 CUDA_HOME ?= /usr/local/cuda
 CUDA_HEADERS := $(addprefix $(CUDA_HOME)/include/,cuda.h nvrtc.h cublasLt.h nccl.h)
-WITH_CUDA := $(if $(filter-out $(wildcard $(CUDA_HEADERS)),$(CUDA_HEADERS)),,yes)
+CUDA_LACKS := $(filter-out $(wildcard $(CUDA_HEADERS)),$(CUDA_HEADERS))
+WITH_CUDA := $(if $(CUDA_LACKS),,yes)
 
 VERSION := $(shell sed -n 's/.*define DREF_VERSION "\(.*\)"/\1/p' common/include/dref/base.h)
 SONAME := libdref.so.0
@@ -35,7 +38,7 @@ DAEMON_LIBS := $(CLIENT_LIBS) -luv -lmbedcrypto
 PYTHON_INCLUDE := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))" 2>/dev/null)
 
 .PHONY: all native python demo llm test test-full test-models check check-unit check-cluster \
-	bench lint format clean
+	check-conformance bench dist test-gpu bench-gpu lint format clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -73,6 +76,16 @@ $(BUILD)/obj/%.o: %.c | $(EMBEDDED)
 	@echo "CC $<"
 	@$(COMPILE) -MMD -MP -c $< -o $@
 
+# This file changes when the toolkit does, whose headers the compiler leaves out of the .d files.
+TOOLKIT := $(BUILD)/obj/toolkit
+$(call objects,backends backends/cuda tests/*/*): $(TOOLKIT)
+
+.PHONY: always
+$(TOOLKIT): always
+	@mkdir -p $(@D)
+	@now='$(if $(WITH_CUDA),$(realpath $(CUDA_HEADERS)),none)'; \
+		[ "$$now" = "$$(cat $@ 2>/dev/null)" ] || echo "$$now" > $@
+
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 # ---- Products ----
@@ -82,7 +95,11 @@ LIBDREF_OBJECTS := $(call objects,client task protocol common)
 USE_LIBDREF = -L$(BUILD)/lib -ldref -Wl,-rpath,'$$ORIGIN/$(1)'
 
 native: $(addprefix $(BUILD)/,bin/dref bin/dref-controller bin/dref-worker lib/libdref.so \
-	lib/libdref.a lib/pkgconfig/dref.pc include/dref.h include/dref/base.h)
+	lib/libdref.a lib/pkgconfig/dref.pc include/dref.h include/dref/base.h lib/libdref_backend.so \
+	lib/pkgconfig/dref_backend.pc include/dref_backend.h)
+ifndef WITH_CUDA
+	@echo "This build is CPU-only: CUDA_HOME='$(CUDA_HOME)' has no $(notdir $(CUDA_LACKS))."
+endif
 
 $(BUILD)/bin/dref-%: $(BUILD)/obj/%/main.o $$($$*)
 	@mkdir -p $(@D)
@@ -106,9 +123,19 @@ $(BUILD)/lib/libdref.a: $(LIBDREF_OBJECTS)
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-$(BUILD)/lib/pkgconfig/dref.pc: client/dref.pc.in common/include/dref/base.h
+# It exports only what select.o does.
+$(BUILD)/lib/libdref_backend.so: $(BUILD)/obj/backends/select.o $(backends)
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) -shared -Wl,-soname,$(@F).0,-z,defs,--exclude-libs,ALL $^ -lm -ldl -o $@.0
+	@ln -sf $(@F).0 $@
+
+$(BUILD)/lib/pkgconfig/%.pc: $$(wildcard client/$$*.pc.in backends/$$*.pc.in) common/include/dref/base.h
 	@mkdir -p $(@D)
 	@sed 's|@VERSION@|$(VERSION)|; s|@LIBS@|$(CLIENT_LIBS)|' $< > $@
+
+$(BUILD)/include/dref_backend.h: backends/include/dref_backend.h
+	@install -D -m 644 $< $@
 
 $(BUILD)/include/dref.h: client/dref.h
 	@install -D -m 644 $< $@
@@ -152,10 +179,13 @@ IN_TREE = PATH="$(abspath $(BUILD))/bin:$$PATH" PYTHONPATH="$(abspath $(BUILD))/
 INSTALL_DEPS = @ENVS="$(ENVS)" PYTHON="$(PYTHON)" deploy/install-deps
 SUBMAKE = @+$(MAKE) $(if $(findstring -j,$(MAKEFLAGS)),,-j$(JOBS))
 
+# Without DEVICE, a local cluster takes the GPUs if there are any.
+ON_DEVICE = $(if $(DEVICE),--device "$(DEVICE)")
+
 demo:
 	$(INSTALL_DEPS) build
 	$(SUBMAKE) native $(call programs,examples/transformer)
-	@$(IN_TREE) dref run -n 2 --device cpu -- $(BUILD)/programs/examples/transformer/block
+	@$(IN_TREE) dref run -n 2 $(ON_DEVICE) -- $(BUILD)/programs/examples/transformer/block
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 WORKERS ?= 2
@@ -166,7 +196,7 @@ llm:
 	$(INSTALL_DEPS) build llm
 	$(SUBMAKE) all
 	@$(IN_TREE) "$(ENVS)/llm/bin/python" examples/llm/generate.py --model "$(MODEL)" \
-		--workers $(WORKERS) -- "$$LLM_PROMPT"
+		--workers $(WORKERS) $(ON_DEVICE) -- "$$LLM_PROMPT"
 
 # ---- Tests ----
 
@@ -186,10 +216,19 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/suppo
 check-unit: $(UNIT_TESTS)
 	@for suite in $^; do $$suite || exit 1; done
 
-check-cluster: all $(call programs,examples/* tests/cluster)
-	@$(IN_TREE) DREF_SANITIZE=$(SANITIZE) tests/cluster/run "$(ENVS)/test/bin/python" $(PYTEST)
+TEST_PROGRAMS := $(call programs,examples/* tests/cluster) $(if $(WITH_CUDA),$(CUDA_UNIT_TESTS))
+CLUSTER_TESTS = $(IN_TREE) DREF_SANITIZE=$(SANITIZE) tests/cluster/run "$(ENVS)/test/bin/python" $(PYTEST)
 
-check: check-unit check-cluster
+check-cluster: all fakes $(TEST_PROGRAMS)
+	@$(CLUSTER_TESTS)
+
+# The cluster tests again, with every worker on a fake GPU. SHARE is the fraction to sample.
+SHARE ?= $(if $(SANITIZE),0.04,0.2)
+
+check-conformance: all fakes $(TEST_PROGRAMS)
+	@$(if $(WITH_CUDA),DREF_TEST_DEVICE=fake DREF_TEST_SHARE=$(SHARE) $(CLUSTER_TESTS))
+
+check: check-unit check-fakes check-cluster check-conformance
 
 test-full: export DREF_TEST_FULL = 1
 test test-full:
@@ -199,7 +238,7 @@ test test-full:
 
 test-models:
 	$(INSTALL_DEPS) build peers
-	$(SUBMAKE) all
+	$(SUBMAKE) all fakes
 	@$(IN_TREE) "$(ENVS)/peers/bin/python" -m pytest tests/models $(PYTEST)
 
 bench:
@@ -208,6 +247,25 @@ bench:
 	@$(IN_TREE) "$(ENVS)/peers/bin/python" tests/bench/run.py $(BENCH)
 
 -include tests/fakes/fakes.mk
+
+# ---- Real GPUs ----
+
+NEED_TOOLKIT = $(if $(WITH_CUDA),,$(error $@ needs the headers of the CUDA toolkit and of NCCL in '$(CUDA_HOME)/include'))
+
+dist:
+	$(NEED_TOOLKIT)
+	$(INSTALL_DEPS) build test
+	$(SUBMAKE) all $(TEST_PROGRAMS)
+	@"$(ENVS)/test/bin/python" deploy/bundle.py "$(BUILD)"
+
+test-gpu: GROUP = test
+bench-gpu: GROUP = peers
+test-gpu bench-gpu:
+	@$(PYTHON) tests/gpu/run.py find $(GPU_ARGS)
+	$(NEED_TOOLKIT)
+	$(INSTALL_DEPS) build test $(GROUP)
+	$(SUBMAKE) all $(TEST_PROGRAMS)
+	@$(IN_TREE) "$(ENVS)/$(GROUP)/bin/python" tests/gpu/run.py $(@:-gpu=) $(GPU_ARGS)
 
 # ---- Lint ----
 

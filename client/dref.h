@@ -34,7 +34,7 @@ typedef struct dref_cluster dref_cluster;
 
 typedef struct dref_cluster_options {
     int workers;           /* 0: one for each device, which on CPU is one */
-    const char *device;    /* NULL: the best at hand, and so far that is "cpu" */
+    const char *device;    /* "cpu", "cuda", "cuda:N" or "cuda:UUID"; NULL: the GPUs, if any */
     int threads;           /* for each worker; 0 shares the usable cores out */
     uint64_t memory_limit; /* bytes for each worker; 0 shares the device's memory out */
     dref_interrupt interrupt;

@@ -1,6 +1,7 @@
 #include "common/gpu.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <string.h>
 #include <strings.h>
 
@@ -12,6 +13,27 @@
 enum {
     RESERVE_SHARE = 8
 };
+
+static const char *or_null(const char *version)
+{
+    return version[0] ? version : NULL;
+}
+
+json_t *dref_gpu_json(const dref_gpu_info *info)
+{
+    /* clang-format off */
+    return json_pack("{ss ss ss ss sI ss? ss? ss? ss?}",
+        "name", info->name,
+        "uuid", info->uuid,
+        "pci_id", info->pci_id,
+        "arch", info->arch,
+        "memory", (json_int_t)info->memory,
+        "driver", or_null(info->driver),
+        "nvrtc", or_null(info->nvrtc),
+        "cublaslt", or_null(info->cublaslt),
+        "nccl", or_null(info->nccl));
+    /* clang-format on */
+}
 
 uint64_t dref_gpu_tensor_memory(uint64_t memory)
 {

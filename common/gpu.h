@@ -34,6 +34,9 @@ static inline bool dref_is_gpu(const dref_gpu_info *info)
     return info->uuid[0] != '\0';
 }
 
+/* A new JSON object, in which a missing version is null. NULL if memory has run out. */
+struct json_t *dref_gpu_json(const dref_gpu_info *info);
+
 /* What tensors may fill by default, of a card with `memory`. The rest is for the context, for code,
  * and for the buffers of cuBLASLt and NCCL. */
 uint64_t dref_gpu_tensor_memory(uint64_t memory);

@@ -127,3 +127,12 @@ dref_size_text dref_size_format(uint64_t bytes)
              bytes);
     return result;
 }
+
+dref_size_text dref_size_format_short(uint64_t bytes)
+{
+    dref_size_text size = dref_size_format(bytes);
+    char *exact = strstr(size.text, " (");
+    if (exact)
+        *exact = '\0';
+    return size;
+}

@@ -36,4 +36,7 @@ typedef struct dref_size_text {
 /* Writes "512 bytes" or "1.5 GiB (1610612736 bytes)". */
 dref_size_text dref_size_format(uint64_t bytes);
 
+/* Writes "512 bytes" or "1.5 GiB". */
+dref_size_text dref_size_format_short(uint64_t bytes);
+
 #endif

@@ -49,7 +49,7 @@ static json_t *describe_worker(const dref_worker *worker)
     const dref_worker_state *state = &worker->state;
 
     /* clang-format off */
-    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI ss?}",
+    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI ss? so*}",
         "name", info->name,
         "state", worker->connection ? "ready" : "lost",
         "cause", worker->connection ? NULL : worker->loss.message,
@@ -66,7 +66,8 @@ static json_t *describe_worker(const dref_worker *worker)
         "memory_limit", (json_int_t)info->memory_limit,
         "compiles", (json_int_t)state->compiles,
         "finished", (json_int_t)state->finished,
-        "doing", state->doing[0] ? state->doing : NULL);
+        "doing", state->doing[0] ? state->doing : NULL,
+        "gpu", dref_is_gpu(&info->gpu) ? dref_gpu_json(&info->gpu) : NULL);
     /* clang-format on */
 }
 

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "protocol/stream.h"
 #include "worker/daemon.h"
+#include "worker/devices.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -17,15 +18,17 @@ enum {
 
 static const char usage[] =
     "Usage: dref-worker --controller URL [FLAG...]\n"
+    "       dref-worker --list-devices [--json]\n"
     "\n"
     "Holds tensors on one device, and runs a controller's commands on them.\n"
     "\n"
     "  --controller URL     where the controller listens, or will: ipc://PATH\n"
     "  --name NAME          unique in the cluster (default HOST-PID)\n"
-    "  --device DEVICE      cpu (the default)\n"
-    "  --threads N          for kernels (default: every usable core)\n"
-    "  --memory-limit SIZE  for tensors, as in 512M or 2G (default: the device's memory)\n"
+    "  --device DEVICE      cpu (the default), cuda:N or cuda:UUID; cuda is cuda:0\n"
+    "  --threads N          for kernels on the CPU (default: every usable core)\n"
+    "  --memory-limit SIZE  for tensors, as in 512M or 2G (default: what the device holds)\n"
     "  --allow FOLDER       lets clients load files from there; may be repeated (default: none)\n"
+    "  --list-devices       shows this host's devices, and what keeps any from use\n"
     "  --help, --version\n"
     "\n"
     "DREF_LOG=error|warning|info|debug sets how much is logged.\n";
@@ -34,6 +37,8 @@ typedef struct settings {
     dref_worker_setup setup;
     dref_backend_config backend;
     dref_folders allowed;
+    bool lists_devices;
+    bool json;
     char default_name[DREF_MAX_WORKER_NAME + 1];
 } settings;
 
@@ -60,6 +65,12 @@ static dref_status apply_flag(settings *self, int flag, dref_error *err)
         return dref_config_size("--memory-limit", optarg, &self->setup.memory_limit, err);
     case 'a':
         return dref_folders_add(&self->allowed, optarg, err);
+    case 'l':
+        self->lists_devices = true;
+        return DREF_OK;
+    case 'j':
+        self->json = true;
+        return DREF_OK;
     case 'h':
         fputs(usage, stdout);
         exit(EXIT_SUCCESS);
@@ -82,6 +93,8 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
         {"threads", required_argument, NULL, 't'},
         {"memory-limit", required_argument, NULL, 'm'},
         {"allow", required_argument, NULL, 'a'},
+        {"list-devices", no_argument, NULL, 'l'},
+        {"json", no_argument, NULL, 'j'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
@@ -92,7 +105,9 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
         DREF_TRY(apply_flag(self, flag, err));
     }
 
-    if (!self->setup.controller)
+    if (self->json && !self->lists_devices)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "--json goes with --list-devices");
+    if (!self->setup.controller && !self->lists_devices)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "--controller is required");
     return DREF_OK;
 }
@@ -107,6 +122,9 @@ static void name_by_default(settings *self)
 
 static dref_status run(settings *self, dref_error *err)
 {
+    if (self->lists_devices)
+        return dref_devices_print(self->json, err);
+
     dref_worker_setup *setup = &self->setup;
     DREF_TRY(dref_backend_create(&self->backend, &setup->backend, err));
     if (setup->memory_limit == 0)

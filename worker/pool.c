@@ -1,6 +1,10 @@
 /* Sizes are rounded up to classes, four to each doubling, and a released buffer waits in its class
  * for the next request. Idle buffers may fill the room that busy ones have needed before, and a
- * little more, so pooling barely raises a worker's peak. */
+ * little more, so pooling barely raises a worker's peak.
+ *
+ * The host commits no memory to the unused end of a buffer, but a GPU does, so it has finer
+ * classes.
+ */
 #include "worker/pool.h"
 
 #include "common/memory.h"
@@ -8,34 +12,40 @@
 
 enum {
     SMALLEST_SHIFT = 6,
-    STEP_SHIFT = 2,
-    STEPS = 1 << STEP_SHIFT,
-    CLASS_COUNT = (64 - SMALLEST_SHIFT) * STEPS,
+    HOST_STEP_SHIFT = 2,
+    GPU_STEP_SHIFT = 5,
+    MAX_CLASSES = (64 - SMALLEST_SHIFT) << GPU_STEP_SHIFT,
     SLACK = 8 << 20,
 };
 
 struct dref_pool {
     dref_backend *backend;
     uint64_t limit;
-    uint64_t used; /* the sizes that were asked for */
-    uint64_t idle; /* the capacities that wait */
-    uint64_t peak; /* of `used`, since the last trim */
-    dref_buffer *classes[CLASS_COUNT];
+    uint64_t used;      /* the sizes that were asked for */
+    uint64_t idle;      /* the capacities that wait */
+    uint64_t peak;      /* of `used`, since the last trim */
+    bool untrimmed;     /* the backend may be holding memory that was released */
+    int step_shift;     /* a doubling has 1 << step_shift classes */
+    size_t class_count; /* no larger class has had a buffer */
+    dref_buffer *classes[MAX_CLASSES];
 };
 
-static size_t class_of(size_t size)
+static size_t class_of(const dref_pool *pool, size_t size)
 {
     if (size <= 1 << SMALLEST_SHIFT)
         return 0;
 
     int shift = 63 - __builtin_clzll(size - 1);
-    size_t step = (size - 1) >> (shift - STEP_SHIFT) & (STEPS - 1);
-    return (size_t)(shift - SMALLEST_SHIFT) * STEPS + step + 1;
+    size_t steps = (size_t)1 << pool->step_shift;
+    size_t step = (size - 1) >> (shift - pool->step_shift) & (steps - 1);
+    return (size_t)(shift - SMALLEST_SHIFT) * steps + step + 1;
 }
 
-static size_t capacity_of(size_t bin)
+static size_t capacity_of(const dref_pool *pool, size_t bin)
 {
-    return (STEPS + bin % STEPS) << (SMALLEST_SHIFT - STEP_SHIFT + bin / STEPS);
+    size_t steps = (size_t)1 << pool->step_shift;
+    return (steps + (bin & (steps - 1)))
+           << ((size_t)(SMALLEST_SHIFT - pool->step_shift) + (bin >> pool->step_shift));
 }
 
 dref_status dref_pool_create(dref_backend *backend, uint64_t limit, dref_pool **out_pool,
@@ -47,6 +57,7 @@ dref_status dref_pool_create(dref_backend *backend, uint64_t limit, dref_pool **
 
     (*out_pool)->backend = backend;
     (*out_pool)->limit = DREF_MIN_OF(limit, (uint64_t)INT64_MAX);
+    (*out_pool)->step_shift = dref_is_gpu(&backend->gpu) ? GPU_STEP_SHIFT : HOST_STEP_SHIFT;
     return DREF_OK;
 }
 
@@ -62,7 +73,7 @@ static dref_buffer *take_idle(dref_pool *pool, size_t bin)
     dref_buffer *buffer = pool->classes[bin];
     if (buffer) {
         pool->classes[bin] = buffer->next_idle;
-        pool->idle -= capacity_of(bin);
+        pool->idle -= capacity_of(pool, bin);
     }
     return buffer;
 }
@@ -70,10 +81,11 @@ static dref_buffer *take_idle(dref_pool *pool, size_t bin)
 /* The largest go first: they give the most back for the least work. */
 static void evict(dref_pool *pool, uint64_t allowance)
 {
-    for (size_t bin = CLASS_COUNT; bin-- > 0 && pool->idle > allowance;) {
+    for (size_t bin = pool->class_count; bin-- > 0 && pool->idle > allowance;) {
         for (dref_buffer *buffer; pool->idle > allowance && (buffer = take_idle(pool, bin));) {
-            pool->backend->ops->release(pool->backend, buffer->memory, capacity_of(bin));
+            pool->backend->ops->release(pool->backend, buffer->memory, capacity_of(pool, bin));
             dref_dealloc(buffer);
+            pool->untrimmed = pool->backend->ops->trim != NULL;
         }
     }
 }
@@ -82,6 +94,14 @@ void dref_pool_trim(dref_pool *pool)
 {
     evict(pool, 0);
     pool->peak = pool->used;
+    if (pool->untrimmed)
+        pool->backend->ops->trim(pool->backend);
+    pool->untrimmed = false;
+}
+
+bool dref_pool_can_trim(const dref_pool *pool)
+{
+    return pool->idle > 0 || pool->untrimmed;
 }
 
 static dref_status make_buffer(dref_pool *pool, size_t size, dref_buffer **out_buffer,
@@ -96,7 +116,7 @@ static dref_status make_buffer(dref_pool *pool, size_t size, dref_buffer **out_b
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a buffer's record");
 
     dref_backend *backend = pool->backend;
-    size_t capacity = capacity_of(class_of(size));
+    size_t capacity = capacity_of(pool, class_of(pool, size));
     dref_status status = backend->ops->alloc(backend, capacity, &buffer->memory, err);
     if (status == DREF_OUT_OF_MEMORY && pool->idle > 0) {
         evict(pool, 0);
@@ -122,7 +142,7 @@ dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buff
                          dref_size_format(size).text, dref_size_format(pool->limit).text,
                          dref_size_format(pool->used).text);
 
-    dref_buffer *buffer = take_idle(pool, class_of(size));
+    dref_buffer *buffer = take_idle(pool, class_of(pool, size));
     if (!buffer)
         DREF_TRY(make_buffer(pool, size, &buffer, err));
 
@@ -140,11 +160,12 @@ void dref_buffer_release(dref_buffer *buffer)
         return;
 
     dref_pool *pool = buffer->pool;
-    size_t bin = class_of(buffer->size);
+    size_t bin = class_of(pool, buffer->size);
     pool->used -= buffer->size;
-    pool->idle += capacity_of(bin);
+    pool->idle += capacity_of(pool, bin);
     buffer->next_idle = pool->classes[bin];
     pool->classes[bin] = buffer;
+    pool->class_count = DREF_MAX_OF(pool->class_count, bin + 1);
 }
 
 uint64_t dref_pool_used_bytes(const dref_pool *pool)

@@ -25,8 +25,9 @@ void dref_pool_destroy(dref_pool *pool);
 dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffer,
                             dref_error *err);
 
-/* Gives idle buffers back to the device. */
+/* Gives idle buffers back to the system. On a GPU it waits for all queued work. */
 void dref_pool_trim(dref_pool *pool);
+bool dref_pool_can_trim(const dref_pool *pool);
 
 uint64_t dref_pool_used_bytes(const dref_pool *pool);
 uint64_t dref_pool_idle_bytes(const dref_pool *pool);

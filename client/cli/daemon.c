@@ -15,7 +15,8 @@ enum {
     EXIT_CANNOT_RUN = 127
 };
 
-static _Noreturn void become_daemon(const char *const *arguments, int output, pid_t supervisor)
+static _Noreturn void become_daemon(const char *const *arguments, int printed, int output,
+                                    pid_t supervisor)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != supervisor)
@@ -25,6 +26,7 @@ static _Noreturn void become_daemon(const char *const *arguments, int output, pi
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(printed, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
 
     char path[PATH_MAX + NAME_MAX] = "";
@@ -39,7 +41,8 @@ static _Noreturn void become_daemon(const char *const *arguments, int output, pi
     _exit(EXIT_CANNOT_RUN);
 }
 
-dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, dref_error *err)
+dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, int printed,
+                             dref_error *err)
 {
     int ends[2];
     daemon->output = -1;
@@ -49,7 +52,7 @@ dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, d
     pid_t supervisor = getpid();
     pid_t pid = fork();
     if (pid == 0)
-        become_daemon(arguments, ends[1], supervisor);
+        become_daemon(arguments, printed, ends[1], supervisor);
 
     int problem = errno;
     close(ends[1]);

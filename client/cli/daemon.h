@@ -15,8 +15,10 @@ typedef struct cli_daemon {
 } cli_daemon;
 
 /* Runs `arguments[0]`, from this program's folder or else from PATH. The daemon is killed if this
- * process dies. It forks, so call it before any thread starts. */
-dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, dref_error *err);
+ * process dies. `printed` becomes its standard output. It forks, so call it before any thread
+ * starts. */
+dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, int printed,
+                             dref_error *err);
 
 /* Copies some of its output, if any waits, to standard error. False if there was none. */
 bool cli_daemon_relay(cli_daemon *daemon);

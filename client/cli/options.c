@@ -36,9 +36,10 @@ static const struct {
     int64_t highest;
 } options[CLI_OPTION_COUNT] = {
     [CLI_OUTPUT] = {"--output", 'o', TEXT, "NAME", "where the result goes"},
-    [CLI_NUM_WORKERS] = {"--num-workers", 'n', INTEGER, "N", "how many workers (default: 1)", 1,
-                         DREF_MAX_WORKERS},
-    [CLI_DEVICE] = {"--device", 0, TEXT, "DEVICE", "the workers' device (default: cpu)"},
+    [CLI_NUM_WORKERS] = {"--num-workers", 'n', INTEGER, "N",
+                         "how many workers (default: one for each device)", 1, DREF_MAX_WORKERS},
+    [CLI_DEVICE] = {"--device", 0, TEXT, "DEVICE",
+                    "cpu, cuda, cuda:N or cuda:UUID (default: the GPUs, if any)"},
     [CLI_THREADS] = {"--threads", 0, INTEGER, "N",
                      "for each worker (default: the cores are shared out)", 1,
                      DREF_LOCAL_MAX_THREADS},

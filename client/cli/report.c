@@ -1,8 +1,6 @@
 /* Fetching reports, and `dref status`. */
 #include "client/cli/report.h"
 
-#include <string.h>
-
 #include "client/cli/print.h"
 #include "common/text.h"
 
@@ -34,9 +32,7 @@ long long cli_json_number(const json_t *object, const char *key)
 
 static void add_size(dref_bytes *rows, long long bytes)
 {
-    dref_size_text size = dref_size_format((uint64_t)bytes);
-    const char *exact = strstr(size.text, " (");
-    dref_bytes_append(rows, size.text, exact ? (size_t)(exact - size.text) : strlen(size.text));
+    dref_bytes_printf(rows, "%s", dref_size_format_short((uint64_t)bytes).text);
 }
 
 static void add_worker(dref_bytes *rows, const json_t *worker)
@@ -58,6 +54,35 @@ static void add_worker(dref_bytes *rows, const json_t *worker)
     dref_bytes_printf(rows, "\t%s\n", *doing ? doing : "-");
 }
 
+static void add_gpu(dref_bytes *rows, const json_t *worker, const json_t *gpu)
+{
+    static const char *const texts[] = {"arch",  "uuid",     "pci_id", "driver",
+                                        "nvrtc", "cublaslt", "nccl"};
+
+    dref_bytes_printf(rows, "%s\t%s\t", cli_json_text(worker, "name"), cli_json_text(gpu, "name"));
+    add_size(rows, cli_json_number(gpu, "memory"));
+    for (size_t i = 0; i < DREF_COUNT(texts); i++) {
+        const char *text = cli_json_text(gpu, texts[i]);
+        dref_bytes_printf(rows, "\t%s", *text ? text : "-");
+    }
+    dref_bytes_printf(rows, "\n");
+}
+
+static dref_status print_gpus(const json_t *workers, dref_error *err)
+{
+    dref_bytes rows = {0};
+    for (size_t i = 0; i < json_array_size(workers); i++) {
+        const json_t *worker = json_array_get(workers, i);
+        const json_t *gpu = json_object_get(worker, "gpu");
+        if (gpu && rows.size == 0)
+            dref_bytes_printf(
+                &rows, "\nWORKER\tGPU\tMEMORY\tARCH\tUUID\tPCI\tDRIVER\tNVRTC\tCUBLASLT\tNCCL\n");
+        if (gpu)
+            add_gpu(&rows, worker, gpu);
+    }
+    return rows.size > 0 || rows.failed ? cli_print_table(&rows, err) : DREF_OK;
+}
+
 static dref_status print_status(const cli_command *command, const json_t *report, dref_error *err)
 {
     const json_t *workers = json_object_get(report, "workers");
@@ -74,7 +99,8 @@ static dref_status print_status(const cli_command *command, const json_t *report
                              "MEMORY\tDOING\n");
     for (size_t i = 0; i < count; i++)
         add_worker(&rows, json_array_get(workers, i));
-    return cli_print_table(&rows, err);
+    DREF_TRY(cli_print_table(&rows, err));
+    return print_gpus(workers, err);
 }
 
 dref_status cli_status(cli_command *command, dref_error *err)

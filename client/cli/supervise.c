@@ -1,9 +1,9 @@
 /* `dref supervise`: the parent of a local cluster's daemons (see client/local.h).
  *
- * It makes a private folder, starts the controller and then the workers, and answers once all have
- * joined. It then sleeps until its owner or the controller is gone or it is told to stop, ends the
- * daemons and removes the folder. A worker that dies is only lost: the others carry on. If the
- * supervisor itself is killed, the kernel kills the daemons. */
+ * It makes a private folder, finds the devices, starts the controller and then the workers, and
+ * answers once all have joined. It then sleeps until its owner or the controller is gone or it is
+ * told to stop, ends the daemons and removes the folder. A worker that dies is only lost: the
+ * others carry on. If the supervisor itself is killed, the kernel kills the daemons. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -22,13 +23,16 @@
 #include "client/cli/cli.h"
 #include "client/cli/daemon.h"
 #include "client/cli/orphans.h"
+#include "client/cli/placement.h"
 #include "client/local.h"
 #include "client/locate.h"
 #include "common/clock.h"
 #include "common/config.h"
+#include "common/gpu.h"
 
 enum {
     START_SECONDS = 60,
+    LIST_SECONDS = 30,
     STOP_SECONDS = 3,
     ROUNDS_PER_SLOWING = 16, /* the pause between looks at a starting cluster grows by 1 ms */
     STOP_POLL_MS = 100,
@@ -46,6 +50,7 @@ typedef struct supervisor {
     char folder[PATH_MAX]; /* empty until it is ours */
     char url[PATH_MAX + 32];
     dref_error delay; /* why the cluster is not ready yet */
+    cli_placement placement;
     size_t daemon_count;
     cli_daemon daemons[1 + DREF_MAX_WORKERS]; /* the controller comes first */
 } supervisor;
@@ -170,7 +175,55 @@ static dref_status take_user_folder(supervisor *self, dref_error *err)
 
 static size_t worker_count(const supervisor *self)
 {
-    return (size_t)DREF_MAX_OF(self->command->numbers[CLI_NUM_WORKERS], 1);
+    return self->placement.worker_count;
+}
+
+/* A worker is asked, so that no other process of a cluster loads the driver. */
+static dref_status list_devices(supervisor *self, int listing, dref_error *err)
+{
+    cli_daemon *lister = &self->daemons[self->daemon_count++];
+    snprintf(lister->label, sizeof lister->label, "dref-worker");
+    DREF_TRY(cli_daemon_start(
+        lister, (const char *[]){"dref-worker", "--list-devices", "--json", NULL}, listing, err));
+
+    int64_t deadline = dref_clock_ns() + LIST_SECONDS * DREF_SECOND;
+    while (lister->pid != 0 && !self->stopping && dref_clock_ns() < deadline)
+        step(self, STOP_POLL_MS);
+    if (self->stopping)
+        return dref_fail(err, DREF_CANCELLED, "the cluster was stopped as it started");
+    if (lister->pid != 0)
+        return dref_fail(
+            err, DREF_TIMEOUT,
+            "the GPUs were not listed in %d s; check their driver, or use device 'cpu'",
+            LIST_SECONDS);
+
+    if (lister->output >= 0)
+        close(lister->output);
+    self->daemons[--self->daemon_count] = (cli_daemon){0};
+    return DREF_OK;
+}
+
+static dref_status place_workers(supervisor *self, dref_error *err)
+{
+    const char *device = self->command->texts[CLI_DEVICE];
+    size_t workers = (size_t)self->command->numbers[CLI_NUM_WORKERS];
+    if (device && !dref_names_gpu(device)) {
+        cli_placement_init(&self->placement, device, workers, NULL);
+        return DREF_OK;
+    }
+
+    int file = memfd_create("devices", MFD_CLOEXEC);
+    if (file < 0)
+        return dref_fail_errno(err, errno, "cannot make a file for the list of devices");
+
+    /* Without a list, the workers themselves will say what is wrong. */
+    dref_status status = list_devices(self, file, err);
+    lseek(file, 0, SEEK_SET);
+    json_t *listing = json_loadfd(file, 0, NULL);
+    cli_placement_init(&self->placement, device, workers, listing);
+    json_decref(listing);
+    close(file);
+    return status;
 }
 
 static dref_status start_controller(supervisor *self, dref_error *err)
@@ -179,7 +232,8 @@ static dref_status start_controller(supervisor *self, dref_error *err)
     snprintf(daemon->label, sizeof daemon->label, "the controller");
     snprintf(self->url, sizeof self->url, "ipc://%s/" DREF_SOCKET_FILE, self->folder);
     return cli_daemon_start(daemon,
-                            (const char *[]){"dref-controller", "--listen", self->url, NULL}, err);
+                            (const char *[]){"dref-controller", "--listen", self->url, NULL},
+                            STDOUT_FILENO, err);
 }
 
 static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
@@ -188,22 +242,16 @@ static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
     char name[16];
     snprintf(name, sizeof name, "w%u", (unsigned)rank);
 
-    char gpu[16];
-    snprintf(gpu, sizeof gpu, "cuda:%u", (unsigned)rank);
-    const char *device = given[CLI_DEVICE] ? given[CLI_DEVICE] : "cpu";
-    if (strcmp(device, "cuda") == 0)
-        device = gpu;
-
     char share[24];
     size_t cores = (size_t)dref_config_cores();
     size_t threads = cores / worker_count(self) + (rank < cores % worker_count(self));
     snprintf(share, sizeof share, "%zu", DREF_MAX_OF(threads, 1));
 
-    /* Only workers on the CPU draw on one memory. */
     char memory[24];
-    snprintf(memory, sizeof memory, "%" PRIu64, dref_config_memory() / worker_count(self));
+    uint64_t memory_share = cli_placement_memory(&self->placement, rank);
+    snprintf(memory, sizeof memory, "%" PRIu64, memory_share);
     const char *limit = given[CLI_MEMORY_LIMIT];
-    if (!limit && strcmp(device, "cpu") == 0)
+    if (!limit && memory_share > 0)
         limit = memory;
 
     const char *arguments[] = {
@@ -213,7 +261,7 @@ static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
         "--name",
         name,
         "--device",
-        device,
+        cli_placement_device(&self->placement, rank),
         "--threads",
         given[CLI_THREADS] ? given[CLI_THREADS] : share,
         "--allow",
@@ -225,7 +273,7 @@ static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
 
     cli_daemon *daemon = &self->daemons[self->daemon_count++];
     snprintf(daemon->label, sizeof daemon->label, "worker %s", name);
-    return cli_daemon_start(daemon, arguments, err);
+    return cli_daemon_start(daemon, arguments, STDOUT_FILENO, err);
 }
 
 static bool controller_listens(supervisor *self)
@@ -281,6 +329,7 @@ static dref_status start(supervisor *self, dref_error *err)
 {
     DREF_TRY(watch_signals(self, err));
     DREF_TRY(self->background ? take_user_folder(self, err) : make_throwaway_folder(self, err));
+    DREF_TRY(place_workers(self, err));
 
     /* Workers that dialled too early would wait before they tried again. */
     DREF_TRY(start_controller(self, err));

@@ -329,8 +329,10 @@ def local(
 ) -> Session:
     """Starts a private cluster, which ends with the session or with this process.
 
-    The default is one worker, on the CPU. `threads` and `memory_limit`, in bytes or as a size such
-    as "2G", are for each worker; by default the workers share the host's cores and memory out.
+    `device` is "cpu", "cuda" for all GPUs in turn, or "cuda:N" or "cuda:UUID" for one of them. The
+    default is the GPUs, if any can be used, and one worker for each device. `threads` and
+    `memory_limit`, in bytes or as a size such as "2G", are for each worker; by default the workers
+    share the host's cores and their device's memory out.
     """
     session = Session._start(
         _arguments.positive("workers", workers),
