@@ -94,6 +94,7 @@ void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t 
             .incarnation = worker->connection ? worker->incarnation : 0,
             .peer_url = worker->info.peer_url,
             .loss = worker->loss.code != DREF_OK ? &worker->loss : NULL,
+            .gpu = dref_is_gpu(&worker->info.gpu) ? &worker->info.gpu : NULL,
         };
     }
 

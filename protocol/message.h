@@ -90,7 +90,8 @@ typedef struct dref_member_info {
     const char *name;
     uint64_t incarnation; /* 0 while the worker is lost */
     const char *peer_url;
-    const dref_error *loss; /* of its latest lost incarnation, if it has had one */
+    const dref_error *loss;   /* of its latest lost incarnation, if it has had one */
+    const dref_gpu_info *gpu; /* or NULL */
 } dref_member_info;
 
 /* Opens a session, at its client and its workers. Workers get it again when a member comes back. */
@@ -135,11 +136,14 @@ typedef struct dref_worker_state {
 } dref_worker_state;
 
 /* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at
- * `error->sequence` cannot finish. REFUSED and LEAVE have only the error. */
+ * `error->sequence` cannot finish; or, with an `origin`, `incarnation` has aborted the group of
+ * devices that the collective with that sequence number formed. REFUSED and LEAVE have only the
+ * error. */
 typedef struct dref_notice {
     const dref_error *error;
     uint64_t session;
     uint64_t incarnation;
+    uint64_t origin;
 } dref_notice;
 
 /* One rank's answer to a command, or the controller's, as rank 0, to a request. */
@@ -213,8 +217,10 @@ typedef struct dref_parcel {
             const dref_error *claim;
             dref_type type;
             const dref_holding *holding;
-            uint64_t faulted_at; /* at a fence: the command whose late fault `claim` is */
-            bool unsettled;      /* what the voter sends may yet prove to be spoiled */
+            uint64_t faulted_at;  /* at a fence: the command whose late fault `claim` is */
+            bool unsettled;       /* what the voter sends may yet prove to be spoiled */
+            uint64_t origin;      /* of the voter's group of the members' devices, or 0 */
+            dref_view invitation; /* to a new one */
         };
         struct {
             uint64_t offset;

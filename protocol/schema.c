@@ -64,17 +64,17 @@ static const dref_record group = RECORD(LIST(ranks, count, i32_item, DREF_MAX_WO
 static const dref_record group_item = ITEM(dref_rank_list, RECORD, .record = &group);
 #undef OWNER
 
-#define OWNER dref_member_info
-static const dref_record member_info =
-    RECORD(UP_TO(TEXT, name, DREF_MAX_WORKER_NAME), PLAIN(U64, incarnation),
-           UP_TO(TEXT, peer_url, DREF_MAX_URL), MAYBE(loss, error));
-static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = &member_info);
-#undef OWNER
-
 #define OWNER dref_gpu_info
 static const dref_record gpu_info =
     RECORD(CHARS(name), CHARS(uuid), CHARS(pci_id), CHARS(arch), PLAIN(U64, memory), CHARS(driver),
            CHARS(nvrtc), CHARS(cublaslt), CHARS(nccl));
+#undef OWNER
+
+#define OWNER dref_member_info
+static const dref_record member_info =
+    RECORD(UP_TO(TEXT, name, DREF_MAX_WORKER_NAME), PLAIN(U64, incarnation),
+           UP_TO(TEXT, peer_url, DREF_MAX_URL), MAYBE(loss, error), MAYBE(gpu, gpu_info));
+static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = &member_info);
 #undef OWNER
 
 #define OWNER dref_join
@@ -128,7 +128,7 @@ static const dref_record messages[] = {
                PLAIN(U64, state.compiles), CHARS(state.doing)),
     [DREF_MESSAGE_FAILURE] = RECORD(NOTICE),
     [DREF_MESSAGE_LOST] = RECORD(NOTICE),
-    [DREF_MESSAGE_ABANDON] = RECORD(NOTICE),
+    [DREF_MESSAGE_ABANDON] = RECORD(NOTICE, PLAIN(U64, notice.origin)),
     [DREF_MESSAGE_ANSWER] =
         RECORD(PLAIN(U64, answer.session), PLAIN(U64, answer.request), PLAIN(I32, answer.rank),
                MAYBE(answer.error, error), NESTED(answer.header, header),
@@ -147,7 +147,8 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_RING] = RECORD(PLAIN(BOOL, has_ring)),
     [DREF_MESSAGE_VOTE] = RECORD(TAG, MAYBE(parcel.claim, error), PLAIN(TYPE, parcel.type),
                                  MAYBE(parcel.holding, holding), PLAIN(U64, parcel.faulted_at),
-                                 PLAIN(BOOL, parcel.unsettled)),
+                                 PLAIN(BOOL, parcel.unsettled), PLAIN(U64, parcel.origin),
+                                 UP_TO(BYTES, parcel.invitation, DREF_INVITATION_SIZE)),
     [DREF_MESSAGE_PIECE] = RECORD(TAG, PLAIN(U64, parcel.offset), PLAIN(U64, parcel.size),
                                   UP_TO(BYTES, parcel.data, DREF_PIECE)),
     [DREF_MESSAGE_DOOMED] = RECORD(PLACE),

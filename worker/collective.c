@@ -8,8 +8,12 @@
  *
  * Whatever fails on a member before a vote becomes its claim, and the vote gives all members the
  * earliest, so they stop at the same place. Only a loss or a broken link stops some and not others,
- * and of those the controller tells them all. */
-#include "worker/collective_plan.h"
+ * and of those the controller tells them all.
+ *
+ * Where the members' devices can form a group, the exchange is queued on that instead, after the
+ * last vote and with no pieces. Other devices that the host cannot address are staged. */
+#include "worker/group_exchange.h"
+#include "worker/group_forming.h"
 #include "worker/ops.h"
 #include "worker/vote.h"
 
@@ -20,7 +24,14 @@ typedef struct collective {
     dref_collective_plan plan;
     dref_exchange exchange;
     dref_reducer reducer;
-    const dref_item *input; /* NULL if it is not needed */
+    const dref_item *input;  /* NULL if it is not needed */
+    const dref_item *target; /* the output, if data moves into it */
+    bool is_staged;
+
+    bool is_on_devices;
+    dref_group *group;
+    uint64_t origin; /* the group's, or 0 if one must be formed */
+    dref_group_exchange group_exchange;
 } collective;
 
 static bool is_claimed(const collective *run)
@@ -46,56 +57,79 @@ static dref_status take_input(collective *run, dref_error *err)
     return dref_collective_check_input(&run->plan, err);
 }
 
-static dref_status locate(const collective *run, const dref_item *item, char **out_bytes,
-                          dref_error *err)
+static char *host_address(dref_backend *backend, const dref_item *tensor)
 {
-    dref_backend *backend = run->step->shop->backend;
-    *out_bytes = NULL;
-    if (!item || item->kind != DREF_KIND_TENSOR || dref_type_bytes(&item->type) == 0)
-        return DREF_OK;
+    return tensor ? backend->ops->host_address(backend, tensor->buffer->memory) : NULL;
+}
 
-    if (!backend->ops->host_address)
-        return dref_fail(err, DREF_UNSUPPORTED, "collectives cannot reach the memory of %s",
-                         backend->device);
-    *out_bytes = backend->ops->host_address(backend, item->buffer->memory);
-    return DREF_OK;
+static dref_status prepare_on_host(collective *run, dref_error *err)
+{
+    dref_workshop *shop = run->step->shop;
+    dref_collective_plan *plan = &run->plan;
+    dref_exchange *exchange = &run->exchange;
+    if (dref_collective_reduces(plan->collective)) {
+        run->reducer = (dref_reducer){plan->inputs[run->team.self].dtype, plan->collective->op};
+        exchange->reducer = &run->reducer;
+    }
+
+    run->is_staged = !shop->backend->ops->host_address;
+    if (run->is_staged)
+        return dref_staging_load(&shop->staging, shop->backend, run->input, run->target,
+                                 &exchange->source, &exchange->target, err);
+
+    exchange->source = host_address(shop->backend, run->input);
+    exchange->target = host_address(shop->backend, run->target);
+    return dref_backend_finish(shop->backend, err);
 }
 
 static dref_status make_output(collective *run, dref_error *err)
 {
-    dref_workshop *shop = run->step->shop;
     dref_collective_plan *plan = &run->plan;
     dref_item *output = &run->step->outputs[0];
 
     DREF_TRY(dref_collective_route(plan, run->exchange.lanes, err));
-    if (plan->keeps_input)
+    if (plan->keeps_input) {
         *output = dref_item_share(run->input);
-    else if (plan->output.dtype != DREF_NO_DTYPE)
-        DREF_TRY(dref_item_init_tensor(output, shop->pool, &plan->output, err));
-
-    if (dref_collective_reduces(plan->collective)) {
-        run->reducer = (dref_reducer){plan->inputs[run->team.self].dtype, plan->collective->op};
-        run->exchange.reducer = &run->reducer;
+    } else if (plan->output.dtype != DREF_NO_DTYPE) {
+        DREF_TRY(dref_item_init_tensor(output, run->step->shop->pool, &plan->output, err));
+        run->target = output;
     }
 
-    char *source;
-    DREF_TRY(locate(run, run->input, &source, err));
-    DREF_TRY(locate(run, output, &run->exchange.target, err));
-    run->exchange.source = source;
-    return dref_backend_finish(shop->backend, err);
+    if (run->is_on_devices)
+        return dref_group_exchange_prepare(&run->group_exchange, plan, run->exchange.lanes,
+                                           run->input, run->target, err);
+    return run->team.count > 1 ? prepare_on_host(run, err) : DREF_OK;
+}
+
+static dref_status unstage(collective *run, dref_error *err)
+{
+    dref_workshop *shop = run->step->shop;
+    return dref_staging_store(&shop->staging, shop->backend, run->target, err);
+}
+
+static dref_status queue_on_devices(collective *run, dref_error *err)
+{
+    dref_step *step = run->step;
+    dref_status status =
+        dref_group_exchange_queue(&run->group_exchange, step->shop->backend, run->group, err);
+    if (status != DREF_OK)
+        dref_groups_give_up(step->shop->groups, &run->team, err);
+    return status;
 }
 
 /* From here on, a function returns false if a wait has failed, as dref_team_wait does. */
 
 static bool vote(collective *run, dref_round round, bool carries_data)
 {
-    return dref_vote_run(&run->team,
-                         &(dref_vote){
-                             .round = round,
-                             .claim = &run->step->claim,
-                             .types = round == DREF_ROUND_OPENING ? run->plan.inputs : NULL,
-                             .rider = carries_data && !is_claimed(run) ? &run->exchange : NULL,
-                         });
+    bool is_opening = round == DREF_ROUND_OPENING;
+    bool has_rider = carries_data && !is_claimed(run) && !run->is_on_devices;
+    return dref_vote_run(&run->team, &(dref_vote){
+                                         .round = round,
+                                         .claim = &run->step->claim,
+                                         .types = is_opening ? run->plan.inputs : NULL,
+                                         .origin = is_opening ? &run->origin : NULL,
+                                         .rider = has_rider ? &run->exchange : NULL,
+                                     });
 }
 
 /* All members see a disagreement, but one reports it, so that all hold the very same error. */
@@ -134,11 +168,9 @@ static bool agree(collective *run)
     return vote(run, DREF_ROUND_OUTPUTS, true);
 }
 
-static bool move_data(collective *run)
+static bool exchange_on_host(collective *run)
 {
     dref_exchange *exchange = &run->exchange;
-    if (is_claimed(run) || run->plan.collective->kind == DREF_BARRIER)
-        return true;
     if (!dref_exchange_run(exchange))
         return false;
     if (!run->plan.shares_result)
@@ -151,9 +183,31 @@ static bool move_data(collective *run)
     return dref_exchange_run(exchange);
 }
 
+static bool move_data(collective *run)
+{
+    if (is_claimed(run) || run->plan.collective->kind == DREF_BARRIER)
+        return true;
+
+    if (run->is_on_devices) {
+        if (!run->origin && !dref_group_form(&run->team, &run->group))
+            return false;
+        attempt(run, queue_on_devices);
+        return true;
+    }
+
+    if (!exchange_on_host(run))
+        return false;
+    if (run->is_staged)
+        attempt(run, unstage);
+    return true;
+}
+
 static void give_up(collective *run)
 {
     dref_team *team = &run->team;
+    if (run->is_on_devices)
+        dref_groups_give_up(run->step->shop->groups, team, &team->ending);
+
     if (team->ended_here) {
         dref_step_fail(run->step, &team->ending);
         dref_team_abandon(team);
@@ -168,15 +222,23 @@ dref_status dref_run_collective(dref_step *step, dref_error *err)
 
     collective run;
     run.step = step;
-    run.input = NULL;
+    run.input = run.target = NULL;
+    run.is_staged = false;
     dref_team_init(&run.team, step);
     dref_exchange_init(&run.exchange, &run.team, DREF_ROUND_DATA);
     run.plan.collective = &step->command->collective;
     run.plan.team = &run.team;
     run.plan.inputs[run.team.self] = (dref_type){0};
 
+    run.plan.always_slices = run.is_on_devices = dref_groups_suit(&run.team);
+    run.origin = 0;
+    run.group =
+        run.is_on_devices ? dref_groups_find(step->shop->groups, &run.team, &run.origin) : NULL;
+    dref_group_exchange_init(&run.group_exchange);
+
     if (!agree(&run) || !move_data(&run))
         give_up(&run);
+    dref_group_exchange_fini(&run.group_exchange);
     dref_team_fini(&run.team);
     return DREF_OK;
 }

@@ -226,7 +226,8 @@ static dref_stripe slice_for(const dref_collective_plan *plan, int index)
 static void route_allreduce(dref_collective_plan *plan, dref_lane *lanes)
 {
     const dref_team *team = plan->team;
-    plan->shares_result = team->count > 2 && dref_type_bytes(own_input(plan)) > SMALL_ALLREDUCE;
+    plan->shares_result = plan->always_slices ||
+                          (team->count > 2 && dref_type_bytes(own_input(plan)) > SMALL_ALLREDUCE);
     plan->output = *own_input(plan);
 
     for (int i = 0; i < team->count; i++)

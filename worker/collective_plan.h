@@ -8,6 +8,7 @@
 typedef struct dref_collective_plan {
     const dref_op_collective *collective;
     const dref_team *team;
+    bool always_slices;                 /* an allreduce shares its result, whatever its size */
     dref_type inputs[DREF_MAX_WORKERS]; /* zero where none is needed */
 
     dref_type output;   /* this worker's; zero if it is absent */

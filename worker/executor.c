@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "protocol/codec.h"
 #include "worker/doomed.h"
+#include "worker/groups.h"
 #include "worker/ops.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
@@ -63,6 +64,8 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
         status = dref_pins_create(shop->backend, &shop->pins, err);
     if (status == DREF_OK)
         status = dref_watch_create(shop->backend, shop->outlet, &shop->watch, err);
+    if (status == DREF_OK)
+        status = dref_groups_create(shop->backend, shop->outlet, &shop->groups, err);
     if (status != DREF_OK) {
         dref_executor_destroy(executor);
         return status;
@@ -81,6 +84,11 @@ void dref_executor_destroy(dref_executor *executor)
 {
     if (!executor)
         return;
+
+    dref_groups_destroy(executor->shop.groups);
+    for (size_t i = 0; i < DREF_COUNT(executor->shop.folds); i++)
+        dref_function_release(executor->shop.folds[i]);
+    dref_staging_fini(&executor->shop.staging);
 
     DREF_MAP_EACH (entry, &executor->rosters)
         close_roster(entry->value);
@@ -132,6 +140,11 @@ dref_pins *dref_executor_pins(const dref_executor *executor)
     return executor->shop.pins;
 }
 
+dref_groups *dref_executor_groups(const dref_executor *executor)
+{
+    return executor->shop.groups;
+}
+
 void dref_executor_stop(dref_executor *executor)
 {
     executor->stopping = true;
@@ -178,12 +191,13 @@ void dref_executor_drain(dref_executor *executor)
 
 bool dref_executor_can_rest(const dref_executor *executor)
 {
-    return dref_pool_idle_bytes(executor->shop.pool) > 0;
+    return dref_pool_can_trim(executor->shop.pool) || executor->shop.staging.memory;
 }
 
 void dref_executor_rest(dref_executor *executor)
 {
     dref_pool_trim(executor->shop.pool);
+    dref_staging_fini(&executor->shop.staging);
     publish(executor);
 }
 

@@ -51,5 +51,6 @@ void dref_executor_doom(dref_executor *executor, const dref_place *doom);
 /* Any thread. */
 dref_worker_state dref_executor_state(const dref_executor *executor);
 struct dref_pins *dref_executor_pins(const dref_executor *executor);
+struct dref_groups *dref_executor_groups(const dref_executor *executor);
 
 #endif

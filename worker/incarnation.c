@@ -5,6 +5,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/text.h"
+#include "worker/groups.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
 #include "worker/runner.h"
@@ -54,6 +55,7 @@ static void stop_work(dref_incarnation *self)
     if (self->runner) {
         dref_runner_stop(self->runner);
         dref_peers_stop(self->peers);
+        dref_groups_stop(dref_executor_groups(self->executor));
     }
 }
 
@@ -84,8 +86,7 @@ void dref_incarnation_destroy(dref_incarnation *incarnation)
     if (!incarnation)
         return;
 
-    if (incarnation->runner)
-        dref_peers_stop(incarnation->peers);
+    stop_work(incarnation);
     dref_runner_destroy(incarnation->runner);
     dref_executor_destroy(incarnation->executor);
     dref_peers_destroy(incarnation->peers);
@@ -191,10 +192,14 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
         dref_executor_doom(self->executor, &message->place);
         return DREF_OK;
     case DREF_MESSAGE_ABANDON:
-        dref_peers_notify_abandon(self->peers, message->notice.error);
+        if (message->notice.origin)
+            dref_groups_notify_abandon(dref_executor_groups(self->executor), &message->notice);
+        else
+            dref_peers_notify_abandon(self->peers, message->notice.error);
         return DREF_OK;
     case DREF_MESSAGE_LOST: /* overtakes the queue, and has its place in it too */
         dref_peers_notify_loss(self->peers, message->notice.incarnation, message->notice.error);
+        dref_groups_notify_loss(dref_executor_groups(self->executor), &message->notice);
         return dref_runner_submit(self->runner, received->frame, err);
     default:
         return dref_runner_submit(self->runner, received->frame, err);

@@ -55,6 +55,7 @@ void dref_roster_update(dref_roster *roster, const dref_session_info *info)
         dref_text_format(member->name, sizeof member->name, "%s", given->name);
         dref_text_format(member->peer_url, sizeof member->peer_url, "%s", given->peer_url);
         member->incarnation = given->incarnation;
+        member->gpu = given->gpu ? *given->gpu : (dref_gpu_info){0};
         if (given->loss)
             record_loss(roster, rank, given->loss);
     }

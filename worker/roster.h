@@ -11,6 +11,7 @@ typedef struct dref_member {
     char peer_url[DREF_MAX_URL + 1];
     uint64_t incarnation; /* 0 while it is lost */
     dref_claim loss;      /* of its latest lost incarnation, if it has had one */
+    dref_gpu_info gpu;
 } dref_member;
 
 typedef struct dref_roster {

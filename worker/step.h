@@ -7,6 +7,7 @@
 #define DREF_WORKER_STEP_H
 
 #include "worker/roster.h"
+#include "worker/staging.h"
 #include "worker/table.h"
 
 /* Where messages for the controller go. It does not block. */
@@ -29,6 +30,9 @@ typedef struct dref_workshop {
     struct dref_pins *pins;
     struct dref_watch *watch;
     struct dref_peers *peers;
+    struct dref_groups *groups;
+    dref_staging staging;
+    dref_function *folds[DREF_AVG + 1]; /* of group_exchange.h, by reduction; NULL until needed */
     const struct dref_folders *allowed;
     dref_outlet outlet;
 } dref_workshop;

@@ -254,6 +254,11 @@ static bool is_ended_by_news(dref_team *team, bool caller_minds_losses)
     return true;
 }
 
+bool dref_team_is_ended(dref_team *team)
+{
+    return is_ended_by_news(team, false);
+}
+
 static bool is_out_of_grace(dref_team *team, bool troubled, int64_t now)
 {
     if (!troubled || !team->troubled_since)
@@ -316,5 +321,5 @@ void dref_team_abandon(const dref_team *team)
         .kind = DREF_MESSAGE_ABANDON,
         .notice = {.error = &cause, .session = step->roster->session},
     };
-    step->shop->outlet.send(step->shop->outlet.context, &message);
+    dref_outlet_send(&step->shop->outlet, &message);
 }

@@ -19,6 +19,9 @@ typedef enum dref_round {
     DREF_ROUND_DATA,     /* an exchange */
     DREF_ROUND_RESULTS,  /* an exchange of what each member has reduced */
     DREF_ROUND_MISMATCH, /* a vote that spreads one member's account of a disagreement */
+    DREF_ROUND_INVITED,  /* a vote on each stage of forming a group of devices */
+    DREF_ROUND_JOINED,
+    DREF_ROUND_PROVED,
 } dref_round;
 
 /* It is large, so dref_team_init sets only what is used. */
@@ -69,6 +72,10 @@ bool dref_team_find_loss(const dref_team *team, int index, dref_error *out_claim
 /* Returns when another pass is worth making, or false, with `ending` set, if the collective cannot
  * finish. The loss of any member ends it, unless the caller minds losses itself. */
 bool dref_team_wait(dref_team *team, bool caller_minds_losses);
+
+/* For a caller that waits for something else: true, with `ending` set, if there is news that would
+ * end a wait. */
+bool dref_team_is_ended(dref_team *team);
 
 /* Has the controller tell the other members of an ending that this worker found. */
 void dref_team_abandon(const dref_team *team);

@@ -1,5 +1,7 @@
 #include "worker/vote.h"
 
+#include <string.h>
+
 typedef struct tally {
     dref_team *team;
     const dref_vote *vote;
@@ -24,6 +26,10 @@ static void record(tally *count, int index, const dref_parcel *ballot)
         vote->types[index] = ballot->type;
     if (vote->holdings)
         vote->holdings[index] = ballot->holding ? *ballot->holding : (dref_holding){0};
+    if (vote->origin && *vote->origin != ballot->origin)
+        *vote->origin = 0;
+    if (vote->invitation && index == 0 && ballot->invitation.size > 0)
+        memcpy(vote->invitation, ballot->invitation.data, ballot->invitation.size);
 
     dref_rankset_add(&count->heard, index);
 }
@@ -113,6 +119,11 @@ bool dref_vote_run(dref_team *team, const dref_vote *vote)
         count.ballot.parcel.type = vote->types[team->self];
     if (vote->holdings)
         count.ballot.parcel.holding = &vote->holdings[team->self];
+    if (vote->origin)
+        count.ballot.parcel.origin = *vote->origin;
+    if (vote->invitation && team->self == 0)
+        count.ballot.parcel.invitation =
+            (dref_view){vote->invitation->bytes, sizeof vote->invitation->bytes};
 
     /* Every survivor casts its opening vote. It may leave before any later one, on a loss. */
     bool minds_losses = vote->round == DREF_ROUND_OPENING;

@@ -74,7 +74,7 @@ static void start_cluster(unsigned on_nng)
         ASSERT_OK(dref_peers_create(url, &shop->peers, &err));
         dref_peers_start(shop->peers, incarnation_of(rank));
         members[rank] =
-            (dref_member_info){"w", incarnation_of(rank), dref_peers_url(shop->peers), NULL};
+            (dref_member_info){"w", incarnation_of(rank), dref_peers_url(shop->peers), NULL, NULL};
     }
 
     dref_session_info session = {.id = 1, .members = members, .member_count = SIZE};
@@ -93,6 +93,7 @@ static void stop_cluster(void)
     for (worker *each = workers; each < workers + SIZE; each++) {
         dref_roster_destroy(each->roster);
         dref_table_fini(&each->shop.table);
+        dref_staging_fini(&each->shop.staging);
         dref_peers_destroy(each->shop.peers);
         dref_pool_destroy(each->shop.pool);
         dref_backend_destroy(each->shop.backend);
@@ -490,10 +491,9 @@ START_TEST(a_stopping_worker_leaves_its_wait_without_a_word)
     stop_cluster();
 }
 
-START_TEST(opaque_memory_on_one_member_is_unsupported_on_all)
+/* An allreduce of all, in which the host cannot address the memory of rank 1. */
+static void allreduce_with_opaque_member(void)
 {
-    start_cluster(0);
-    put(SMALL, 0);
     dref_backend *backend = workers[1].shop.backend;
     const dref_backend_ops *ops = backend->ops;
     dref_backend_ops opaque = *ops;
@@ -502,9 +502,35 @@ START_TEST(opaque_memory_on_one_member_is_unsupported_on_all)
     backend->ops = &opaque;
     allreduce(SIZE);
     backend->ops = ops;
+}
 
+START_TEST(opaque_memory_is_staged_and_the_staging_is_kept)
+{
+    start_cluster(0);
+    put(_i ? LARGE : SMALL, 7);
+    allreduce_with_opaque_member();
+    allreduce_with_opaque_member();
+
+    long allocations = dref_test_total_allocations();
+    allreduce_with_opaque_member();
+    ck_assert_int_eq(dref_test_total_allocations(), allocations);
     for (int rank = 0; rank < SIZE; rank++)
-        expect_claim(rank, DREF_UNSUPPORTED, "cannot reach the memory");
+        expect_sum(rank, SIZE, 7);
+    stop_cluster();
+}
+
+START_TEST(a_lack_of_staging_memory_is_voted)
+{
+    start_cluster(0);
+    expect_working(SIZE, SMALL);
+    expect_working(SIZE, SMALL);
+
+    dref_test_fail_allocation(1);
+    allreduce_with_opaque_member();
+    for (int rank = 0; rank < SIZE; rank++) {
+        expect_claim(rank, DREF_OUT_OF_MEMORY, "host memory to stage");
+        ck_assert_int_eq(err.worker, 1);
+    }
     ck_assert_int_eq(failures, 1);
     stop_cluster();
 }
@@ -546,7 +572,8 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_link_that_breaks_between_collectives_costs_none, 0, 2);
     tcase_add_test(tests, an_abandon_may_come_before_its_collective);
     tcase_add_test(tests, a_stopping_worker_leaves_its_wait_without_a_word);
-    tcase_add_test(tests, opaque_memory_on_one_member_is_unsupported_on_all);
+    tcase_add_loop_test(tests, opaque_memory_is_staged_and_the_staging_is_kept, 0, 2);
+    tcase_add_test(tests, a_lack_of_staging_memory_is_voted);
     tcase_add_loop_test(tests, no_failed_allocation_hangs_or_gives_a_wrong_sum, 0,
                         dref_test_scale(6, 60));
     return suite;

@@ -59,7 +59,7 @@ static void open_executor(void)
     };
     ASSERT_OK(dref_executor_create(&config, &executor, &err));
 
-    dref_member_info member = {"w0", INCARNATION, "", NULL};
+    dref_member_info member = {"w0", INCARNATION, "", NULL, NULL};
     dref_message session = {.kind = DREF_MESSAGE_SESSION,
                             .session = {.id = SESSION, .members = &member, .member_count = 1}};
     ASSERT_OK(dref_executor_run(executor, encode(&frames[0], &session), &err));

@@ -1,0 +1,194 @@
+#include "worker/group_exchange.h"
+
+#include <stdio.h>
+
+void dref_group_exchange_init(dref_group_exchange *exchange)
+{
+    exchange->scratch = exchange->fold_scratch = exchange->rows = exchange->slice = NULL;
+}
+
+/* The stream keeps its order, so queued work is done with them before their next use. */
+void dref_group_exchange_fini(dref_group_exchange *exchange)
+{
+    dref_buffer_release(exchange->scratch);
+    dref_buffer_release(exchange->fold_scratch);
+    dref_buffer_release(exchange->rows);
+    dref_buffer_release(exchange->slice);
+}
+
+static dref_memory *memory_of(const dref_buffer *buffer)
+{
+    return buffer ? buffer->memory : NULL;
+}
+
+static dref_status borrow(dref_workshop *shop, size_t size, dref_buffer **out_buffer,
+                          dref_error *err)
+{
+    dref_status status = size > 0 ? dref_pool_alloc(shop->pool, size, out_buffer, err) : DREF_OK;
+    if (status != DREF_OK)
+        dref_error_prefix(err, "temporary memory");
+    return status;
+}
+
+/* ---- Patterns. Members have types that agree, so all choose alike. ---- */
+
+/* The size of each member's part, if all are runs of one size, and otherwise 0. */
+static size_t even_share(const dref_group_work *work, bool outgoing)
+{
+    size_t size = 0;
+    for (int i = 0; i < work->count; i++) {
+        const dref_stripe *part = outgoing ? &work->lanes[i].outgoing : &work->lanes[i].incoming;
+        if (part->count != 1 || (i > 0 && part->length != size))
+            return 0;
+        size = part->length;
+    }
+    return size;
+}
+
+static void offer(dref_group_work *work, dref_group_pattern pattern, size_t size)
+{
+    work->pattern = size > 0 ? pattern : DREF_GROUP_EXCHANGE;
+    work->size = size;
+}
+
+static void choose_pattern(dref_group_work *work, const dref_collective_plan *plan,
+                           const dref_group_ops *ops)
+{
+    if (dref_collective_reduces(plan->collective) && !ops->can_reduce(work->dtype, work->op))
+        return;
+
+    switch (plan->collective->kind) {
+    case DREF_ALLREDUCE:
+        offer(work, DREF_GROUP_ALLREDUCE, dref_type_bytes(&plan->inputs[work->self]));
+        break;
+    case DREF_REDUCE:
+        offer(work, DREF_GROUP_REDUCE, dref_type_bytes(&plan->inputs[work->self]));
+        break;
+    case DREF_REDUCE_SCATTER:
+        offer(work, DREF_GROUP_REDUCE_SCATTER, even_share(work, true));
+        break;
+    case DREF_ALLGATHER:
+        offer(work, DREF_GROUP_ALLGATHER, even_share(work, false));
+        break;
+    case DREF_BROADCAST:
+        offer(work, DREF_GROUP_BROADCAST, dref_type_bytes(&plan->inputs[work->root]));
+        break;
+    default:
+        break;
+    }
+}
+
+/* ---- Folding ---- */
+
+static dref_status make_fold(dref_workshop *shop, dref_reduction op, dref_error *err)
+{
+    char text[128];
+    snprintf(text, sizeof text,
+             "task fold(x: any[N, M]) -> (y: like(x)[M]) { y[j] = %s(i < N: x[i, j])%s }",
+             dref_reduction_name(op == DREF_AVG ? DREF_SUM : op), op == DREF_AVG ? " / N" : "");
+    return dref_function_create(shop->library, text, NULL, NULL, 0, &shop->folds[op], err);
+}
+
+static dref_status plan_fold(dref_group_exchange *exchange, dref_workshop *shop, size_t row_size,
+                             dref_error *err)
+{
+    const dref_group_work *work = &exchange->first;
+    if (!shop->folds[work->op])
+        DREF_TRY(make_fold(shop, work->op, err));
+
+    int64_t row_length = (int64_t)(row_size / dref_dtype_block_size(work->dtype));
+    dref_task_arg rows = {.type = {work->dtype, 2, {work->count, row_length}},
+                          .scalar.kind = DREF_KIND_TENSOR};
+    dref_plan_request request = {
+        .function = shop->folds[work->op], .args = &rows, .arg_count = 1, .num_workers = 1};
+    DREF_TRY(dref_library_plan(shop->library, &request, &exchange->fold, err));
+    return borrow(shop, exchange->fold->scratch_size, &exchange->fold_scratch, err);
+}
+
+/* Has the first exchange bring the rows, in place of the target. */
+static dref_status prepare_fold(dref_group_exchange *exchange, dref_workshop *shop, size_t row_size,
+                                dref_error *err)
+{
+    dref_group_work *first = &exchange->first;
+    exchange->folded = first->target;
+    if (row_size == 0)
+        return DREF_OK;
+
+    DREF_TRY(borrow(shop, (size_t)first->count * row_size, &exchange->rows, err));
+    first->target = memory_of(exchange->rows);
+    for (int i = 0; i < first->count; i++)
+        exchange->first_lanes[i].incoming = dref_stripe_run((size_t)i * row_size, row_size);
+    return plan_fold(exchange, shop, row_size, err);
+}
+
+/* Has the fold write a slice, in place of the target. A slice lies in the target as in the source.
+ */
+static dref_status prepare_sharing(dref_group_exchange *exchange, dref_workshop *shop,
+                                   size_t row_size, dref_error *err)
+{
+    DREF_TRY(borrow(shop, row_size, &exchange->slice, err));
+    for (int i = 0; i < exchange->first.count; i++)
+        exchange->second_lanes[i] =
+            (dref_group_lane){dref_stripe_run(0, row_size), exchange->first_lanes[i].outgoing};
+
+    exchange->second = exchange->first;
+    exchange->second.lanes = exchange->second_lanes;
+    exchange->second.target = exchange->folded;
+    exchange->second.source = exchange->folded = memory_of(exchange->slice);
+    exchange->first.is_followed = true;
+    return DREF_OK;
+}
+
+/* ---- The whole ---- */
+
+dref_status dref_group_exchange_prepare(dref_group_exchange *exchange,
+                                        const dref_collective_plan *plan, const dref_lane *lanes,
+                                        const dref_item *input, const dref_item *output,
+                                        dref_error *err)
+{
+    const dref_team *team = plan->team;
+    dref_workshop *shop = team->step->shop;
+    dref_group_work *first = &exchange->first;
+    for (int i = 0; i < team->count; i++)
+        exchange->first_lanes[i] = (dref_group_lane){lanes[i].outgoing, lanes[i].incoming};
+
+    exchange->fold = NULL;
+    *first = (dref_group_work){
+        .count = team->count,
+        .self = team->self,
+        .lanes = exchange->first_lanes,
+        .dtype = plan->inputs[team->self].dtype,
+        .op = plan->collective->op,
+        .root = plan->collective->root,
+        .source = input ? input->buffer->memory : NULL,
+        .target = output ? output->buffer->memory : NULL,
+    };
+    choose_pattern(first, plan, shop->backend->groups);
+
+    if (first->pattern == DREF_GROUP_EXCHANGE && dref_collective_reduces(plan->collective)) {
+        size_t row_size = dref_stripe_size(&lanes[team->self].incoming);
+        DREF_TRY(prepare_fold(exchange, shop, row_size, err));
+        if (plan->shares_result)
+            DREF_TRY(prepare_sharing(exchange, shop, row_size, err));
+    }
+
+    size_t scratch_size;
+    DREF_TRY(shop->backend->groups->prepare(shop->backend, first, &scratch_size, err));
+    DREF_TRY(borrow(shop, scratch_size, &exchange->scratch, err));
+    first->scratch = memory_of(exchange->scratch);
+    return DREF_OK;
+}
+
+dref_status dref_group_exchange_queue(const dref_group_exchange *exchange,
+                                      const dref_backend *backend, dref_group *group,
+                                      dref_error *err)
+{
+    DREF_TRY(backend->groups->queue(group, &exchange->first, err));
+    if (exchange->fold) {
+        dref_launch_memory memory = {&exchange->first.target, &exchange->folded,
+                                     memory_of(exchange->fold_scratch)};
+        DREF_TRY(dref_plan_launch(exchange->fold, &memory, err));
+    }
+    return exchange->first.is_followed ? backend->groups->queue(group, &exchange->second, err)
+                                       : DREF_OK;
+}

@@ -1,0 +1,43 @@
+/* A collective's plan, as work for a group of devices.
+ *
+ * Where the group has a pattern that means the same, that is all. Otherwise the plan's lanes are
+ * exchanged. A reduction then brings the members' parts together as rows, and a task *folds* them;
+ * in an allreduce each member folds one slice, and a second exchange shares those out. */
+#ifndef DREF_WORKER_GROUP_EXCHANGE_H
+#define DREF_WORKER_GROUP_EXCHANGE_H
+
+#include "backends/group.h"
+#include "worker/collective_plan.h"
+
+/* It is large, so dref_group_exchange_init sets only what `fini` needs. */
+typedef struct dref_group_exchange {
+    dref_group_work first;
+    dref_group_work second; /* if the first `is_followed` */
+    dref_group_lane first_lanes[DREF_MAX_WORKERS];
+    dref_group_lane second_lanes[DREF_MAX_WORKERS];
+    const dref_plan *fold; /* or NULL */
+    dref_memory *folded;
+
+    /* Temporaries, or NULL. */
+    dref_buffer *scratch;
+    dref_buffer *fold_scratch;
+    dref_buffer *rows;
+    dref_buffer *slice;
+} dref_group_exchange;
+
+void dref_group_exchange_init(dref_group_exchange *exchange);
+void dref_group_exchange_fini(dref_group_exchange *exchange);
+
+/* Does all that may fail: it allocates, and compiles. `plan` has been routed into `lanes`, with
+ * `always_slices`. `input` and `output` are NULL where there is none to read, or to write. */
+dref_status dref_group_exchange_prepare(dref_group_exchange *exchange,
+                                        const dref_collective_plan *plan, const dref_lane *lanes,
+                                        const dref_item *input, const dref_item *output,
+                                        dref_error *err);
+
+/* No other call may have been planned since `prepare`. A failure leaves the others waiting. */
+dref_status dref_group_exchange_queue(const dref_group_exchange *exchange,
+                                      const dref_backend *backend, dref_group *group,
+                                      dref_error *err);
+
+#endif
