@@ -108,7 +108,7 @@ def main() -> None:
         help="a Hugging Face name or a folder (default: %(default)s)",
     )
     parser.add_argument("--workers", type=int, default=2, help="default: %(default)s")
-    parser.add_argument("--device", help="default: cpu")
+    parser.add_argument("--device", help="cpu or cuda; default: the GPUs, if there are any")
     parser.add_argument("--tokens", type=int, default=128, help="at most (default: %(default)s)")
     parser.add_argument("--raw", action="store_true", help="use no chat template")
     args = parser.parse_args()

@@ -1,7 +1,9 @@
-"""What the benchmarks share: a row of the table, and timing contestants in turns."""
+"""What the benchmarks share: the table and its rows, and timing contestants in turns."""
 
 import math
 import os
+import platform
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +31,33 @@ class Row:
     @property
     def reached(self) -> bool:
         return self.ratio <= self.target if self.lower_is_better else self.ratio >= self.target
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def cells_of(row: Row) -> list[str]:
+    return [
+        row.work,
+        f"{number(row.ours)} {row.unit}",
+        f"{number(row.peer)} ({row.peer_name})",
+        f"{row.ratio:.2f}",
+        f"{'at most' if row.lower_is_better else 'at least'} {row.target:g}",
+        "yes" if row.reached else "NO",
+    ]
+
+
+def format_table(rows: list[Row]) -> str:
+    lines = [["Work", "dref", "Beside", "Ratio", "Target", "Reached"], *map(cells_of, rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def describe_processor() -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
 
 
 def best_of(contestants: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:

@@ -6,7 +6,6 @@ import importlib.metadata
 import multiprocessing
 import os
 import platform
-import re
 import subprocess
 import sys
 import time
@@ -14,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import dref
-from measure import Row
+from measure import Row, describe_processor, format_table
 
 BENCHMARKS = ["matmul", "decode", "calls", "idle"]
 QUIET = 0.2  # of a core
@@ -45,38 +44,14 @@ def busy_cores() -> float:
 
 
 def describe_setting() -> str:
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     compiler = subprocess.check_output(["cc", "--version"], text=True).splitlines()[0]
     peers = [
         f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "torch", "transformers")
     ]
     return (
-        f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores; "
-        f"{platform.system()} {platform.release()}; {compiler}\n"
+        f"{describe_processor()}; {platform.system()} {platform.release()}; {compiler}\n"
         f"dref {dref.__version__}, Python {platform.python_version()}, {', '.join(peers)}"
     )
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def cells_of(row: Row) -> list[str]:
-    return [
-        row.work,
-        f"{number(row.ours)} {row.unit}",
-        f"{number(row.peer)} ({row.peer_name})",
-        f"{row.ratio:.2f}",
-        f"{'at most' if row.lower_is_better else 'at least'} {row.target:g}",
-        "yes" if row.reached else "NO",
-    ]
-
-
-def format_table(rows: list[Row]) -> str:
-    lines = [["Work", "dref", "Beside", "Ratio", "Target", "Reached"], *map(cells_of, rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import tempfile
 import zlib
 
@@ -19,13 +20,33 @@ SHARED_WORKERS = 4
 def pytest_report_header():
     return [
         f"build: {support.BUILD}; DREF_TEST_SEED={support.SEED}; sampling: {not support.FULL}",
-        f"DREF_TEST_DEVICE={devices.KIND}",
+        f"DREF_TEST_DEVICE={devices.KIND}" + ", rehearsed on the fakes" * devices.REHEARSAL,
     ]
 
 
 def pytest_sessionstart():
-    if devices.KIND == "fake" and not devices.HAVE_FAKES:
-        raise pytest.UsageError(f"DREF_TEST_DEVICE=fake, but {devices.NO_FAKES}")
+    if objection := devices.objection():
+        raise pytest.UsageError(f"DREF_TEST_DEVICE={devices.KIND}, but {objection}")
+
+
+def is_for_this_device(item):
+    """The tests of the CUDA backend itself choose the fakes in a run on the CPU."""
+    if devices.KIND == "fake" and item.path.match("test_gpu_*.py"):
+        return False
+    return not (devices.ON_CUDA and item.get_closest_marker("cpu_only"))
+
+
+def is_in_share(item):
+    """DREF_TEST_SHARE is the seeded fraction of the tests to run, beside those marked `always`."""
+    share = 1 if support.FULL else float(os.environ.get("DREF_TEST_SHARE") or 1)
+    draw = random.Random(f"{support.SEED}/{item.nodeid}").random()
+    return draw < share or item.get_closest_marker("always")
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = {item for item in items if is_for_this_device(item) and is_in_share(item)}
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,7 +64,9 @@ def private_environment():
         patch.setenv("PATH", str(support.BUILD / "bin"), prepend=os.pathsep)
         for name, value in devices.environment(devices.KIND).items():
             patch.setenv(name, value)
-        cache = "test-cache-gpu" if devices.KIND == "gpu" else "test-cache"
+        cache = (
+            "test-cache-gpu" if devices.KIND == "gpu" and not devices.REHEARSAL else "test-cache"
+        )
         patch.setenv("DREF_CACHE_DIR", str(support.BUILD / cache))
         patch.setenv("DREF_CONTROLLER", f"ipc://{folder}/no-controller")
         patch.setenv("DREF_SYSTEM_CONTROLLER", f"ipc://{folder}/no-system-controller")
@@ -105,10 +128,10 @@ def session(connect):
 @pytest.fixture(scope="session")
 def interpreting_cluster(tmp_path_factory):
     with contextlib.closing(support.Daemons(tmp_path_factory.getbasetemp())) as own:
-        yield own.start(2, env={"DREF_INTERPRET": "1"})
+        yield own.start(2, env={"DREF_INTERPRET": "1"}, device="cpu")
 
 
-@pytest.fixture(params=["interpreted", "compiled"])
+@pytest.fixture(params=[pytest.param("interpreted", marks=devices.needs_cpu), "compiled"])
 def engine(request):
     return request.param
 

@@ -6,11 +6,11 @@ gives the kind of every worker whose test does not ask for one.
 
 import functools
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+import probe
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DREF_BUILD", ROOT / "build")).resolve()
@@ -24,33 +24,34 @@ ON_CUDA = KIND != "cpu"
 DEVICE = "cuda" if ON_CUDA else "cpu"  # for dref.local and `dref run`
 CUDA = "gpu" if KIND == "gpu" else "fake"  # the kind for a test of the CUDA backend itself
 
+# The stand-ins play the part of real cards, to try out the tests that need those.
+REHEARSAL = KIND == "gpu" and os.environ.get("DREF_TEST_REHEARSAL") == "1"
+
 FAKES = BUILD / "fakes"
 FAKE_CARDS = 4
 HAVE_FAKES = KIND != "gpu" and (FAKES / "libcuda.so.1").exists()
 NO_FAKES = "the run is on real cards" if KIND == "gpu" else "the fakes are not built (make fakes)"
 
-needs_cpu = pytest.mark.skipif(ON_CUDA, reason="it tests the CPU backend, or no backend at all")
+needs_cpu = pytest.mark.cpu_only  # it tests the CPU backend, or none: other runs leave it out
 needs_fakes = pytest.mark.skipif(not HAVE_FAKES, reason=f"it needs the fakes, and {NO_FAKES}")
 needs_gpu = pytest.mark.skipif(KIND != "gpu", reason="it needs a real GPU (make test-gpu)")
 needs_cuda = pytest.mark.skipif(
     KIND != "gpu" and not HAVE_FAKES, reason=f"it needs a GPU or the fakes, and {NO_FAKES}"
 )
 
-COUNT_CARDS = """
-import ctypes
-driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-assert driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
-print(count.value)
-"""
+real_cards = functools.cache(probe.find)
 
 
-@functools.cache
+def objection():
+    """Why the run cannot be on its kind of device, if it cannot."""
+    if KIND == "gpu":
+        return probe.objection(real_cards(), REHEARSAL)
+    return NO_FAKES if KIND == "fake" and not HAVE_FAKES else None
+
+
 def cards(kind=CUDA):
     """How many cards of this kind there are."""
-    if kind == "fake":
-        return FAKE_CARDS
-    # In a process of its own, since tests check that a client never loads the driver.
-    return int(subprocess.check_output([sys.executable, "-c", COUNT_CARDS]))
+    return FAKE_CARDS if kind == "fake" else real_cards().count
 
 
 def needs_cards(count):

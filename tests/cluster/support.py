@@ -109,10 +109,11 @@ class Daemons:
         self._spawn("controller", ["dref-controller", "--listen", self.url, *arguments], env)
         self.wait_for()
 
-    def start_worker(self, name, *arguments, env=None, device=None, card=None, wait=True):
+    def start_worker(self, name, *arguments, env=None, device=None, card=None, under=(), wait=True):
         """Starts a worker that may read pytest's folders, on one thread unless told otherwise.
 
         `device` is a kind, as in devices.py. Each new name takes the next card, or `card`.
+        `under` is a program, with its arguments, that is to run the worker.
         """
         kind = device or devices.KIND
         if card is None:
@@ -122,7 +123,7 @@ class Daemons:
             command += ["--threads", 1]
         if "--device" not in arguments:
             command += ["--device", devices.spelling(kind, card)]
-        self._spawn(name, [*command, *arguments], devices.environment(kind) | (env or {}))
+        self._spawn(name, [*command, *arguments], devices.environment(kind) | (env or {}), under)
         if wait:
             self.wait_for(name)
 
@@ -181,10 +182,12 @@ class Daemons:
             for name in self.processes:
                 steps.callback(self.stop, name)
 
-    def _spawn(self, name, command, env):
+    def _spawn(self, name, command, env, under=()):
         assert name not in self.processes, f"{name} is already running"
         # The daemon must not outlive a test run that is itself killed.
         tether = ["setpriv", "--pdeathsig", "KILL"]
+        if under:
+            tether = [*tether, *under, *tether]
         with open(self.folder / f"{name}.log", "ab") as log:
             self.processes[name] = subprocess.Popen(
                 [*tether, BUILD / "bin" / command[0], *map(str, command[1:])],
