@@ -34,8 +34,20 @@ $(FAKES):
 # Whatever is not static is exported, since the toolkit's headers mark nothing.
 $(BUILD)/obj/tests/fakes/%.o: COMPILE += -fvisibility=default -fno-semantic-interposition
 
+$(addprefix $(BUILD)/obj/tests/fakes/cuda/,fibre.o grid.o region.o): COMPILE += -fno-sanitize=address
+
+FAKE_BUILD_FLAGS = -DFAKE_CACHE='"$(FAKE_CACHE)"' \
+	-DFAKE_COMPILER_FOLDER='"$(dir $(shell command -v g++))"'
+$(BUILD)/obj/tests/fakes/nvrtc/build.o $(BUILD)/tidy/tests/fakes/nvrtc/build.ok: \
+	INCLUDES += $(FAKE_BUILD_FLAGS)
+$(BUILD)/obj/tests/fakes/nvrtc/build.o: \
+	$(patsubst %,$(BUILD)/embed/tests/fakes/%.inc,machine.h nvrtc/prelude.cuh)
+
 # tests/unit/cuda tests the backends layer, with the helpers of tests/unit/backends.
 cuda := $(call unit_helpers,backends) $(backends)
+
+# tests/unit/fakes tests the stand-ins themselves.
+fakes := $(BUILD)/obj/tests/unit/cuda/fakes.o $(common) $(FAKE_DRIVER) $(BUILD)/fakes/libnvrtc.so.13
 
 .PHONY: check-fakes
 check-fakes: fakes $(if $(WITH_CUDA),$(FAKE_UNIT_TESTS) $(CUDA_UNIT_TESTS))

@@ -1,0 +1,149 @@
+/* Streams and events. */
+#include "common/memory.h"
+#include "tests/fakes/cuda/memory.h"
+
+typedef struct event {
+    fake_device *device;
+    fake_point point;
+    unsigned queries;
+} event;
+
+fake_stream *fake_stream_open(CUstream handle)
+{
+    if (!handle || handle == CU_STREAM_LEGACY)
+        return fake_current()->null_stream;
+    return fake_handle_open(FAKE_STREAM, handle);
+}
+
+int fake_stream_device(CUstream stream)
+{
+    if (!stream || stream == CU_STREAM_LEGACY)
+        return fake_current_device();
+
+    fake_lock();
+    int ordinal = fake_stream_open(stream)->device->ordinal;
+    fake_unlock();
+    return ordinal;
+}
+
+CUresult fake_enqueue(CUstream stream, const fake_operation *operation)
+{
+    FAKE_ENTER_AS("enqueue", FAKE_NEEDS_CONTEXT);
+    fake_stream *target = fake_stream_open(stream);
+    if (target->device != fake_current())
+        return CUDA_ERROR_INVALID_HANDLE;
+    fake_queue_kernel(target, operation);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *out_stream, unsigned flags)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    if (flags & ~(unsigned)CU_STREAM_NON_BLOCKING)
+        return CUDA_ERROR_INVALID_VALUE;
+
+    fake_stream *stream = fake_stream_create(fake_current(), !flags);
+    *out_stream = fake_handle_create(FAKE_STREAM, stream->device, stream, NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    if (!fake_handle_open(FAKE_STREAM, stream))
+        return CUDA_ERROR_INVALID_HANDLE;
+    fake_handle_close(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    fake_stream *target = fake_stream_open(stream);
+    CUresult result = fake_query(fake_stream_end(target), target->queries++ > 0);
+    if (result == CUDA_SUCCESS)
+        target->queries = 0;
+    return result;
+}
+
+static CUresult synchronise(fake_point point)
+{
+    CUresult result = fake_wait(point);
+    if (point.stream)
+        fake_pools_release(point.stream->device);
+    return result;
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    return synchronise(fake_stream_end(fake_stream_open(stream)));
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    const event *awaited = fake_handle_open(FAKE_EVENT, handle);
+    if (!awaited)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (flags != CU_EVENT_WAIT_DEFAULT)
+        return CUDA_ERROR_INVALID_VALUE;
+    fake_queue_wait(fake_stream_open(stream), awaited->point);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *out_event, unsigned flags)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    if (flags & ~(unsigned)(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING))
+        return CUDA_ERROR_INVALID_VALUE;
+
+    event *made = fake_allocate(sizeof *made);
+    made->device = fake_current();
+    *out_event = fake_handle_create(FAKE_EVENT, made->device, made, dref_dealloc);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent handle)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    if (!fake_handle_open(FAKE_EVENT, handle))
+        return CUDA_ERROR_INVALID_HANDLE;
+    fake_handle_close(handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent handle, CUstream stream)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    event *recorded = fake_handle_open(FAKE_EVENT, handle);
+    fake_stream *target = fake_stream_open(stream);
+    if (!recorded || recorded->device != target->device)
+        return CUDA_ERROR_INVALID_HANDLE;
+
+    /* A record takes a place in the queue, and is behind the host even on an idle stream. */
+    fake_queue_wait(target, (fake_point){0});
+    recorded = fake_handle_open(FAKE_EVENT, handle);
+    recorded->point = fake_stream_end(target);
+    recorded->queries = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent handle)
+{
+    FAKE_ENTER(FAKE_NEEDS_INIT);
+    event *asked = fake_handle_open(FAKE_EVENT, handle);
+    if (!asked)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (asked->device->error)
+        return asked->device->error;
+
+    return fake_query(asked->point, asked->queries++ > 0);
+}
+
+CUresult cuEventSynchronize(CUevent handle)
+{
+    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    const event *awaited = fake_handle_open(FAKE_EVENT, handle);
+    return awaited ? synchronise(awaited->point) : CUDA_ERROR_INVALID_HANDLE;
+}
