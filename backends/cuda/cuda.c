@@ -7,6 +7,7 @@
 #include "backends/cuda/copy.h"
 #include "backends/cuda/heap.h"
 #include "backends/cuda/kernel.h"
+#include "backends/cuda/nccl.h"
 #include "backends/cuda/staging.h"
 #include "backends/cuda/stream.h"
 #include "common/config.h"
@@ -35,6 +36,7 @@ static dref_status copy(dref_backend *backend, dref_memory *target, dref_memory 
 static void destroy(dref_backend *backend)
 {
     dref_cuda_device *device = dref_cuda_device_of(backend);
+    dref_cuda_nccl_fini(device);
     dref_backend_finish(backend, NULL);
     dref_cuda_blas_fini(device);
     dref_cuda_copier_fini(device);
@@ -72,6 +74,7 @@ static dref_status inspect(dref_cuda_device *device, dref_gpu_info *info, dref_e
     if (status == DREF_OK)
         memcpy(info->nvrtc, device->compiler.version, sizeof info->nvrtc);
     dref_cuda_blas_version(cu, info->cublaslt);
+    dref_cuda_nccl_version(info->nccl, sizeof info->nccl);
     return status;
 }
 
@@ -93,6 +96,7 @@ static dref_status open_device(dref_cuda_device *device, const dref_gpu_name *na
     DREF_TRY(dref_cuda_heap_init(device, err));
     DREF_TRY(dref_cuda_staging_init(device, err));
     DREF_TRY(dref_cuda_blas_init(device, err));
+    DREF_TRY(dref_cuda_nccl_init(device, err));
     return DREF_OK;
 }
 
