@@ -83,6 +83,16 @@ class Model:
                 else:
                     self.write(out, rank, values[index])
 
+    def make_late(self, out, code):
+        """Makes this step's faults with `code` late ones, with a fence just after them."""
+        faults = [
+            s.claim for s in out if s.claim and s.claim.root == self.step and s.claim.code == code
+        ]
+        for rank, slot in enumerate(out):
+            if faults and (slot.claim in faults or slot.written == self.step):
+                out[rank] = Slot()
+                self.hide(out, rank, min(faults), range(self.workers))
+
     def collect(self, combine, source, out, groups):
         """combine(values) gives one value for each member of a group, or raises Fault."""
         ranks = [rank for group in groups for rank in group]

@@ -9,6 +9,7 @@ import threading
 import numpy as np
 import pytest
 
+import devices
 import dref
 from support import BUILD, PATIENCE, raises, start_python
 
@@ -116,6 +117,7 @@ def test_a_truncated_file(session, tmp_path):
     assert_works(session)
 
 
+@devices.needs_cpu
 def test_a_compiler_that_fails(daemons, tmp_path):
     broken, compiler = tmp_path / "broken", tmp_path / "cc"
     compiler.write_text(
@@ -270,7 +272,7 @@ def run(program, *arguments):
         ("dref-worker --controller ipc://x --memory-limit 2X", 2, "'2X'"),
         ("dref-worker --controller ipc://x --allow /nonexistent", 2, "/nonexistent"),
         ("dref-worker --controller ipc://x --fast", 2, "'--fast'"),
-        ("dref-worker --controller ipc://x --device cuda:0", 1, "cuda"),
+        ("dref-worker --controller ipc://x --device cuda:99", 1, "cuda"),
     ],
 )
 def test_bad_flags(command, status, words):

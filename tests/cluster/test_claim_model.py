@@ -9,6 +9,7 @@ import random
 import numpy as np
 import pytest
 
+import devices
 import dref
 import support
 from claim_model import Claim, Fault, Model
@@ -188,7 +189,13 @@ class Stream:
             return [x + 7]
 
         self.run(f"at = s.put_each({[[0, victim] for victim in victims]})")
-        self.call_in_place("bump({0}, [7], at)", compute, [self.any_name()])
+        name = self.any_name()
+        self.call_in_place("bump({0}, [7], at)", compute, [name])
+
+        # How far a late fault reaches depends on timing, unless a read puts a fence behind it.
+        if devices.ON_CUDA and any(victims):
+            self.run("at.get()")
+            self.model.make_late(self.registers[name], "out_of_range")
 
     def collective(self):
         kind = self.random.choice(list(COLLECTIVES))

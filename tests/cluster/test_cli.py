@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import devices
 import support
 from cli import Cli
 
@@ -327,9 +328,11 @@ def test_a_stuck_worker_does_not_hold_up_ls_or_a_timeout(daemons, tmp_path):
     cli.fails("timeout", "get", "x", "--timeout", 0.05)
 
 
-@pytest.mark.parametrize("workers", support.sample([2, 3], 1))
+@pytest.mark.always
+@pytest.mark.parametrize("workers", [2, 3] if support.FULL else [2])
 def test_the_demo(alone, workers):
-    output = alone("run", "-n", workers, support.BUILD / "programs/examples/transformer/block")
+    demo = support.BUILD / "programs/examples/transformer/block"
+    output = alone("run", "-n", workers, "--device", devices.DEVICE, demo)
     errors = [float(text) for text in re.findall(r"within (\S+) of one worker", output)]
     assert len(errors) == 3
     assert max(errors) < 1e-4

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import devices
 from support import BUILD, PATIENCE, ROOT
 
 
@@ -27,6 +28,7 @@ def test_the_c_interface(daemons):
     assert output_of(BUILD / "programs/tests/cluster/api", DREF_CONTROLLER=daemons.url) == ""
 
 
+@devices.needs_cpu
 @pytest.mark.skipif(bool(os.environ.get("DREF_SANITIZE")), reason="users link the plain library")
 @pytest.mark.parametrize("linkage", ["shared", "static"])
 def test_the_manuals_program_builds_with_pkg_config(daemons, tmp_path, linkage):
@@ -50,12 +52,14 @@ def symbols(*flags):
     return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
 
 
+@devices.needs_cpu
 def test_it_exports_its_headers_and_nothing_else():
     headers = "".join(path.read_text() for path in (BUILD / "include").rglob("*.h"))
     declared = set(re.findall(r"^DREF_API [^(;]*?(\w+)\(", headers, re.M))
     assert {name for name in symbols("--defined-only") if "asan" not in name} == declared
 
 
+@devices.needs_cpu
 def test_it_has_no_way_to_abort_exit_or_print():
     forbidden = {"abort", "__assert_fail", "exit", "printf", "puts", "perror", "stdout"}
     assert "snprintf" in symbols("--undefined-only")

@@ -134,7 +134,7 @@ def write_checkpoint(folder, family, rng):
     return weights
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.always), 3])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_decoding_matches_numpy(connect, tmp_path, rng, family, workers):
     weights = write_checkpoint(tmp_path, family, rng)

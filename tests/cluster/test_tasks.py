@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import devices
 import support
 
 TASKS = """
@@ -153,6 +154,7 @@ def test_bounds_use_outer_indices_and_scalars_and_compile_nothing(s, rng):
         run(s, text, floats(rng, 2, 40), 39, 1.0)
 
 
+@devices.needs_cpu
 def test_the_interpreter_needs_no_compiler(interpreting_cluster, rng):
     with interpreting_cluster.connect() as s:
         x = floats(rng, 5)

@@ -15,6 +15,7 @@ from tokenizers.decoders import Metaspace
 from tokenizers.models import WordLevel
 
 import decoder
+import devices
 import dref
 import generate
 from config import Config
@@ -29,6 +30,7 @@ PROMPTS = [
     "and then write a version that needs only a constant amount of memory.\n",
 ]
 TOKENS = 32
+FAKE_TOKENS = 3
 TOLERANCE = 1e-3  # of the largest logit's magnitude, at each step
 
 
@@ -80,11 +82,12 @@ def reference(request):
     return Reference(folder, tokenizer, answers_of(folder, prompts))
 
 
-def check_answers(folder, answers, workers):
-    with dref.local(workers, "cpu") as s:
+def check_answers(folder, answers, workers, device="cpu"):
+    with dref.local(workers, device) as s:
         model = decoder.load(s, folder, context=max(len(a.prompt) for a in answers) + TOKENS)
         for expected in answers:
-            tokens, registers = zip(*model.generate(expected.prompt, TOKENS), strict=True)
+            steps = model.generate(expected.prompt, len(expected.tokens))
+            tokens, registers = zip(*steps, strict=True)
             logits = np.concatenate([register.get(workers - 1) for register in registers])
 
             assert list(tokens) == expected.tokens
@@ -96,6 +99,20 @@ def check_answers(folder, answers, workers):
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_greedy_tokens_and_logits_match_transformers(reference, workers):
     check_answers(reference.folder, reference.answers, workers)
+
+
+@devices.needs_cuda
+def test_the_cuda_backend_matches_transformers(reference, monkeypatch):
+    """On the fakes, which are slow, unless DREF_TEST_DEVICE=gpu."""
+    for name, value in devices.environment(devices.CUDA).items():
+        monkeypatch.setenv(name, value)
+
+    answers = reference.answers
+    if devices.CUDA == "fake":
+        monkeypatch.setenv("DREF_CACHE_DIR", str(devices.BUILD / "test-cache"))
+        first = min(answers, key=lambda answer: len(answer.prompt))
+        answers = [Answer(first.prompt, first.tokens[:FAKE_TOKENS], first.logits[:FAKE_TOKENS])]
+    check_answers(reference.folder, answers, workers=2, device="cuda")
 
 
 def test_a_checkpoint_in_several_files_with_its_own_output_layer(tmp_path):
