@@ -124,7 +124,9 @@ def assemble(build: Path, bundle: Path) -> None:
 
 
 def disown(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    return entry.replace(uid=0, gid=0, uname="", gname="", mode=entry.mode & 0o755)
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    return entry
 
 
 def main() -> None:

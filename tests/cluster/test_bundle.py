@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -40,12 +39,12 @@ def pack(folder, *options):
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bundle")
+    folder = tmp_path_factory.mktemp("bundle") / "a path with spaces"
+    folder.mkdir()
     result = pack(folder)
     assert result.returncode == 0, result.stderr
-    with tarfile.open(result.stdout.strip()) as archive:
-        archive.extractall(folder / "a path with spaces")
-    (unpacked,) = (folder / "a path with spaces").iterdir()
+    assert run("tar", "-C", folder, "-xf", result.stdout.strip()).returncode == 0
+    (unpacked,) = filter(Path.is_dir, folder.iterdir())
     yield unpacked
     shutil.rmtree(folder)
 
