@@ -270,8 +270,10 @@ test-gpu bench-gpu:
 # ---- Lint ----
 
 C_FILES = $(shell find $(wildcard backends client common controller examples protocol task tests worker) \
-	-name '*.[ch]')
-TIDIED = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+	-name '*.[ch]' -o -name '*.cuh')
+NEED_CUDA = backends/cuda/% tests/fakes/% tests/unit/cuda/% tests/unit/fakes/%
+UNTIDIED = $(if $(WITH_CUDA),,$(NEED_CUDA))
+TIDIED = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(UNTIDIED),$(filter %.c,$(C_FILES))))
 
 $(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
 	@mkdir -p $(@D)
@@ -281,6 +283,7 @@ $(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
 
 .PHONY: tidy
 tidy: $(TIDIED)
+	@$(if $(WITH_CUDA),,echo "Skipped clang-tidy on the CUDA files: the toolkit's headers are missing.")
 
 lint:
 	$(INSTALL_DEPS) build test lint

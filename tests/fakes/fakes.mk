@@ -52,3 +52,30 @@ fakes := $(BUILD)/obj/tests/unit/cuda/fakes.o $(common) $(FAKE_DRIVER) $(BUILD)/
 .PHONY: check-fakes
 check-fakes: fakes $(if $(WITH_CUDA),$(FAKE_UNIT_TESTS) $(CUDA_UNIT_TESTS))
 	@for suite in $(filter-out fakes,$^); do $(ON_FAKES) $$suite || exit 1; done
+
+# ---- The real NVRTC builds every module that the suites loaded ----
+
+KEPT := $(abspath $(BUILD))/fakes/kept
+REAL_NVRTC := $(BUILD)/tests/fakes/real_nvrtc
+
+# DT_RPATH comes before LD_LIBRARY_PATH, and serves NVRTC's own libraries too.
+$(REAL_NVRTC): $(BUILD)/obj/tests/fakes/real_nvrtc.o $(common)
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) $^ -L$(CUDA_HOME)/lib64 -lnvrtc -Wl,--disable-new-dtags,-rpath,$(CUDA_HOME)/lib64 -o $@
+
+.PHONY: check-nvrtc forget-kernels
+forget-kernels:
+	@rm -rf "$(KEPT)" && mkdir -p "$(KEPT)"
+
+check-nvrtc: $(REAL_NVRTC)
+	@find "$(KEPT)" -name '*.cu' -print0 | xargs -0 -n 8 -P $(JOBS) $(REAL_NVRTC)
+	@echo "The real NVRTC built $$(ls "$(KEPT)" | wc -l) modules for sm_80 and sm_90."
+
+# The sanitized pass makes the same kernels.
+ifeq ($(WITH_CUDA)$(SANITIZE),yes)
+check-fakes check-cluster check-conformance: export DREF_FAKE_KEEP = $(KEPT)
+check-fakes check-cluster check-conformance: | forget-kernels
+check:
+	$(SUBMAKE) check-nvrtc
+endif
