@@ -6,7 +6,7 @@
 #include "common/log.h"
 
 enum {
-    /* Before it, a communicator that is still forming could not be aborted reliably. */
+    /* Deadlines rest on non-blocking communicators, which were new in the few releases before. */
     OLDEST_VERSION = NCCL_VERSION(2, 18, 0)
 };
 

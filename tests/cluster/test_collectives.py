@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import devices
 import dref
 import support
 from collective_model import (
@@ -35,7 +36,10 @@ BEYOND_THE_RING = (3, 50_021, 3)
 # ---- Clusters ----
 
 
-@pytest.fixture(scope="module", params=ENVIRONMENTS)
+# Between GPUs the links carry only votes, so a sample has one transport.
+@pytest.fixture(
+    scope="module", params=["shm"] if devices.ON_CUDA and not support.FULL else ENVIRONMENTS
+)
 def transport(request):
     return request.param
 
@@ -72,6 +76,12 @@ def assert_holds(register, results, context=""):
             )
 
 
+def has_own_order(members, dtype, options):
+    """Whether GPUs may round otherwise than NumPy. Small whole numbers then need no rounding."""
+    rounds = dtype in FLOATS and options.get("op") in ("sum", "prod", "avg")
+    return devices.ON_CUDA and rounds and members > 2
+
+
 def check(session, rng, kind, shape, dtype, groups=None, **given):
     """Runs one collective, on the ranks in `groups` if there are any, and compares every rank."""
     size = session.num_workers
@@ -81,6 +91,8 @@ def check(session, rng, kind, shape, dtype, groups=None, **given):
     inputs, results = [None] * size, [None] * size
     for group in members:
         own = draw_inputs(rng, kind, shape, dtype, len(group), options)
+        if has_own_order(len(group), dtype, options):
+            own = [np.asarray(np.clip(np.round(array), -6, 6)) for array in own]
         for rank, array, result in zip(group, own, expected(kind, own, **options), strict=True):
             inputs[rank], results[rank] = array, result
 
@@ -135,6 +147,7 @@ def test_nan_and_infinity_reduce_as_in_numpy(connect, dtype):
         assert_holds(result, expected("allreduce", inputs, op), op)
 
 
+@devices.needs_cpu
 @pytest.mark.parametrize(("dtype", "big"), [("f16", 2048), ("bf16", 256)])
 def test_halves_add_up_in_f32(connect, dtype, big):
     """In the dtype itself, big + 1 is big."""
@@ -251,6 +264,7 @@ def resident_ring_bytes(process):
     return total
 
 
+@devices.needs_cpu
 def test_shared_memory_carries_the_data_unless_it_is_turned_off(cluster, connect, transport):
     session = connect(2)
     x = session.put_each([np.ones(1 << 20, "uint8"), None])

@@ -47,7 +47,8 @@ $(BUILD)/obj/tests/fakes/nvrtc/build.o: \
 cuda := $(call unit_helpers,backends) $(backends)
 
 # tests/unit/fakes tests the stand-ins themselves.
-fakes := $(BUILD)/obj/tests/unit/cuda/fakes.o $(common) $(FAKE_DRIVER) $(BUILD)/fakes/libnvrtc.so.13
+fakes := $(BUILD)/obj/tests/unit/cuda/fakes.o $(common) $(FAKE_DRIVER) \
+	$(BUILD)/fakes/libnvrtc.so.13 $(BUILD)/fakes/libnccl.so.2
 
 .PHONY: check-fakes
 check-fakes: fakes $(if $(WITH_CUDA),$(FAKE_UNIT_TESTS) $(CUDA_UNIT_TESTS))
