@@ -151,3 +151,14 @@ dref_status dref_allreduce(dref_session *session, dref_arg input, dref_reduction
     dref_collective collective = {.kind = DREF_ALLREDUCE, .op = op};
     return dref_collect(session, &collective, input, options, out_reg, err);
 }
+
+dref_status dref_cancel(dref_session *session, dref_error *err)
+{
+    DREF_TRY(dref_session_enter(session, err));
+
+    dref_message message = dref_command_message((dref_command){.op = DREF_OPCODE_CANCEL});
+    dref_status status = dref_submit(session, &message, NULL, err);
+    if (status == DREF_OK)
+        dref_link_flush(session->link);
+    return dref_session_leave(session, status);
+}

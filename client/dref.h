@@ -80,6 +80,11 @@ DREF_API const char *dref_url(const dref_session *session);
 /* Waits for all commands so far. Reports the first failure that nobody has seen yet, if any. */
 DREF_API dref_status dref_sync(dref_session *session, double timeout, dref_error *err);
 
+/* Cancels the session's queued commands, without waiting. From the first that any worker had yet to
+ * start, all that they were to write is claimed as `cancelled`, on every worker. A command that is
+ * running goes on to its end, and later ones run as usual. A sync does not report these claims. */
+DREF_API dref_status dref_cancel(dref_session *session, dref_error *err);
+
 typedef enum dref_report_kind {
     DREF_REPORT_STATUS = 0, /* {"workers": [{"name", "state", ...}], ...} */
     DREF_REPORT_NAMES,      /* [{"name", "id", "workers": [name, ...]}], sorted by name */

@@ -142,13 +142,22 @@ dref_status dref_clients_connect(dref_core *core, uint64_t connection,
     return DREF_OK;
 }
 
+/* The notice overtakes the commands at the workers. Its place serves as the root of their claims.
+ */
+static void halt(dref_core *core, const dref_client *client, bool has_died)
+{
+    dref_order_flush(core);
+    tell_workers(core, client,
+                 &(dref_message){
+                     .kind = DREF_MESSAGE_HALT,
+                     .halt = {client->id, client->last_visible, has_died, ++core->last_sequence}});
+}
+
 void dref_clients_end(dref_core *core, dref_client *client)
 {
     dref_log(DREF_LOG_DEBUG, "a session ended, holding %zu registers", client->holds.count);
     if (!client->closing)
-        tell_workers(core, client,
-                     &(dref_message){.kind = DREF_MESSAGE_DOOMED,
-                                     .place = {client->id, client->last_visible}});
+        halt(core, client, true);
     if (client->last_visible > client->fenced_at)
         dref_fences_settle(core, client, NULL);
     dref_order_withdraw(core, client);
@@ -161,6 +170,7 @@ void dref_clients_end(dref_core *core, dref_client *client)
 
 void dref_clients_destroy(dref_client *client)
 {
+    dref_definitions_fini(client);
     dref_map_fini(&client->holds);
     dref_bytes_fini(&client->queue);
     dref_dealloc(client);
@@ -210,6 +220,8 @@ dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message
     switch (message->kind) {
     case DREF_MESSAGE_COMMAND:
         DREF_TRY(dref_command_check(&message->command, client->size, err));
+        if (message->command.op == DREF_OPCODE_CANCEL)
+            halt(core, client, false);
         return dref_order_submit(core, client, message, frame, err);
     case DREF_MESSAGE_CLOSE:
         client->closing = true;

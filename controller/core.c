@@ -37,13 +37,27 @@ dref_status dref_core_create(const dref_core_config *config, dref_core **out_cor
     return DREF_OK;
 }
 
+static void drop_applicant(dref_connection *connection)
+{
+    if (connection->applicant)
+        dref_bytes_fini(&connection->applicant->offers);
+    dref_dealloc(connection->applicant);
+    connection->applicant = NULL;
+}
+
+static void destroy_connection(dref_connection *connection)
+{
+    drop_applicant(connection);
+    dref_dealloc(connection);
+}
+
 void dref_core_destroy(dref_core *core)
 {
     if (!core)
         return;
 
     DREF_MAP_EACH (entry, &core->connections)
-        dref_dealloc(entry->value);
+        destroy_connection(entry->value);
     DREF_MAP_EACH (entry, &core->clients)
         dref_clients_destroy(entry->value);
     for (dref_worker *worker = TAILQ_FIRST(&core->workers), *next; worker; worker = next) {
@@ -113,6 +127,7 @@ static void refuse(dref_core *core, dref_connection *connection, const dref_erro
 
     dref_worker *worker = connection->worker;
     send_refusal(core, connection->id, cause);
+    drop_applicant(connection);
     *connection = (dref_connection){.id = connection->id, .phase = DREF_PHASE_DISMISSED};
     if (worker)
         dref_workers_lose(core, worker, cause->message);
@@ -122,7 +137,7 @@ static void forget(dref_core *core, dref_connection *connection, const char *rea
 {
     dref_worker *worker = connection->worker;
     dref_client *client = connection->client;
-    dref_dealloc(dref_map_remove(&core->connections, connection->id));
+    destroy_connection(dref_map_remove(&core->connections, connection->id));
 
     if (worker)
         dref_workers_lose(core, worker, reason);
@@ -152,18 +167,65 @@ static dref_status greet(dref_core *core, dref_connection *connection, const dre
     DREF_TRY(dref_hello_check(message, "the caller", "the controller", err));
 
     dref_message hello = dref_hello_message();
+    hello.hello.started = core->config.started;
     dref_core_send(core, connection->id, &hello);
     connection->phase = DREF_PHASE_GREETED;
     return DREF_OK;
 }
 
+static dref_status join_if_complete(dref_core *core, dref_connection *connection, dref_error *err)
+{
+    const dref_applicant *applicant = connection->applicant;
+    if (applicant->join.heirlooms > 0)
+        return DREF_OK;
+
+    connection->phase = DREF_PHASE_WORKER;
+    dref_status status =
+        dref_workers_join(core, connection->id, &applicant->join,
+                          dref_bytes_view(&applicant->offers), &connection->worker, err);
+    drop_applicant(connection);
+    return status;
+}
+
+static dref_status begin_join(dref_core *core, dref_connection *connection, const dref_join *join,
+                              dref_error *err)
+{
+    /* A life that ended while it was being handed its names back may offer each twice. */
+    if (join->heirlooms > 2 * DREF_MAX_NAMES)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "a cluster has at most %d names",
+                         DREF_MAX_NAMES);
+
+    connection->applicant = dref_calloc(1, sizeof *connection->applicant);
+    if (!connection->applicant)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for worker '%s'", join->name);
+
+    connection->applicant->join = *join;
+    connection->phase = DREF_PHASE_JOINING;
+    return join_if_complete(core, connection, err);
+}
+
+static dref_status take_offer(dref_core *core, dref_connection *connection, const dref_event *event,
+                              dref_error *err)
+{
+    dref_applicant *applicant = connection->applicant;
+    if (event->message->kind != DREF_MESSAGE_HEIRLOOM)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a join lacks some of its heirlooms");
+
+    dref_bytes_append(&applicant->offers, event->frame.data, event->frame.size);
+    if (applicant->offers.failed)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for worker '%s'",
+                         applicant->join.name);
+
+    applicant->join.heirlooms--;
+    connection->silent_ticks = 0;
+    return join_if_complete(core, connection, err);
+}
+
 static dref_status identify(dref_core *core, dref_connection *connection,
                             const dref_message *message, dref_error *err)
 {
-    if (message->kind == DREF_MESSAGE_JOIN) {
-        connection->phase = DREF_PHASE_WORKER;
-        return dref_workers_join(core, connection->id, message->join, &connection->worker, err);
-    }
+    if (message->kind == DREF_MESSAGE_JOIN)
+        return begin_join(core, connection, message->join, err);
     if (message->kind == DREF_MESSAGE_CONNECT) {
         connection->phase = DREF_PHASE_CLIENT;
         return dref_clients_connect(core, connection->id, &message->connect, &connection->client,
@@ -188,6 +250,8 @@ static dref_status hear(dref_core *core, dref_connection *connection, const dref
         return greet(core, connection, event->message, err);
     case DREF_PHASE_GREETED:
         return identify(core, connection, event->message, err);
+    case DREF_PHASE_JOINING:
+        return take_offer(core, connection, event, err);
     case DREF_PHASE_WORKER:
         connection->silent_ticks = 0;
         if (event->message->kind == DREF_MESSAGE_LEAVE)

@@ -38,6 +38,8 @@ typedef struct dref_core_config {
     /* Takes each action as it is decided. It must not call the core. */
     void (*perform)(void *context, const dref_action *action);
     void *context;
+
+    uint64_t started; /* in ns since 1970; no other controller of these workers has had the same */
 } dref_core_config;
 
 /* Ids start below 2^52, so that readers of JSON who have only doubles get them right. */

@@ -33,11 +33,11 @@ static void settle_writers(dref_core *core, const dref_client *user, const dref_
 {
     for (size_t i = 0; i < count; i++) {
         const dref_shared *shared = dref_map_get(&core->shared, operands[i].reg);
-        if (!shared || shared->written.session == user->id)
+        if (!shared || shared->writer == user->id)
             continue;
 
-        dref_client *writer = dref_map_get(&core->clients, shared->written.session);
-        if (writer && shared->written.sequence > writer->fenced_at)
+        dref_client *writer = dref_map_get(&core->clients, shared->writer);
+        if (writer && shared->stamp.sequence > writer->fenced_at)
             dref_fences_settle(core, writer, NULL);
     }
 }
@@ -52,15 +52,6 @@ void dref_fences_precede(dref_core *core, dref_client *client, const dref_comman
     if (command->op == DREF_OPCODE_READ || command->op == DREF_OPCODE_SYNC ||
         command->op == DREF_OPCODE_ROLLBACK)
         dref_fences_settle(core, client, NULL);
-}
 
-void dref_fences_follow(dref_core *core, dref_client *client, const dref_command *command)
-{
     client->unsettled |= command->op == DREF_OPCODE_CALL || command->op == DREF_OPCODE_COLLECTIVE;
-
-    for (size_t i = 0; i < command->output_count; i++) {
-        dref_shared *shared = dref_map_get(&core->shared, command->outputs[i].reg);
-        if (shared && command->outputs[i].use != DREF_USE_STALE)
-            shared->written = (dref_place){client->id, core->last_sequence};
-    }
 }

@@ -5,10 +5,6 @@
 #include "common/text.h"
 #include "controller/state.h"
 
-enum {
-    MAX_NAMES = 1 << 16
-};
-
 /* Finds where `text` is, or where it would go. */
 static bool locate(const dref_core *core, const char *text, size_t *out_index)
 {
@@ -42,39 +38,45 @@ dref_status dref_names_find(const dref_core *core, const char *name, dref_shared
     return DREF_OK;
 }
 
+const dref_name *dref_names_look_up(const dref_core *core, const char *name)
+{
+    size_t index;
+    return locate(core, name, &index) ? &core->names[index] : NULL;
+}
+
 static dref_status no_memory(dref_error *err)
 {
     return dref_fail(err, DREF_OUT_OF_MEMORY, "the controller has no memory for a name");
 }
 
-static dref_status share(dref_core *core, const dref_client *client, uint64_t reg,
-                         dref_shared **out_shared, dref_error *err)
+/* ---- Giving and taking ---- */
+
+void dref_names_tell(dref_core *core, const dref_name *name, dref_worker *worker)
 {
-    *out_shared = dref_map_get(&core->shared, reg);
-    if (*out_shared)
-        return DREF_OK;
+    const dref_shared *target = name->target;
+    const char *workers[DREF_MAX_WORKERS];
+    for (size_t rank = 0; rank < target->worker_count; rank++)
+        workers[rank] = target->workers[rank]->info.name;
 
-    dref_shared *shared =
-        dref_malloc(sizeof *shared + (size_t)client->size * sizeof(dref_worker *));
-    if (!shared || !dref_map_put(&core->shared, reg, shared)) {
-        dref_dealloc(shared);
-        return no_memory(err);
-    }
-
-    *shared = (dref_shared){.reg = reg,
-                            .references = 1,
-                            .written = {client->id, core->last_sequence},
-                            .worker_count = (size_t)client->size};
-    for (int rank = 0; rank < client->size; rank++) {
-        shared->workers[rank] = client->seats[rank].worker;
-        shared->workers[rank]->users++;
-    }
-    *out_shared = shared;
-    return DREF_OK;
+    dref_message message = {
+        .kind = DREF_MESSAGE_NAME,
+        .naming = {name->text, target->reg, name->given, target->born, target->stamp, workers,
+                   target->worker_count},
+    };
+    dref_order_flush(core);
+    worker->credit -= dref_naming_cost(&message.naming);
+    dref_core_send(core, worker->connection, &message);
 }
 
-static void let_go(dref_core *core, const dref_shared *target)
+static void let_go(dref_core *core, const dref_name *name)
 {
+    const dref_shared *target = name->target;
+    dref_message message = {.kind = DREF_MESSAGE_UNNAME, .naming = {name->text, target->reg}};
+    dref_order_flush(core);
+    for (size_t rank = 0; rank < target->worker_count; rank++)
+        dref_core_send(core, target->workers[rank]->connection, &message);
+
+    dref_heirlooms_bury(core, name);
     if (target->references == 1)
         dref_order_free(core, target);
     dref_registers_unshare(core, target->reg);
@@ -82,8 +84,9 @@ static void let_go(dref_core *core, const dref_shared *target)
 
 static dref_status insert(dref_core *core, size_t index, const char *name, dref_error *err)
 {
-    if (core->name_count == MAX_NAMES)
-        return dref_fail(err, DREF_LIMIT_EXCEEDED, "a cluster has at most %d names", MAX_NAMES);
+    if (core->name_count == DREF_MAX_NAMES)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "a cluster has at most %d names",
+                         DREF_MAX_NAMES);
 
     if (core->name_count == core->name_capacity) {
         size_t capacity = 2 * core->name_capacity + 16;
@@ -104,6 +107,44 @@ static dref_status insert(dref_core *core, size_t index, const char *name, dref_
     return DREF_OK;
 }
 
+dref_status dref_names_give(dref_core *core, const char *name, dref_shared *target,
+                            dref_moment given, dref_error *err)
+{
+    size_t index;
+    if (!locate(core, name, &index))
+        DREF_TRY(insert(core, index, name, err));
+
+    dref_name *place = &core->names[index];
+    target->references++;
+    if (place->target)
+        let_go(core, place);
+
+    place->target = target;
+    place->given = given;
+    for (size_t rank = 0; rank < target->worker_count; rank++)
+        dref_names_tell(core, place, target->workers[rank]);
+    return DREF_OK;
+}
+
+/* ---- Requests ---- */
+
+static dref_status share(dref_core *core, const dref_client *client, uint64_t reg, dref_moment now,
+                         dref_shared **out_shared, dref_error *err)
+{
+    *out_shared = dref_map_get(&core->shared, reg);
+    if (*out_shared)
+        return DREF_OK;
+
+    dref_worker *workers[DREF_MAX_WORKERS];
+    for (int rank = 0; rank < client->size; rank++)
+        workers[rank] = client->seats[rank].worker;
+    DREF_TRY(dref_registers_share(core, reg, workers, (size_t)client->size, out_shared, err));
+
+    (*out_shared)->born = (*out_shared)->stamp = now;
+    (*out_shared)->writer = client->id;
+    return DREF_OK;
+}
+
 static dref_status keep(dref_core *core, dref_client *client, const dref_request *request,
                         dref_error *err)
 {
@@ -111,21 +152,13 @@ static dref_status keep(dref_core *core, dref_client *client, const dref_request
     if (!dref_map_find(&client->holds, request->reg))
         return dref_fail_stale(err, request->reg);
 
+    dref_order_flush(core);
+    dref_moment now = {core->config.started, ++core->last_sequence};
+    client->last_visible = now.sequence;
+
     dref_shared *target;
-    DREF_TRY(share(core, client, request->reg, &target, err));
-
-    size_t index;
-    if (!locate(core, request->name, &index))
-        DREF_TRY(insert(core, index, request->name, err));
-
-    client->last_visible = core->last_sequence;
-
-    dref_shared *previous = core->names[index].target;
-    core->names[index].target = target;
-    target->references++;
-    if (previous)
-        let_go(core, previous);
-    return DREF_OK;
+    DREF_TRY(share(core, client, request->reg, now, &target, err));
+    return dref_names_give(core, request->name, target, now, err);
 }
 
 static dref_status forget(dref_core *core, const char *name, dref_error *err)
@@ -134,7 +167,7 @@ static dref_status forget(dref_core *core, const char *name, dref_error *err)
     DREF_TRY(locate_known(core, name, &index, err));
 
     dref_name *place = &core->names[index];
-    let_go(core, place->target);
+    let_go(core, place);
     dref_dealloc(place->text);
     memmove(place, place + 1, (--core->name_count - index) * sizeof *place);
     return DREF_OK;
@@ -208,4 +241,6 @@ void dref_names_fini(dref_core *core)
     DREF_MAP_EACH (entry, &core->shared)
         dref_dealloc(entry->value);
     dref_map_fini(&core->shared);
+    dref_map_fini(&core->inherited);
+    dref_map_fini(&core->buried);
 }

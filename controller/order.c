@@ -137,7 +137,6 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
     if (client->has_gpu)
         dref_fences_precede(core, client, command);
 
-    bool is_visible = dref_registers_changes_shared(core, command);
     bool changed;
     DREF_TRY(dref_registers_track(core, client, command, &changed, err));
     if (changed)
@@ -145,10 +144,8 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
 
     answer_for_lost(core, client, command);
     place(core, client, command, frame);
-    if (is_visible)
-        client->last_visible = core->last_sequence;
-    if (client->has_gpu)
-        dref_fences_follow(core, client, command);
+    dref_registers_stamp(core, client, command);
+    dref_definitions_follow(client, command, frame);
     return DREF_OK;
 }
 
@@ -185,7 +182,8 @@ dref_status dref_order_submit(dref_core *core, dref_client *client, dref_message
                               dref_view frame, dref_error *err)
 {
     bool was_waiting = is_waiting(client);
-    if (!was_waiting && (message->kind != DREF_MESSAGE_COMMAND || has_credit(client)))
+    bool needs_credit = message->kind == DREF_MESSAGE_COMMAND || message->kind == DREF_MESSAGE_KEEP;
+    if (!was_waiting && (!needs_credit || has_credit(client)))
         return admit(core, client, message, frame, err);
 
     dref_bytes_append(&client->queue, frame.data, frame.size);
@@ -236,6 +234,8 @@ static void take_turn(dref_core *core, dref_client *client)
             return;
         if (message.kind == DREF_MESSAGE_COMMAND)
             spent += dref_command_cost(&message.command, frame.size);
+        else if (message.kind == DREF_MESSAGE_KEEP)
+            break;
     }
     end_turn(core, client);
 }
@@ -268,6 +268,16 @@ static dref_view encode_own(dref_core *core, const dref_command *command)
 void dref_order_insert(dref_core *core, dref_client *client, const dref_command *command)
 {
     place(core, client, command, encode_own(core, command));
+}
+
+void dref_order_repeat(dref_core *core, const dref_client *client, dref_worker *worker,
+                       dref_view frame)
+{
+    dref_order_flush(core);
+
+    dref_message alone = batch_message(client->id, ++core->last_sequence, frame);
+    worker->credit -= dref_command_cost(&(dref_command){.op = DREF_OPCODE_DEFINE}, frame.size);
+    dref_core_send(core, worker->connection, &alone);
 }
 
 void dref_order_withdraw(dref_core *core, dref_client *client)

@@ -43,6 +43,33 @@ static dref_status make(dref_core *core, dref_client *client, uint64_t reg, dref
     return DREF_OK;
 }
 
+dref_status dref_registers_share(dref_core *core, uint64_t reg, dref_worker *const *workers,
+                                 size_t worker_count, dref_shared **out_shared, dref_error *err)
+{
+    dref_shared *shared = dref_malloc(sizeof *shared + worker_count * sizeof(dref_worker *));
+    if (!shared || !dref_map_put(&core->shared, reg, shared)) {
+        dref_dealloc(shared);
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "the controller has no memory for a name");
+    }
+
+    *shared = (dref_shared){.reg = reg, .references = 1, .worker_count = worker_count};
+    for (size_t rank = 0; rank < worker_count; rank++) {
+        shared->workers[rank] = workers[rank];
+        workers[rank]->users++;
+    }
+    *out_shared = shared;
+    return DREF_OK;
+}
+
+int dref_shared_rank(const dref_shared *shared, const dref_worker *worker)
+{
+    for (size_t rank = 0; rank < shared->worker_count; rank++) {
+        if (shared->workers[rank] == worker)
+            return (int)rank;
+    }
+    return -1;
+}
+
 bool dref_registers_unshare(dref_core *core, uint64_t reg)
 {
     dref_shared *shared = dref_map_get(&core->shared, reg);
@@ -68,14 +95,21 @@ static bool release(dref_core *core, dref_client *client, uint64_t reg)
     return dref_registers_unshare(core, reg);
 }
 
-bool dref_registers_changes_shared(const dref_core *core, const dref_command *command)
+void dref_registers_stamp(dref_core *core, dref_client *client, const dref_command *command)
 {
-    for (size_t i = 0; i < command->output_count; i++) {
-        const dref_operand *output = &command->outputs[i];
-        if (output->use != DREF_USE_FRESH && dref_map_find(&core->shared, output->reg))
-            return true;
+    size_t count;
+    const dref_operand *changed = dref_command_changes(command, &count);
+
+    for (size_t i = 0; i < count; i++) {
+        dref_shared *shared =
+            changed[i].use == DREF_USE_BORROW ? dref_map_get(&core->shared, changed[i].reg) : NULL;
+        if (shared) {
+            shared->stamp = (dref_moment){core->config.started, core->last_sequence};
+            shared->writer = client->id;
+            shared->spoiled = false;
+            client->last_visible = core->last_sequence;
+        }
     }
-    return command->op == DREF_OPCODE_ROLLBACK;
 }
 
 static bool mark_stale(const dref_client *client, dref_operand *operands, size_t count)

@@ -43,13 +43,24 @@ static json_t *append(json_t *array, json_t *item)
     return NULL;
 }
 
-static json_t *describe_worker(const dref_worker *worker)
+static json_t *describe_awaited(const dref_core *core, const dref_worker_state *state)
+{
+    const dref_client *client = dref_map_get(&core->clients, state->session);
+    json_t *names = json_array();
+    DREF_RANKSET_EACH (rank, &state->awaited) {
+        if (client && rank < client->size)
+            names = append(names, json_string(client->seats[rank].worker->info.name));
+    }
+    return names;
+}
+
+static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
 {
     const dref_join *info = &worker->info;
     const dref_worker_state *state = &worker->state;
 
     /* clang-format off */
-    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI ss? so*}",
+    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI so ss? so*}",
         "name", info->name,
         "state", worker->connection ? "ready" : "lost",
         "cause", worker->connection ? NULL : worker->loss.message,
@@ -66,6 +77,7 @@ static json_t *describe_worker(const dref_worker *worker)
         "memory_limit", (json_int_t)info->memory_limit,
         "compiles", (json_int_t)state->compiles,
         "finished", (json_int_t)state->finished,
+        "waiting_for", describe_awaited(core, state),
         "doing", state->doing[0] ? state->doing : NULL,
         "gpu", dref_is_gpu(&info->gpu) ? dref_gpu_json(&info->gpu) : NULL);
     /* clang-format on */
@@ -76,7 +88,7 @@ static json_t *describe_status(const dref_core *core)
     json_t *workers = json_array();
     dref_worker *worker;
     TAILQ_FOREACH (worker, &core->workers, in_order)
-        workers = append(workers, describe_worker(worker));
+        workers = append(workers, describe_worker(core, worker));
 
     return json_pack("{ss si si sI sI so}", "version", DREF_VERSION, "protocol",
                      DREF_PROTOCOL_VERSION, "pid", core->config.pid, "sessions",

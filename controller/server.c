@@ -203,8 +203,8 @@ static void on_stop(void *context)
 
 /* ---- Lifetime ---- */
 
-/* Nothing outlives a controller, so its epoch need only make it unlikely that ids in the logs of
- * two are the same. */
+/* Inherited registers get new ids, so the epoch need only make it unlikely that ids in the logs of
+ * two controllers are the same. */
 static uint16_t choose_epoch(void)
 {
     return (uint16_t)(1 + dref_clock_ns() / DREF_MILLISECOND % DREF_MAX_EPOCH);
@@ -212,7 +212,11 @@ static uint16_t choose_epoch(void)
 
 static dref_status start(server *self, const dref_server_config *config, dref_error *err)
 {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+
     dref_core_config core = {
+        .started = (uint64_t)(now.tv_sec * DREF_SECOND + now.tv_nsec),
         .epoch = choose_epoch(),
         .pid = getpid(),
         .heartbeat_limit_ns = config->heartbeat_limit_ns,

@@ -11,6 +11,7 @@
 enum {
     DREF_RECENT_FAILURES = 64,
     DREF_MAX_POLLS = 256,
+    DREF_MAX_NAMES = 1 << 16,
 };
 
 /* A worker's name, and whoever last had it. The record outlives a loss. */
@@ -28,8 +29,11 @@ typedef struct dref_worker {
 /* A register that has had a name, and so may be held by several sessions. */
 typedef struct dref_shared {
     uint64_t reg;
-    size_t references;  /* names, and sessions that hold it */
-    dref_place written; /* no later command has written it; followed only where there are GPUs */
+    size_t references; /* names, and sessions that hold it */
+    dref_moment born;  /* when it was first named */
+    dref_moment stamp; /* no later command has written it */
+    uint64_t writer;   /* the session of that command, or 0 */
+    bool spoiled;      /* that was no command: it was found half-written, and claimed */
     size_t worker_count;
     dref_worker *workers[];
 } dref_shared;
@@ -37,6 +41,7 @@ typedef struct dref_shared {
 typedef struct dref_name {
     char *text;
     dref_shared *target;
+    dref_moment given;
 } dref_name;
 
 typedef struct dref_seat {
@@ -61,6 +66,7 @@ typedef struct dref_client {
     dref_map holds;   /* how many references it has to each register */
     dref_lease lease; /* the ids that it has yet to use, and then those after them */
     dref_lease next_lease;
+    dref_map definitions; /* of its functions, by register */
 
     dref_bytes queue; /* frames that wait for credit, from `queue_start` on */
     size_t queue_start;
@@ -75,15 +81,23 @@ typedef struct dref_client {
 typedef enum dref_phase {
     DREF_PHASE_NEW,     /* its hello is due */
     DREF_PHASE_GREETED, /* it has yet to say what it is */
+    DREF_PHASE_JOINING, /* a worker whose heirlooms are still coming */
     DREF_PHASE_WORKER,
     DREF_PHASE_CLIENT,
     DREF_PHASE_DISMISSED, /* it has had its last word, and should hang up */
 } dref_phase;
 
+/* A join that is not yet complete. */
+typedef struct dref_applicant {
+    dref_join join; /* its `heirlooms` counts down */
+    dref_bytes offers;
+} dref_applicant;
+
 typedef struct dref_connection {
     uint64_t id;
     dref_phase phase;
     int64_t silent_ticks;
+    dref_applicant *applicant;
     dref_worker *worker;
     dref_client *client;
 } dref_connection;
@@ -111,6 +125,8 @@ struct dref_core {
     dref_name *names; /* sorted */
     size_t name_count;
     size_t name_capacity;
+    dref_map inherited; /* the ids of earlier controllers' registers, by a hash of `born` */
+    dref_map buried;    /* those of their names that have ended, by a hash of `given` */
 
     TAILQ_HEAD(, dref_client) turns;
     dref_decoder decoder; /* for queued frames */
@@ -140,12 +156,17 @@ void dref_core_dismiss_client(dref_core *core, dref_client *client);
 
 /* ---- workers.c ---- */
 
+/* `offers` are the frames of its heirlooms. `out_worker` is set once it is in service. */
 dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_join *join,
-                              dref_worker **out_worker, dref_error *err);
+                              dref_view offers, dref_worker **out_worker, dref_error *err);
 dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_message *message,
                               dref_error *err);
 void dref_workers_lose(dref_core *core, dref_worker *worker, const char *reason);
 dref_worker *dref_workers_find(const dref_core *core, const char *name);
+
+/* The record of a worker that an inherited name lists. One that is not here counts as lost. */
+dref_worker *dref_workers_expect(dref_core *core, const char *name);
+
 void dref_workers_ping(dref_core *core);
 
 /* The worker's loss, as a session in which it has `rank` sees it. */
@@ -181,8 +202,15 @@ void dref_registers_lease(dref_core *core, dref_client *client);
 dref_status dref_registers_track(dref_core *core, dref_client *client, dref_command *command,
                                  bool *out_changed, dref_error *err);
 
-/* Whether the command may change a register that other sessions can reach. */
-bool dref_registers_changes_shared(const dref_core *core, const dref_command *command);
+/* Stamps the shared registers that the command at the latest place may change. */
+void dref_registers_stamp(dref_core *core, dref_client *client, const dref_command *command);
+
+/* Makes `reg` shared, with one reference, which is the caller's. */
+dref_status dref_registers_share(dref_core *core, uint64_t reg, dref_worker *const *workers,
+                                 size_t worker_count, dref_shared **out_shared, dref_error *err);
+
+/* The worker's rank among the register's, or -1. */
+int dref_shared_rank(const dref_shared *shared, const dref_worker *worker);
 
 /* Ends a session's hold on `reg`. True if the register is now to be freed. */
 bool dref_registers_unshare(dref_core *core, uint64_t reg);
@@ -193,7 +221,31 @@ bool dref_registers_unshare(dref_core *core, uint64_t reg);
 void dref_names_serve(dref_core *core, dref_client *client, const dref_message *message);
 dref_status dref_names_find(const dref_core *core, const char *name, dref_shared **out_target,
                             dref_error *err);
+const dref_name *dref_names_look_up(const dref_core *core, const char *name); /* or NULL */
+
+/* Gives a name, in place of any register that had it, and tells the workers of both. */
+dref_status dref_names_give(dref_core *core, const char *name, dref_shared *target,
+                            dref_moment given, dref_error *err);
+void dref_names_tell(dref_core *core, const dref_name *name, dref_worker *worker);
 void dref_names_fini(dref_core *core);
+
+/* ---- heirlooms.c ---- */
+
+/* The two halves of a join: before the worker is in service, and after. */
+dref_status dref_heirlooms_merge(dref_core *core, const char *from, dref_view offers,
+                                 dref_error *err);
+dref_status dref_heirlooms_hand_back(dref_core *core, dref_worker *worker, dref_view offers,
+                                     dref_error *err);
+
+/* The name is ending, and no member that comes late may bring it back. */
+void dref_heirlooms_bury(dref_core *core, const dref_name *name);
+
+/* ---- definitions.c ---- */
+
+/* Follows a command that has been tracked. `frame` is what the workers get. */
+void dref_definitions_follow(dref_client *client, const dref_command *command, dref_view frame);
+void dref_definitions_restore(dref_core *core, const dref_client *client, dref_worker *worker);
+void dref_definitions_fini(dref_client *client);
 
 /* ---- order.c ---- */
 
@@ -217,14 +269,17 @@ void dref_order_withdraw(dref_core *core, dref_client *client);
  * credit. */
 void dref_order_insert(dref_core *core, dref_client *client, const dref_command *command);
 
+/* Sends the frame of an earlier DEFINE to one worker again, likewise. */
+void dref_order_repeat(dref_core *core, const dref_client *client, dref_worker *worker,
+                       dref_view frame);
+
 /* Frees a register that no session holds. */
 void dref_order_free(dref_core *core, const dref_shared *shared);
 
 /* ---- fences.c ---- */
 
-/* In a session that has a GPU, these come before and after each command takes its place. */
+/* In a session that has a GPU, this comes before each command takes its place. */
 void dref_fences_precede(dref_core *core, dref_client *client, const dref_command *command);
-void dref_fences_follow(dref_core *core, dref_client *client, const dref_command *command);
 
 /* Orders a fence, if the session needs one. `just_lost` may be NULL. */
 void dref_fences_settle(dref_core *core, dref_client *client, const dref_worker *just_lost);

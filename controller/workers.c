@@ -36,6 +36,8 @@ static dref_worker *add_record(dref_core *core, const char *name)
     if (!worker)
         return NULL;
 
+    dref_text_format(worker->info.name, sizeof worker->info.name, "%s", name);
+
     dref_worker *later;
     TAILQ_FOREACH (later, &core->workers, in_order) {
         if (dref_text_compare_natural(name, later->info.name) < 0) {
@@ -47,20 +49,45 @@ static dref_worker *add_record(dref_core *core, const char *name)
     return worker;
 }
 
-/* A worker that comes back takes its old rank in every session that had it. */
-static void reseat(dref_core *core, const dref_worker *worker)
+/* Registers that it does not bring back read as its latest loss, so it must have one. */
+dref_worker *dref_workers_expect(dref_core *core, const char *name)
+{
+    dref_worker *worker = dref_workers_find(core, name);
+    if (!worker)
+        worker = add_record(core, name);
+    if (!worker || worker->loss.code != DREF_OK)
+        return worker;
+
+    dref_order_flush(core);
+    dref_error *loss = &worker->loss;
+    dref_error_set(loss, DREF_WORKER_LOST,
+                   "worker '%s' has not brought its registers back since the controller was lost",
+                   name);
+    loss->root = loss->sequence = ++core->last_sequence;
+    memcpy(loss->worker_name, worker->info.name, sizeof loss->worker_name);
+
+    DREF_MAP_EACH (entry, &core->clients) {
+        if (dref_clients_rank(entry->value, worker) >= 0)
+            dref_clients_announce(core, entry->value, 0);
+    }
+    return worker;
+}
+
+/* A worker that comes back takes its old rank, and its functions, in every session that had it. */
+static void reseat(dref_core *core, dref_worker *worker)
 {
     DREF_MAP_EACH (entry, &core->clients) {
         dref_client *client = entry->value;
         if (dref_clients_rank(client, worker) >= 0) {
             client->has_gpu |= dref_is_gpu(&worker->info.gpu);
             dref_clients_announce(core, client, 0);
+            dref_definitions_restore(core, client, worker);
         }
     }
 }
 
 dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_join *join,
-                              dref_worker **out_worker, dref_error *err)
+                              dref_view offers, dref_worker **out_worker, dref_error *err)
 {
     DREF_TRY(dref_revision_check(join->revision, "the worker", "the controller", err));
     DREF_TRY(dref_text_check_name("a worker's name", join->name, DREF_MAX_WORKER_NAME, err));
@@ -70,6 +97,9 @@ dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_j
         return dref_fail(err, DREF_INVALID_ARGUMENT,
                          "a worker named '%s' is in service already (pid %d on %s)", join->name,
                          worker->info.pid, worker->info.host);
+
+    DREF_TRY(dref_heirlooms_merge(core, join->name, offers, err));
+    worker = dref_workers_find(core, join->name);
     if (!worker)
         worker = add_record(core, join->name);
     if (!worker)
@@ -90,7 +120,7 @@ dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_j
                    &(dref_message){.kind = DREF_MESSAGE_WELCOME,
                                    .welcome = {worker->incarnation, DREF_PROTOCOL_REVISION}});
     reseat(core, worker);
-    return DREF_OK;
+    return dref_heirlooms_hand_back(core, worker, offers, err);
 }
 
 /* ---- Messages ---- */

@@ -29,6 +29,7 @@ static const struct shape {
     [DREF_OPCODE_RELEASE] = {"release", 0, 0, false},
     [DREF_OPCODE_SYNC] = {"sync", 0, 0, true},
     [DREF_OPCODE_FENCE] = {"fence", 0, 0, false},
+    [DREF_OPCODE_CANCEL] = {"cancel", 0, 0, false},
 };
 
 const char *dref_command_name(const dref_command *command)
@@ -70,6 +71,8 @@ static bool has_its_operands(const dref_command *command)
                command->output_count == command->input_count;
     case DREF_OPCODE_FENCE: /* no client may send one */
         return false;
+    case DREF_OPCODE_CANCEL:
+        return dref_rankset_is_empty(&command->on);
     default:
         return true;
     }

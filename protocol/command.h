@@ -35,6 +35,7 @@ typedef enum dref_opcode {
     DREF_OPCODE_RELEASE,    /* unpins a read */
     DREF_OPCODE_SYNC,       /* answers */
     DREF_OPCODE_FENCE,      /* the controller's own: settles the session's writes, by a vote */
+    DREF_OPCODE_CANCEL,     /* a fence that ends a halt, and claims all since the first skip */
     DREF_OPCODE_COUNT,
 } dref_opcode;
 
@@ -155,6 +156,15 @@ static inline bool dref_command_is_on(const dref_command *command, int rank)
 static inline dref_rankset dref_command_ranks(const dref_command *command, int size)
 {
     return dref_rankset_is_empty(&command->on) ? dref_rankset_all(size) : command->on;
+}
+
+/* The operands whose registers the command may change: its outputs, or a rollback's input. */
+static inline const dref_operand *dref_command_changes(const dref_command *command,
+                                                       size_t *out_count)
+{
+    bool rolls_back = command->op == DREF_OPCODE_ROLLBACK;
+    *out_count = rolls_back ? command->input_count : command->output_count;
+    return rolls_back ? command->inputs : command->outputs;
 }
 
 /* ---- Credits ---- */

@@ -47,9 +47,13 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_RING,
     DREF_MESSAGE_VOTE,
     DREF_MESSAGE_PIECE,
-    DREF_MESSAGE_DOOMED,
+    DREF_MESSAGE_HALT,
     DREF_MESSAGE_FAULT,
     DREF_MESSAGE_LEAVE,
+    DREF_MESSAGE_NAME,
+    DREF_MESSAGE_UNNAME,
+    DREF_MESSAGE_HEIRLOOM,
+    DREF_MESSAGE_ADOPT,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -57,6 +61,7 @@ typedef enum dref_message_kind {
 typedef struct dref_hello {
     uint64_t version;
     const char *release;
+    uint64_t started; /* a controller's: what tells it from any other, as in dref_moment */
 } dref_hello;
 
 /* A worker offers itself. */
@@ -71,6 +76,7 @@ typedef struct dref_join {
     uint64_t memory_limit;
     uint64_t revision;
     dref_gpu_info gpu;
+    uint64_t heirlooms; /* the HEIRLOOM messages that follow, and complete the join */
 } dref_join;
 
 typedef struct dref_welcome {
@@ -116,12 +122,51 @@ typedef struct dref_batch {
     dref_view commands;
 } dref_batch;
 
-/* A place in a session's commands. DOOMED: its client has died, and nobody can see what its later
- * commands write. FAULT: this command has failed late, so the session needs a fence. */
+/* One of a session's commands. In a FAULT it has failed late, so the session needs a fence. */
 typedef struct dref_place {
     uint64_t session;
     uint64_t sequence;
 } dref_place;
+
+/* A session's commands may be skipped, and claimed as `cancelled` under `root`: those before its
+ * next CANCEL, or, if its client has died, those after `last_visible`. */
+typedef struct dref_halt {
+    uint64_t session;
+    uint64_t last_visible;
+    bool has_died;
+    uint64_t root;
+} dref_halt;
+
+/* A place in the order of any controller, which is known by when it started, in ns since 1970. */
+typedef struct dref_moment {
+    uint64_t controller;
+    uint64_t sequence;
+} dref_moment;
+
+/* NAME tells a register's workers of a name, and UNNAME, with `name` and `reg` alone, of its end.
+ * HEIRLOOM tells a later controller, with the worker's own number for the value as `reg`. */
+typedef struct dref_naming {
+    const char *name;
+    uint64_t reg;
+    dref_moment given;
+    dref_moment born;  /* when the register was first named, which identifies it for ever */
+    dref_moment stamp; /* the last command that wrote it on any rank; zero if that is unsettled */
+    const char *const *workers;
+    size_t worker_count;
+} dref_naming;
+
+/* The credit that a NAME takes: about its size. */
+static inline int64_t dref_naming_cost(const dref_naming *naming)
+{
+    return 512 + (int64_t)naming->worker_count * DREF_MAX_WORKER_NAME;
+}
+
+/* Puts an heirloom, or else a claim, in `reg`. With no `reg`, drops the heirlooms that are left. */
+typedef struct dref_adoption {
+    uint64_t reg;
+    uint64_t heirloom;
+    const dref_error *claim;
+} dref_adoption;
 
 /* A worker's answer to a ping. */
 typedef struct dref_worker_state {
@@ -132,7 +177,9 @@ typedef struct dref_worker_state {
     uint64_t bytes;
     uint64_t pooled_bytes;
     uint64_t compiles;
-    char doing[32]; /* empty when idle */
+    char doing[32];       /* empty when idle */
+    uint64_t session;     /* whose command that is */
+    dref_rankset awaited; /* the ranks of that session that it waits for */
 } dref_worker_state;
 
 /* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at
@@ -242,6 +289,9 @@ typedef struct dref_message {
         int64_t credit;
         dref_batch batch;
         dref_place place;
+        dref_halt halt;
+        dref_naming naming;
+        dref_adoption adoption;
         uint64_t ping;
         dref_worker_state state;
         dref_notice notice;

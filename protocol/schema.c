@@ -78,15 +78,20 @@ static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = 
 #undef OWNER
 
 #define OWNER dref_join
-static const dref_record join_info = RECORD(
-    CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend), PLAIN(I32, pid),
-    PLAIN(I32, threads), PLAIN(U64, memory_limit), PLAIN(U64, revision), NESTED(gpu, gpu_info));
+static const dref_record join_info =
+    RECORD(CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend),
+           PLAIN(I32, pid), PLAIN(I32, threads), PLAIN(U64, memory_limit), PLAIN(U64, revision),
+           NESTED(gpu, gpu_info), PLAIN(U64, heirlooms));
 #undef OWNER
 
 #define OWNER dref_holding
 static const dref_record holding =
     RECORD(PLAIN(BOOL, claimed), PLAIN(BOOL, kept), PLAIN(U64, written_at), PLAIN(U64, hidden_at),
            PLAIN(RANKS, ran_on));
+#undef OWNER
+
+#define OWNER dref_moment
+static const dref_record moment = RECORD(PLAIN(U64, controller), PLAIN(U64, sequence));
 #undef OWNER
 
 /* ---- Messages ---- */
@@ -98,14 +103,18 @@ static const dref_record holding =
 #define TRANSFER                                                                                   \
     PLAIN(U64, transfer.session), PLAIN(U64, transfer.request), PLAIN(I32, transfer.rank),         \
         PLAIN(U64, transfer.offset)
-#define PLACE PLAIN(U64, place.session), PLAIN(U64, place.sequence)
+#define NAMING                                                                                     \
+    UP_TO(TEXT, naming.name, DREF_MAX_NAME), PLAIN(U64, naming.reg), NESTED(naming.given, moment), \
+        NESTED(naming.born, moment), NESTED(naming.stamp, moment),                                 \
+        LIST(naming.workers, naming.worker_count, worker_name_item, DREF_MAX_WORKERS)
 #define NAMED_REQUEST PLAIN(U64, request.id), UP_TO(TEXT, request.name, DREF_MAX_NAME)
 #define TAG                                                                                        \
     PLAIN(U64, parcel.tag.sequence), PLAIN(U64, parcel.tag.iteration), PLAIN(U64, parcel.tag.step)
 
 static const dref_record messages[] = {
     [DREF_MESSAGE_HELLO] =
-        RECORD(PLAIN(U64, hello.version), UP_TO(TEXT, hello.release, MAX_RELEASE)),
+        RECORD(PLAIN(U64, hello.version), UP_TO(TEXT, hello.release, MAX_RELEASE),
+               PLAIN(U64, hello.started)),
     [DREF_MESSAGE_REFUSED] = RECORD(POINTER(notice.error, error)),
     [DREF_MESSAGE_JOIN] = RECORD(POINTER(join, join_info)),
     [DREF_MESSAGE_WELCOME] = RECORD(PLAIN(U64, welcome.incarnation), PLAIN(U64, welcome.revision)),
@@ -125,7 +134,8 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_STATE] =
         RECORD(PLAIN(U64, state.ping), PLAIN(U64, state.finished), PLAIN(U64, state.registers),
                PLAIN(U64, state.claims), PLAIN(U64, state.bytes), PLAIN(U64, state.pooled_bytes),
-               PLAIN(U64, state.compiles), CHARS(state.doing)),
+               PLAIN(U64, state.compiles), CHARS(state.doing), PLAIN(U64, state.session),
+               PLAIN(RANKS, state.awaited)),
     [DREF_MESSAGE_FAILURE] = RECORD(NOTICE),
     [DREF_MESSAGE_LOST] = RECORD(NOTICE),
     [DREF_MESSAGE_ABANDON] = RECORD(NOTICE, PLAIN(U64, notice.origin)),
@@ -151,9 +161,15 @@ static const dref_record messages[] = {
                                  UP_TO(BYTES, parcel.invitation, DREF_INVITATION_SIZE)),
     [DREF_MESSAGE_PIECE] = RECORD(TAG, PLAIN(U64, parcel.offset), PLAIN(U64, parcel.size),
                                   UP_TO(BYTES, parcel.data, DREF_PIECE)),
-    [DREF_MESSAGE_DOOMED] = RECORD(PLACE),
-    [DREF_MESSAGE_FAULT] = RECORD(PLACE),
+    [DREF_MESSAGE_HALT] = RECORD(PLAIN(U64, halt.session), PLAIN(U64, halt.last_visible),
+                                 PLAIN(BOOL, halt.has_died), PLAIN(U64, halt.root)),
+    [DREF_MESSAGE_FAULT] = RECORD(PLAIN(U64, place.session), PLAIN(U64, place.sequence)),
     [DREF_MESSAGE_LEAVE] = RECORD(POINTER(notice.error, error)),
+    [DREF_MESSAGE_NAME] = RECORD(NAMING),
+    [DREF_MESSAGE_UNNAME] = RECORD(UP_TO(TEXT, naming.name, DREF_MAX_NAME), PLAIN(U64, naming.reg)),
+    [DREF_MESSAGE_HEIRLOOM] = RECORD(NAMING),
+    [DREF_MESSAGE_ADOPT] = RECORD(PLAIN(U64, adoption.reg), PLAIN(U64, adoption.heirloom),
+                                  MAYBE(adoption.claim, error)),
 };
 
 /* ---- Commands ---- */
@@ -200,6 +216,7 @@ static const dref_record commands[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_RELEASE] = RECORD(COMMAND, PLAIN(U64, command.pin)),
     [DREF_OPCODE_SYNC] = RECORD(COMMAND),
     [DREF_OPCODE_FENCE] = RECORD(COMMAND),
+    [DREF_OPCODE_CANCEL] = RECORD(COMMAND),
 };
 
 const dref_record *dref_schema_find(uint64_t number)

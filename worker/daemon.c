@@ -38,7 +38,7 @@ static void dial(io_thread *self)
 static void dial_later(io_thread *self, dref_life life, const dref_error *cause)
 {
     if (life == DREF_LIFE_OVER) {
-        dref_log(DREF_LOG_WARNING, "out of service, and all registers are dropped: %s",
+        dref_log(DREF_LOG_WARNING, "out of service, and unnamed registers are dropped: %s",
                  cause->message);
         self->retry_ms = FIRST_RETRY_MS;
     } else if (self->retry_ms == FIRST_RETRY_MS) {

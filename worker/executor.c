@@ -3,8 +3,9 @@
 #include "common/memory.h"
 #include "common/text.h"
 #include "protocol/codec.h"
-#include "worker/doomed.h"
 #include "worker/groups.h"
+#include "worker/estate.h"
+#include "worker/halts.h"
 #include "worker/ops.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
@@ -15,6 +16,7 @@
 
 struct dref_executor {
     dref_workshop shop;
+    dref_estate *estate;
     uint64_t incarnation;
     dref_map rosters;
     dref_decoder messages;
@@ -28,7 +30,7 @@ struct dref_executor {
         uint64_t ticket;
     } milestone;
 
-    dref_doomed doomed;
+    dref_halts halts;
     atomic_bool stopping;
     struct {
         _Atomic uint64_t finished;
@@ -37,6 +39,7 @@ struct dref_executor {
         _Atomic uint64_t bytes;
         _Atomic uint64_t pooled_bytes;
         _Atomic(const char *) doing;
+        _Atomic uint64_t session;
     } figures;
 };
 
@@ -49,19 +52,19 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the executor");
 
     executor->incarnation = config->incarnation;
-    dref_doomed_init(&executor->doomed);
+    executor->estate = config->estate;
+    dref_halts_init(&executor->halts);
     dref_workshop *shop = &executor->shop;
     *shop = (dref_workshop){
         .backend = config->backend,
         .library = config->library,
+        .pool = dref_estate_pool(config->estate),
         .peers = config->peers,
         .allowed = config->allowed,
         .outlet = config->outlet,
     };
 
-    dref_status status = dref_pool_create(shop->backend, config->memory_limit, &shop->pool, err);
-    if (status == DREF_OK)
-        status = dref_pins_create(shop->backend, &shop->pins, err);
+    dref_status status = dref_pins_create(shop->backend, &shop->pins, err);
     if (status == DREF_OK)
         status = dref_watch_create(shop->backend, shop->outlet, &shop->watch, err);
     if (status == DREF_OK)
@@ -90,14 +93,15 @@ void dref_executor_destroy(dref_executor *executor)
         dref_function_release(executor->shop.folds[i]);
     dref_staging_fini(&executor->shop.staging);
 
-    DREF_MAP_EACH (entry, &executor->rosters)
+    DREF_MAP_EACH (entry, &executor->rosters) {
+        dref_fence_cut_short(&executor->shop.table, entry->value);
         close_roster(entry->value);
+    }
     dref_map_fini(&executor->rosters);
     dref_watch_destroy(executor->shop.watch);
     dref_pins_destroy(executor->shop.pins);
-    dref_table_fini(&executor->shop.table);
-    dref_pool_destroy(executor->shop.pool);
-    dref_doomed_fini(&executor->doomed);
+    dref_estate_bequeath(executor->estate, &executor->shop.table);
+    dref_halts_fini(&executor->halts);
     dref_decoder_fini(&executor->messages);
     dref_decoder_fini(&executor->commands);
     dref_dealloc(executor);
@@ -128,7 +132,10 @@ dref_worker_state dref_executor_state(const dref_executor *executor)
         .bytes = executor->figures.bytes,
         .pooled_bytes = executor->figures.pooled_bytes,
         .compiles = executor->shop.backend->compiles,
+        .session = executor->figures.session,
     };
+    if (executor->shop.peers)
+        state.awaited = dref_peers_awaited(executor->shop.peers);
 
     const char *doing = executor->figures.doing;
     dref_text_format(state.doing, sizeof state.doing, "%s", doing ? doing : "");
@@ -150,9 +157,9 @@ void dref_executor_stop(dref_executor *executor)
     executor->stopping = true;
 }
 
-void dref_executor_doom(dref_executor *executor, const dref_place *doom)
+void dref_executor_halt(dref_executor *executor, const dref_halt *halt)
 {
-    dref_doomed_add(&executor->doomed, doom->session, doom->sequence);
+    dref_halts_add(&executor->halts, halt);
 }
 
 /* ---- Between commands ---- */
@@ -214,6 +221,19 @@ static void repay(dref_executor *executor, int64_t cost)
     executor->credit_owed = 0;
 }
 
+static void run_step(dref_executor *executor, dref_roster *roster, const dref_command *command,
+                     uint64_t sequence)
+{
+    PUBLISH(executor, doing, dref_command_name(command));
+    PUBLISH(executor, session, roster->session);
+    if (command->op == DREF_OPCODE_CANCEL)
+        dref_halts_lift(&executor->halts, roster->session);
+
+    roster->halted_by = dref_halts_find(&executor->halts, (dref_place){roster->session, sequence});
+    dref_step_run(&executor->shop, roster, command, sequence);
+    dref_estate_stamp(executor->estate, command, sequence);
+}
+
 static dref_status run_command(dref_executor *executor, dref_roster *roster, dref_view frame,
                                uint64_t sequence, dref_error *err)
 {
@@ -226,9 +246,7 @@ static dref_status run_command(dref_executor *executor, dref_roster *roster, dre
     if (command->op == DREF_OPCODE_FREE) {
         dref_step_free_inputs(&executor->shop.table, command);
     } else if (roster) {
-        PUBLISH(executor, doing, dref_command_name(command));
-        roster->doomed = dref_doomed_covers(&executor->doomed, roster->session, sequence);
-        dref_step_run(&executor->shop, roster, command, sequence);
+        run_step(executor, roster, command, sequence);
     } else {
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a command is of an unknown session");
     }
@@ -282,7 +300,7 @@ static void end_session(dref_executor *executor, uint64_t session)
         dref_watch_forget(executor->shop.watch, roster);
         close_roster(roster);
     }
-    dref_doomed_remove(&executor->doomed, session);
+    dref_halts_remove(&executor->halts, session);
     dref_pins_remove_session(executor->shop.pins, session);
     publish(executor);
 }
@@ -310,6 +328,14 @@ dref_status dref_executor_run(dref_executor *executor, dref_view frame, dref_err
     case DREF_MESSAGE_LOST:
         reach_loss(executor, &message.notice);
         return DREF_OK;
+    case DREF_MESSAGE_NAME:
+        repay(executor, dref_naming_cost(&message.naming));
+        return dref_estate_name(executor->estate, &message.naming, frame, err);
+    case DREF_MESSAGE_UNNAME:
+        dref_estate_unname(executor->estate, &message.naming);
+        return DREF_OK;
+    case DREF_MESSAGE_ADOPT:
+        return dref_estate_adopt(executor->estate, &executor->shop.table, &message.adoption, err);
     default:
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a message of kind %d is not for a worker",
                          message.kind);

@@ -14,7 +14,7 @@ typedef struct dref_executor_config {
     dref_library *library;
     struct dref_peers *peers;
     const struct dref_folders *allowed;
-    uint64_t memory_limit;
+    struct dref_estate *estate;
     uint64_t incarnation;
     dref_outlet outlet;
 } dref_executor_config;
@@ -22,11 +22,12 @@ typedef struct dref_executor_config {
 dref_status dref_executor_create(const dref_executor_config *config, dref_executor **out_executor,
                                  dref_error *err);
 
-/* Accepts NULL. */
+/* Leaves the named registers to the estate. Accepts NULL. */
 void dref_executor_destroy(dref_executor *executor);
 
-/* Runs a BATCH, SESSION, END or LOST. A command that fails makes claims; this fails only if the
- * executor can no longer follow the order, or its device is poisoned, which ends the incarnation.
+/* Runs a message that has a place in the order. A command that fails makes claims; this fails only
+ * if the executor can no longer follow the order, or its device is poisoned, which ends the
+ * incarnation.
  */
 dref_status dref_executor_run(dref_executor *executor, dref_view frame, dref_error *err);
 
@@ -45,8 +46,8 @@ void dref_executor_rest(dref_executor *executor);
 /* Any thread. Makes dref_executor_run fail before its next command. */
 void dref_executor_stop(dref_executor *executor);
 
-/* Any thread. Has the commands after `doom` skipped, if they are yet to run. */
-void dref_executor_doom(dref_executor *executor, const dref_place *doom);
+/* Any thread. Has the commands that `halt` covers skipped, if they are yet to run. */
+void dref_executor_halt(dref_executor *executor, const dref_halt *halt);
 
 /* Any thread. */
 dref_worker_state dref_executor_state(const dref_executor *executor);

@@ -2,7 +2,9 @@
  * vote. If one has had a late fault, all claim what was written from that command up to here.
  *
  * A worker that is lost, or cannot be reached, may have had a fault that nobody will learn of. That
- * can have spread only through collectives, so the others claim from their first doubtful one. */
+ * can have spread only through collectives, so the others claim from their first doubtful one.
+ *
+ * A cancel is the same vote, on the first command that any worker has skipped. */
 #include "worker/ops.h"
 #include "worker/vote.h"
 #include "worker/watch.h"
@@ -28,6 +30,14 @@ static dref_claim hold_vote(dref_step *step, dref_late_fault *fault)
     return silence;
 }
 
+static void claim_since(dref_table *table, const dref_roster *roster, dref_late_fault *fault)
+{
+    if (fault->since)
+        dref_table_claim_since(table, roster->session, fault, dref_rankset_all(roster->size));
+    dref_claim_fini(&fault->claim);
+    fault->since = 0;
+}
+
 dref_status dref_run_fence(dref_step *step, dref_error *err)
 {
     dref_roster *roster = step->roster;
@@ -40,13 +50,31 @@ dref_status dref_run_fence(dref_step *step, dref_error *err)
     else
         dref_claim_fini(&silence);
 
-    if (roster->fault.since) {
-        dref_table_claim_since(&step->shop->table, roster->session, &roster->fault,
-                               dref_rankset_all(roster->size));
+    if (roster->fault.since)
         dref_step_tell(step, &roster->fault.claim.cause->error);
-    }
-
-    dref_claim_fini(&roster->fault.claim);
-    roster->fault.since = roster->doubt = 0;
+    claim_since(&step->shop->table, roster, &roster->fault);
+    roster->doubt = 0;
     return DREF_OK;
+}
+
+/* What a silent member skipped has spoiled nothing, and the client needs no news of its own deed.
+ */
+dref_status dref_run_cancel(dref_step *step, dref_error *err)
+{
+    (void)err;
+    dref_claim silence = hold_vote(step, &step->roster->skipped);
+    dref_claim_fini(&silence);
+    claim_since(&step->shop->table, step->roster, &step->roster->skipped);
+    return DREF_OK;
+}
+
+void dref_fence_cut_short(dref_table *table, dref_roster *roster)
+{
+    if (roster->doubt) {
+        dref_error cause;
+        dref_error_set(&cause, DREF_UNAVAILABLE, "the controller was lost before a write settled");
+        dref_late_fault_merge(&roster->fault,
+                              (dref_late_fault){roster->doubt, dref_claim_make(&cause)});
+    }
+    claim_since(table, roster, &roster->fault);
 }

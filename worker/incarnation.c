@@ -6,6 +6,7 @@
 #include "common/memory.h"
 #include "common/text.h"
 #include "worker/groups.h"
+#include "worker/estate.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
 #include "worker/runner.h"
@@ -19,6 +20,7 @@ struct dref_incarnation {
     const dref_worker_setup *setup;
     dref_waker waker;
     dref_link *link;
+    uint64_t controller; /* when it started */
     dref_peers *peers;
     dref_executor *executor;
     dref_runner *runner;
@@ -96,13 +98,23 @@ void dref_incarnation_destroy(dref_incarnation *incarnation)
 
 /* ---- Joining ---- */
 
+/* What fails on a poisoned device has one cause, which goes out with the worker's loss. */
+static void send_to_controller(void *context, const dref_message *message)
+{
+    dref_incarnation *self = context;
+    if (!self->setup->backend->poisoned)
+        dref_link_send(self->link, message);
+}
+
 static dref_status join(dref_incarnation *self, const dref_message *hello, dref_error *err)
 {
     const dref_worker_setup *setup = self->setup;
     DREF_TRY(dref_hello_check(hello, "the controller", "this worker", err));
     DREF_TRY(dref_peers_create(setup->controller, &self->peers, err));
 
+    self->controller = hello->hello.started;
     dref_join offer = {
+        .heirlooms = dref_estate_meet(setup->estate, self->controller),
         .pid = getpid(),
         .threads = setup->backend->threads,
         .memory_limit = setup->memory_limit,
@@ -116,15 +128,7 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
     dref_text_format(offer.backend, sizeof offer.backend, "%s", setup->backend->description);
 
     dref_link_send(self->link, &(dref_message){.kind = DREF_MESSAGE_JOIN, .join = &offer});
-    return DREF_OK;
-}
-
-/* What fails on a poisoned device has one cause, which goes out with the worker's loss. */
-static void send_to_controller(void *context, const dref_message *message)
-{
-    dref_incarnation *self = context;
-    if (!self->setup->backend->poisoned)
-        dref_link_send(self->link, message);
+    return dref_estate_offer(setup->estate, &(dref_outlet){send_to_controller, self}, err);
 }
 
 static dref_status begin(dref_incarnation *self, const dref_message *welcome, dref_error *err)
@@ -139,10 +143,11 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
         .library = setup->library,
         .peers = self->peers,
         .allowed = setup->allowed,
-        .memory_limit = setup->memory_limit,
+        .estate = setup->estate,
         .incarnation = welcome->welcome.incarnation,
         .outlet = {send_to_controller, self},
     };
+    dref_estate_serve(setup->estate, self->controller);
     dref_peers_start(self->peers, config.incarnation);
     DREF_TRY(dref_executor_create(&config, &self->executor, err));
     DREF_TRY(dref_runner_create(self->executor, self->waker, &self->runner, err));
@@ -188,8 +193,8 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
     case DREF_MESSAGE_FETCH:
         answer_fetch(self, &message->transfer);
         return DREF_OK;
-    case DREF_MESSAGE_DOOMED:
-        dref_executor_doom(self->executor, &message->place);
+    case DREF_MESSAGE_HALT:
+        dref_executor_halt(self->executor, &message->halt);
         return DREF_OK;
     case DREF_MESSAGE_ABANDON:
         if (message->notice.origin)

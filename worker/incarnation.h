@@ -1,5 +1,5 @@
-/* One life of a worker: from dialling the controller until that link ends. Its registers end with
- * it. I/O thread only; nothing here waits for the executor but the destructor. */
+/* One life of a worker: from dialling the controller until that link ends. Its unnamed registers
+ * end with it. I/O thread only; nothing here waits for the executor but the destructor. */
 #ifndef DREF_WORKER_INCARNATION_H
 #define DREF_WORKER_INCARNATION_H
 
@@ -17,6 +17,7 @@ typedef struct dref_worker_setup {
     const dref_folders *allowed;
     dref_backend *backend;
     dref_library *library;
+    struct dref_estate *estate;
 } dref_worker_setup;
 
 typedef enum dref_life {

@@ -10,6 +10,7 @@
 #include "protocol/stream.h"
 #include "worker/daemon.h"
 #include "worker/devices.h"
+#include "worker/estate.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -131,10 +132,13 @@ static dref_status run(settings *self, dref_error *err)
         setup->memory_limit = setup->backend->memory_size;
 
     dref_status status = dref_library_create(setup->backend, &setup->library, err);
-    if (status == DREF_OK) {
+    if (status == DREF_OK)
+        status = dref_estate_create(setup->backend, setup->memory_limit, &setup->estate, err);
+    if (status == DREF_OK)
         status = dref_daemon_run(setup, err);
-        dref_library_destroy(setup->library);
-    }
+
+    dref_estate_destroy(setup->estate);
+    dref_library_destroy(setup->library);
     dref_backend_destroy(setup->backend);
     return status;
 }

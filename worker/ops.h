@@ -21,8 +21,12 @@ dref_status dref_run_release(dref_step *step, dref_error *err);
 dref_status dref_run_commit(dref_step *step, dref_error *err);
 dref_status dref_run_collective(dref_step *step, dref_error *err);
 
-/* A fence has no operands, and runs for a session whose client has died too. */
+/* These have no operands, and are never skipped. */
 dref_status dref_run_fence(dref_step *step, dref_error *err);
+dref_status dref_run_cancel(dref_step *step, dref_error *err);
+
+/* At the end of a life: claims what no fence has settled, with no root if it is only in doubt. */
+void dref_fence_cut_short(dref_table *table, dref_roster *roster);
 
 /* These are requests. They look their input up themselves, and answer unless they fail; a
  * failure is then the answer, and claims nothing. */

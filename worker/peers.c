@@ -24,6 +24,7 @@ struct dref_peers {
     dref_map losses;      /* causes, by incarnation */
     dref_map abandons;    /* causes, by sequence number */
     dref_error stop;
+    dref_rankset awaited;
 };
 
 /* ---- The doorbell ---- */
@@ -138,6 +139,21 @@ bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause)
 {
     pthread_mutex_lock(&peers->lock);
     return give_and_unlock(peers, peers->stop.code != DREF_OK ? &peers->stop : NULL, out_cause);
+}
+
+void dref_peers_await(dref_peers *peers, dref_rankset ranks)
+{
+    pthread_mutex_lock(&peers->lock);
+    peers->awaited = ranks;
+    pthread_mutex_unlock(&peers->lock);
+}
+
+dref_rankset dref_peers_awaited(dref_peers *peers)
+{
+    pthread_mutex_lock(&peers->lock);
+    dref_rankset ranks = peers->awaited;
+    pthread_mutex_unlock(&peers->lock);
+    return ranks;
 }
 
 /* ---- Connections ---- */

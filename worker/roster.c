@@ -34,6 +34,7 @@ void dref_roster_destroy(dref_roster *roster)
     for (int rank = 0; rank < roster->size; rank++)
         dref_claim_fini(&roster->members[rank].loss);
     dref_claim_fini(&roster->fault.claim);
+    dref_claim_fini(&roster->skipped.claim);
     dref_map_fini(&roster->uploads);
     dref_dealloc(roster);
 }

@@ -19,7 +19,7 @@ typedef struct dref_roster {
     int rank; /* this worker's */
     int size;
     bool check_finite;
-    bool doomed; /* its client has died, and nobody can see what its commands from here on write */
+    uint64_t halted_by; /* or 0: the root of a halt that covers the command in hand */
     uint64_t loss_told; /* the root of the latest loss that this worker has told the client of */
     dref_map uploads;   /* staged values, by the client's number for them */
 
@@ -27,6 +27,8 @@ typedef struct dref_roster {
     size_t open_risks;     /* commands that may yet fail late on this worker */
     dref_late_fault fault; /* the first that has */
     uint64_t doubt;        /* or 0: the first collective that may have brought spoiled data */
+
+    dref_late_fault skipped; /* the first command that a halt has skipped since the last CANCEL */
 
     dref_member members[];
 } dref_roster;

@@ -29,7 +29,8 @@ static const struct op {
     [DREF_OPCODE_READ] = {dref_run_read},
     [DREF_OPCODE_RELEASE] = {dref_run_release},
     [DREF_OPCODE_SYNC] = {dref_run_sync},
-    [DREF_OPCODE_FENCE] = {dref_run_fence, .always = true},
+    [DREF_OPCODE_FENCE] = {dref_run_fence},
+    [DREF_OPCODE_CANCEL] = {dref_run_cancel},
 };
 
 /* ---- Failures ---- */
@@ -254,21 +255,31 @@ static void run_request(dref_step *step)
     dref_step_answer(step, &err);
 }
 
-/* A claim that nobody will read: it skips the op, but a collective still votes. */
-static void cancel(dref_step *step)
+/* A claim that skips the op, though a collective still votes. A task is defined all the same: that
+ * costs little, and a cancel leaves functions alone on the ranks that are past it. */
+static void skip(dref_step *step)
 {
-    dref_error cause;
-    dref_error_set(&cause, DREF_CANCELLED, "the session's client has died");
-    cause.root = cause.sequence = step->sequence;
-    step->claim = dref_claim_make(&cause);
+    dref_roster *roster = step->roster;
+    if (step->command->output_count == 0 && step->command->op != DREF_OPCODE_UPLOAD)
+        return;
+
+    if (!roster->skipped.since) {
+        dref_error cause;
+        dref_error_set(&cause, DREF_CANCELLED, "the session's queued commands were cancelled");
+        dref_step_locate(step, &cause);
+        cause.root = roster->halted_by;
+        cause.sequence = step->sequence;
+        roster->skipped = (dref_late_fault){step->sequence, dref_claim_make(&cause)};
+    }
+    step->claim = dref_claim_share(&roster->skipped.claim, step->sequence > roster->skipped.since);
 }
 
 static void run_op(dref_step *step)
 {
     const struct op *op = &ops[step->command->op];
     dref_error err;
-    if (step->roster->doomed)
-        cancel(step);
+    if (step->roster->halted_by && step->command->op != DREF_OPCODE_DEFINE)
+        skip(step);
     if (gather(step, &err) != DREF_OK)
         dref_step_fail(step, &err);
     if (step->claim.cause && !op->always)

@@ -62,6 +62,7 @@ void dref_team_init(dref_team *team, dref_step *step)
     team->self = -1;
     team->advanced = team->troubled = team->armed = team->ended_here = false;
     team->idle_since = team->troubled_since = 0;
+    team->awaited = (dref_rankset){0};
 
     const dref_command *command = step->command;
     bool is_collective = command->op == DREF_OPCODE_COLLECTIVE;
@@ -134,6 +135,8 @@ bool dref_team_post(dref_team *team, int index, dref_round round, dref_message *
     if (peer && dref_peer_post(peer, message, source, &posted, &team->trouble) != DREF_OK)
         note_trouble(team, index);
     team->advanced |= posted;
+    if (!posted)
+        dref_rankset_add(&team->awaited, team->ranks[index]);
     return posted;
 }
 
@@ -142,8 +145,7 @@ void dref_team_flush(dref_team *team, int index)
     dref_peer_flush(team->peers[index]);
 }
 
-const dref_parcel *dref_team_peek(dref_team *team, int index, dref_round round,
-                                  dref_message_kind kind)
+static const dref_parcel *peek(dref_team *team, int index, dref_round round, dref_message_kind kind)
 {
     for (dref_peer *peer = reach(team, index); peer; dref_team_release(team, index)) {
         const dref_message *message;
@@ -168,6 +170,15 @@ const dref_parcel *dref_team_peek(dref_team *team, int index, dref_round round,
         }
     }
     return NULL;
+}
+
+const dref_parcel *dref_team_peek(dref_team *team, int index, dref_round round,
+                                  dref_message_kind kind)
+{
+    const dref_parcel *parcel = peek(team, index, round, kind);
+    if (!parcel)
+        dref_rankset_add(&team->awaited, team->ranks[index]);
+    return parcel;
 }
 
 void dref_team_release(dref_team *team, int index)
@@ -271,12 +282,14 @@ static bool is_out_of_grace(dref_team *team, bool troubled, int64_t now)
     return true;
 }
 
-static void sleep_until_rung(dref_team *team, int64_t now)
+static void sleep_until_rung(dref_team *team, dref_rankset awaited, int64_t now)
 {
     int64_t grace_left = team->troubled_since + GRACE_NS - now;
     int timeout_ms = team->troubled_since ? (int)(grace_left / DREF_MILLISECOND) + 1 : -1;
 
+    dref_peers_await(team->step->shop->peers, awaited);
     poll(team->doorbells, (nfds_t)team->count, timeout_ms);
+    dref_peers_await(team->step->shop->peers, (dref_rankset){0});
     disarm(team);
 }
 
@@ -284,7 +297,9 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
 {
     bool advanced = team->advanced;
     bool troubled = team->troubled;
+    dref_rankset awaited = team->awaited;
     team->advanced = team->troubled = false;
+    team->awaited = (dref_rankset){0};
     if (advanced) {
         team->idle_since = 0;
         disarm(team);
@@ -299,7 +314,7 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
         team->idle_since = now;
     if (now - team->idle_since >= YIELD_NS || !is_all_on_rings(team)) {
         if (!arm(team))
-            sleep_until_rung(team, now);
+            sleep_until_rung(team, awaited, now);
     } else if (now - team->idle_since >= SPIN_NS) {
         sched_yield();
     }

@@ -33,6 +33,7 @@ typedef struct dref_team {
     dref_peer *peers[DREF_MAX_WORKERS]; /* NULL until reached */
 
     bool advanced;          /* in this pass */
+    dref_rankset awaited;   /* the ranks that could not be heard, or told, in this pass */
     bool troubled;          /* in this pass; `trouble` says how */
     int64_t idle_since;     /* or 0 */
     int64_t troubled_since; /* or 0 */

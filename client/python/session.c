@@ -125,6 +125,16 @@ static PyObject *session_sync(dref_py_session *self, PyObject *args, PyObject *k
     return dref_py_check(status, &err) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *session_cancel(dref_py_session *self, PyObject *unused)
+{
+    (void)unused;
+    dref_error err;
+    dref_py_release_gil();
+    dref_status status = dref_cancel(self->handle, &err);
+    dref_py_acquire_gil();
+    return dref_py_check(status, &err) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *session_report(dref_py_session *self, PyObject *argument)
 {
     int kind;
@@ -278,6 +288,9 @@ static PyMethodDef methods[] = {
     {"sync", DREF_PY_METHOD(session_sync), DREF_PY_KEYWORDS,
      "sync($self, timeout=None)\n--\n\n"
      "Waits for all commands so far, and raises the first failure that nobody has seen."},
+    {"cancel", DREF_PY_METHOD(session_cancel), METH_NOARGS,
+     "cancel($self, /)\n--\n\n"
+     "Skips the commands that are still queued, and claims what they were to write."},
     {"open", DREF_PY_METHOD(session_open), DREF_PY_KEYWORDS,
      "open($self, name)\n--\n\nThe register of this name, which must be on the same workers."},
     {"forget", DREF_PY_METHOD(session_forget), DREF_PY_KEYWORDS,

@@ -257,3 +257,16 @@ def test_a_silent_controller_ends_a_read_that_is_polled(daemons):
         wait_until(read.done, "the read to end")
         with raises("unavailable", "said nothing"):
             read.result()
+
+
+def test_a_worker_that_comes_back_has_the_sessions_functions(daemons, session):
+    text = "task scale(x: f32[N]) -> (y: f32[N]) { attr by = 2\n y[i] = by * x[i] }"
+    twice, thrice, freed = session.task(text), session.task(text, by=3), session.task(text)
+    freed.free()
+    session.sync()
+    daemons.kill("w1")
+    daemons.wait_for("w1", state="lost")
+    daemons.start_worker("w1")
+
+    np.testing.assert_array_equal(thrice(twice(session.put(X))).get(1), 6 * X)
+    wait_until(lambda: figures(session, "registers") == [2, 2], "only the two functions to be left")

@@ -114,6 +114,9 @@ static void perform(void *context, const dref_action *action)
     case DREF_MESSAGE_ANSWER:
         take_answer(to, &message->answer);
         break;
+    case DREF_MESSAGE_NAME:
+        to->debt += dref_naming_cost(&message->naming);
+        break;
     case DREF_MESSAGE_BATCH:
         obey_batch(to, message->batch);
         break;
@@ -211,7 +214,7 @@ void flood(uint64_t who, int count)
 
 void start_core(void)
 {
-    dref_core_config config = {3, 1, 5 * DREF_SECOND, perform, NULL};
+    dref_core_config config = {3, 1, 5 * DREF_SECOND, perform, NULL, STARTED};
     memset(ends, 0, sizeof ends);
     ASSERT_OK(dref_core_create(&config, &core, &err));
 }

@@ -11,6 +11,7 @@ enum {
     W1,
     ALICE,
     BOB,
+    STARTED = 1000, /* the core's */
     ENDS = 256,
     MAX_REGISTERS = 512,
 };

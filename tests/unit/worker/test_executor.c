@@ -4,6 +4,7 @@
 
 #include "protocol/codec.h"
 #include "tests/unit/support.h"
+#include "worker/estate.h"
 #include "worker/executor.h"
 #include "worker/pins.h"
 
@@ -17,6 +18,7 @@ enum {
 
 static dref_backend *backend;
 static dref_library *library;
+static dref_estate *estate;
 static dref_executor *executor;
 static uint64_t sequence;
 static dref_bytes frames[2];
@@ -50,10 +52,11 @@ static dref_view encode(dref_bytes *into, const dref_message *message)
 static void open_executor(void)
 {
     ASSERT_OK(dref_library_create(backend, &library, &err));
+    ASSERT_OK(dref_estate_create(backend, 1 << 30, &estate, &err));
     dref_executor_config config = {
         .backend = backend,
         .library = library,
-        .memory_limit = 1 << 30,
+        .estate = estate,
         .incarnation = INCARNATION,
         .outlet = {hear, NULL},
     };
@@ -68,6 +71,7 @@ static void open_executor(void)
 static void close_executor(void)
 {
     dref_executor_destroy(executor);
+    dref_estate_destroy(estate);
     dref_library_destroy(library);
 }
 
