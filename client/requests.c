@@ -51,6 +51,7 @@ dref_status dref_open(dref_session *session, const char *name, dref_reg *out_reg
     DREF_TRY(dref_session_enter(session, err));
 
     *out_reg = (dref_reg)id.scalar.integer;
+    session->references++;
     dref_functions_retain(session, *out_reg);
     return dref_session_leave(session, DREF_OK);
 }

@@ -135,6 +135,7 @@ static dref_status open_session(dref_session *session, const dref_session_info *
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a session");
 
     session->size = (int)info->member_count;
+    session->max_references = info->max_registers ? info->max_registers : UINT64_MAX;
     session->silence_limit_ns = DREF_MAX_OF(info->heartbeat_limit_ns, LEAST_SILENCE_LIMIT);
     for (int rank = 0; rank < session->size; rank++)
         dref_text_format(session->ranks[rank].name, sizeof session->ranks->name, "%s",

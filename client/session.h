@@ -38,6 +38,8 @@ struct dref_session {
 
     dref_lease leases[2]; /* in the order of their use */
     int64_t credit;
+    uint64_t references; /* to registers, if each free has been of one that it held */
+    uint64_t max_references;
     uint64_t last_number; /* of requests and uploads */
 
     dref_map futures;                   /* the unfinished ones, by request */

@@ -112,8 +112,10 @@ static bool can_send(const dref_session *session, const dref_command *command)
            session->leases[0].count + session->leases[1].count >= command->output_count;
 }
 
-static void assign_ids(dref_lease *leases, dref_command *command)
+/* Returns how many. */
+static uint64_t assign_ids(dref_lease *leases, dref_command *command)
 {
+    uint64_t count = 0;
     for (size_t i = 0; i < command->output_count; i++) {
         if (command->outputs[i].use != DREF_USE_FRESH)
             continue;
@@ -121,7 +123,16 @@ static void assign_ids(dref_lease *leases, dref_command *command)
         dref_lease *lease = leases[0].count > 0 ? &leases[0] : &leases[1];
         command->outputs[i].reg = lease->first++;
         lease->count--;
+        count++;
     }
+    return count;
+}
+
+static void count_references(dref_session *session, const dref_command *command, uint64_t made)
+{
+    session->references += made;
+    for (size_t i = 0; i < command->input_count; i++)
+        session->references -= command->inputs[i].use == DREF_USE_LAST && session->references > 0;
 }
 
 dref_status dref_submit(dref_session *session, dref_message *message, dref_wait *wait,
@@ -139,12 +150,16 @@ dref_status dref_submit(dref_session *session, dref_message *message, dref_wait 
 
     dref_lease leases[2] = {session->leases[0], session->leases[1]};
     size_t size;
-    assign_ids(leases, command);
+    uint64_t made = assign_ids(leases, command);
+    if (made > 0 && session->references + made > session->max_references)
+        return dref_fail_registers(err, session->max_references);
+
     DREF_TRY(dref_command_check(command, session->size, err));
     DREF_TRY(dref_link_queue(session->link, message, &size, err));
 
     memcpy(session->leases, leases, sizeof leases);
     session->credit -= dref_command_cost(command, size);
+    count_references(session, command, made);
     dref_functions_follow(session, command);
     if (command->request)
         dref_link_flush(session->link);

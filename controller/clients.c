@@ -1,4 +1,6 @@
 /* Clients: the start and end of a session, and what needs no place in its order. */
+#include <inttypes.h>
+
 #include "common/log.h"
 #include "common/memory.h"
 #include "controller/state.h"
@@ -104,7 +106,8 @@ void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t 
                     .members = members,
                     .member_count = (size_t)client->size,
                     .check_finite = client->check_finite,
-                    .heartbeat_limit_ns = core->config.heartbeat_limit_ns},
+                    .heartbeat_limit_ns = core->config.heartbeat_limit_ns,
+                    .max_registers = core->config.quotas.registers},
     };
     tell_workers(core, client, &message);
     dref_core_send(core, connection, &message);
@@ -114,6 +117,10 @@ dref_status dref_clients_connect(dref_core *core, uint64_t connection,
                                  const dref_connect_request *request, dref_client **out_client,
                                  dref_error *err)
 {
+    if (core->clients.count >= core->config.quotas.sessions)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "this cluster has at most %" PRIu64 " sessions",
+                         core->config.quotas.sessions);
+
     lineup chosen = {.count = 0};
     DREF_TRY(choose(core, request, &chosen, err));
 

@@ -14,6 +14,16 @@ enum {
 
 #define LONGEST_TICK (500 * DREF_MILLISECOND)
 
+static void fill_quotas(dref_quotas *quotas)
+{
+    if (!quotas->sessions)
+        quotas->sessions = DREF_DEFAULT_SESSIONS;
+    if (!quotas->registers)
+        quotas->registers = DREF_DEFAULT_REGISTERS;
+    if (!quotas->names)
+        quotas->names = DREF_MAX_NAMES;
+}
+
 dref_status dref_core_create(const dref_core_config *config, dref_core **out_core, dref_error *err)
 {
     *out_core = NULL;
@@ -22,6 +32,7 @@ dref_status dref_core_create(const dref_core_config *config, dref_core **out_cor
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the controller");
 
     core->config = *config;
+    fill_quotas(&core->config.quotas);
     core->last_sequence = (uint64_t)config->epoch << COUNTER_BITS;
     core->last_reg = core->last_sequence;
     core->last_serial = core->last_sequence;
@@ -167,7 +178,6 @@ static dref_status greet(dref_core *core, dref_connection *connection, const dre
     DREF_TRY(dref_hello_check(message, "the caller", "the controller", err));
 
     dref_message hello = dref_hello_message();
-    hello.hello.started = core->config.started;
     dref_core_send(core, connection->id, &hello);
     connection->phase = DREF_PHASE_GREETED;
     return DREF_OK;

@@ -30,6 +30,19 @@ typedef struct dref_action {
     const dref_message *message;
 } dref_action;
 
+/* Zero stands for the default. */
+typedef struct dref_quotas {
+    uint64_t sessions;
+    uint64_t registers; /* that one session holds */
+    uint64_t names;
+} dref_quotas;
+
+enum {
+    DREF_DEFAULT_SESSIONS = 1 << 12,
+    DREF_DEFAULT_REGISTERS = 1 << 22,
+    DREF_MAX_NAMES = 1 << 16, /* and the default */
+};
+
 typedef struct dref_core_config {
     uint16_t epoch; /* 1 to DREF_MAX_EPOCH: the top bits of every id and sequence number */
     int32_t pid;
@@ -40,6 +53,7 @@ typedef struct dref_core_config {
     void *context;
 
     uint64_t started; /* in ns since 1970; no other controller of these workers has had the same */
+    dref_quotas quotas;
 } dref_core_config;
 
 /* Ids start below 2^52, so that readers of JSON who have only doubles get them right. */

@@ -11,13 +11,17 @@ typedef struct definition {
 
 static void forget(dref_client *client, uint64_t reg)
 {
-    dref_dealloc(dref_map_remove(&client->definitions, reg));
+    definition *kept = dref_map_remove(&client->definitions, reg);
+    if (kept)
+        client->definition_bytes -= kept->size;
+    dref_dealloc(kept);
 }
 
-/* Without memory, the function is lost with its worker, as a tensor would be. */
+/* Workers refuse text beyond the limit. Without memory, a function goes with its worker. */
 static void remember(dref_client *client, uint64_t reg, dref_view frame)
 {
-    definition *kept = dref_malloc(sizeof *kept + frame.size);
+    bool fits = client->definition_bytes + frame.size <= DREF_SESSION_TEXT;
+    definition *kept = fits ? dref_malloc(sizeof *kept + frame.size) : NULL;
     if (!kept || !dref_map_put(&client->definitions, reg, kept)) {
         dref_dealloc(kept);
         return;
@@ -25,6 +29,7 @@ static void remember(dref_client *client, uint64_t reg, dref_view frame)
 
     kept->size = frame.size;
     memcpy(kept->frame, frame.data, frame.size);
+    client->definition_bytes += frame.size;
 }
 
 void dref_definitions_follow(dref_client *client, const dref_command *command, dref_view frame)

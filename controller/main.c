@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
+#include "common/config.h"
 #include "common/log.h"
 #include "common/service.h"
 #include "controller/server.h"
@@ -17,12 +18,15 @@ enum {
 #define LONGEST_LIMIT 86400.0
 
 static const char usage[] =
-    "Usage: dref-controller --listen URL... [--heartbeat-limit SECONDS]\n"
+    "Usage: dref-controller --listen URL... [FLAG...]\n"
     "\n"
     "Puts the commands of dref's clients in one order, and sends them to its workers.\n"
     "\n"
     "  --listen URL               where clients and workers connect: ipc://PATH; may be repeated\n"
     "  --heartbeat-limit SECONDS  how long a worker may be silent before it is lost (default 5)\n"
+    "  --max-sessions N           at once (default 4096)\n"
+    "  --max-registers N          that one session may hold (default 4194304)\n"
+    "  --max-names N              in the cluster (default, and at most, 65536)\n"
     "  --help, --version\n"
     "\n"
     "DREF_LOG=error|warning|info|debug sets how much is logged.\n";
@@ -50,6 +54,15 @@ static dref_status parse_limit(const char *text, int64_t *out_ns, dref_error *er
     return DREF_OK;
 }
 
+static dref_status parse_quota(const char *flag, int64_t highest, uint64_t *out_quota,
+                               dref_error *err)
+{
+    int64_t quota;
+    DREF_TRY(dref_config_integer(flag, optarg, 1, highest, &quota, err));
+    *out_quota = (uint64_t)quota;
+    return DREF_OK;
+}
+
 static dref_status apply_flag(dref_server_config *config, int flag, dref_error *err)
 {
     switch (flag) {
@@ -61,6 +74,12 @@ static dref_status apply_flag(dref_server_config *config, int flag, dref_error *
         return add_url(config, optarg, err);
     case 'b':
         return parse_limit(optarg, &config->heartbeat_limit_ns, err);
+    case 's':
+        return parse_quota("--max-sessions", INT32_MAX, &config->quotas.sessions, err);
+    case 'r':
+        return parse_quota("--max-registers", INT32_MAX, &config->quotas.registers, err);
+    case 'n':
+        return parse_quota("--max-names", DREF_MAX_NAMES, &config->quotas.names, err);
     case 'h':
         fputs(usage, stdout);
         exit(EXIT_SUCCESS);
@@ -77,6 +96,9 @@ static dref_status parse_flags(int argc, char **argv, dref_server_config *config
     static const struct option flags[] = {
         {"listen", required_argument, NULL, 'l'},
         {"heartbeat-limit", required_argument, NULL, 'b'},
+        {"max-sessions", required_argument, NULL, 's'},
+        {"max-registers", required_argument, NULL, 'r'},
+        {"max-names", required_argument, NULL, 'n'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},

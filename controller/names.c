@@ -1,4 +1,5 @@
 /* Names, which keep registers alive beyond their sessions. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -84,10 +85,6 @@ static void let_go(dref_core *core, const dref_name *name)
 
 static dref_status insert(dref_core *core, size_t index, const char *name, dref_error *err)
 {
-    if (core->name_count == DREF_MAX_NAMES)
-        return dref_fail(err, DREF_LIMIT_EXCEEDED, "a cluster has at most %d names",
-                         DREF_MAX_NAMES);
-
     if (core->name_count == core->name_capacity) {
         size_t capacity = 2 * core->name_capacity + 16;
         dref_name *names = dref_realloc(core->names, capacity * sizeof *names);
@@ -151,6 +148,9 @@ static dref_status keep(dref_core *core, dref_client *client, const dref_request
     DREF_TRY(dref_text_check_name("a register's name", request->name, DREF_MAX_NAME, err));
     if (!dref_map_find(&client->holds, request->reg))
         return dref_fail_stale(err, request->reg);
+    if (core->name_count >= core->config.quotas.names && !dref_names_look_up(core, request->name))
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "this cluster has at most %" PRIu64 " names",
+                         core->config.quotas.names);
 
     dref_order_flush(core);
     dref_moment now = {core->config.started, ++core->last_sequence};

@@ -33,6 +33,10 @@ static dref_status make(dref_core *core, dref_client *client, uint64_t reg, dref
                          "register id %" PRIu64 " is not the session's to use, or has been used",
                          reg);
 
+    /* A client refuses this itself, and keeps its session, unless it has lost count. */
+    if (client->holds.count >= core->config.quotas.registers)
+        return dref_fail_registers(err, core->config.quotas.registers);
+
     dref_map_entry *hold = dref_map_insert(&client->holds, reg);
     if (!hold)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "the controller has no memory for a register");

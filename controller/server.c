@@ -220,6 +220,7 @@ static dref_status start(server *self, const dref_server_config *config, dref_er
         .epoch = choose_epoch(),
         .pid = getpid(),
         .heartbeat_limit_ns = config->heartbeat_limit_ns,
+        .quotas = config->quotas,
         .perform = perform,
         .context = self,
     };

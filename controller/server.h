@@ -3,7 +3,7 @@
 #ifndef DREF_CONTROLLER_SERVER_H
 #define DREF_CONTROLLER_SERVER_H
 
-#include "common/status.h"
+#include "controller/core.h"
 
 enum {
     DREF_MAX_LISTENERS = 16
@@ -13,6 +13,7 @@ typedef struct dref_server_config {
     const char *urls[DREF_MAX_LISTENERS];
     size_t url_count;
     int64_t heartbeat_limit_ns;
+    dref_quotas quotas;
 } dref_server_config;
 
 /* Serves until SIGTERM or SIGINT. Fails only if it cannot start. */

@@ -11,7 +11,6 @@
 enum {
     DREF_RECENT_FAILURES = 64,
     DREF_MAX_POLLS = 256,
-    DREF_MAX_NAMES = 1 << 16,
 };
 
 /* A worker's name, and whoever last had it. The record outlives a loss. */
@@ -67,6 +66,7 @@ typedef struct dref_client {
     dref_lease lease; /* the ids that it has yet to use, and then those after them */
     dref_lease next_lease;
     dref_map definitions; /* of its functions, by register */
+    size_t definition_bytes;
 
     dref_bytes queue; /* frames that wait for credit, from `queue_start` on */
     size_t queue_start;

@@ -98,6 +98,10 @@ dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_j
                          "a worker named '%s' is in service already (pid %d on %s)", join->name,
                          worker->info.pid, worker->info.host);
 
+    /* This controller has lost that worker once, and a loss is final. */
+    if (join->controller == core->config.started)
+        offers.size = 0;
+
     DREF_TRY(dref_heirlooms_merge(core, join->name, offers, err));
     worker = dref_workers_find(core, join->name);
     if (!worker)
@@ -118,7 +122,8 @@ dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_j
              join->pid, join->host);
     dref_core_send(core, connection,
                    &(dref_message){.kind = DREF_MESSAGE_WELCOME,
-                                   .welcome = {worker->incarnation, DREF_PROTOCOL_REVISION}});
+                                   .welcome = {worker->incarnation, DREF_PROTOCOL_REVISION,
+                                               core->config.started}});
     reseat(core, worker);
     return dref_heirlooms_hand_back(core, worker, offers, err);
 }

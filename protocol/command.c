@@ -45,6 +45,13 @@ dref_status dref_fail_stale(dref_error *err, uint64_t reg)
                      "register %" PRIu64 " has been freed, or is not this session's", reg);
 }
 
+dref_status dref_fail_registers(dref_error *err, uint64_t limit)
+{
+    return dref_fail(err, DREF_LIMIT_EXCEEDED,
+                     "a session of this cluster holds at most %" PRIu64 " registers; free some",
+                     limit);
+}
+
 static bool has_its_operands(const dref_command *command)
 {
     const struct shape *shape = &shapes[command->op];

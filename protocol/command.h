@@ -13,8 +13,10 @@ enum {
     DREF_MAX_COMMAND = 1 << 20,               /* bytes in a command's frame */
     DREF_MAX_SOURCE = 240,                    /* bytes in a source file's name */
     DREF_MAX_PATH = 4095,
-    DREF_CHUNK = 256 << 10,   /* bytes of a tensor in one upload or fetch */
-    DREF_READ_HEAD = 64 << 10 /* bytes of a tensor that come with the answer to a read */
+    DREF_SESSION_TEXT = 256 << 20, /* bytes of strings and tasks that a session may hold */
+    DREF_TEXT_OVERHEAD = 4 << 10,  /* what a task, or a transfer in progress, adds to that */
+    DREF_CHUNK = 256 << 10,        /* bytes of a tensor in one upload or fetch */
+    DREF_READ_HEAD = 64 << 10      /* bytes of a tensor that come with the answer to a read */
 };
 
 typedef enum dref_opcode {
@@ -146,6 +148,9 @@ dref_status dref_command_check(const dref_command *command, int size, dref_error
 
 /* Fails with `not_found`, for a register that a session does not hold. */
 dref_status dref_fail_stale(dref_error *err, uint64_t reg);
+
+/* Fails with `limit_exceeded`, for a session that would hold more than `limit` registers. */
+dref_status dref_fail_registers(dref_error *err, uint64_t limit);
 
 static inline bool dref_command_is_on(const dref_command *command, int rank)
 {

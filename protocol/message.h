@@ -61,7 +61,6 @@ typedef enum dref_message_kind {
 typedef struct dref_hello {
     uint64_t version;
     const char *release;
-    uint64_t started; /* a controller's: what tells it from any other, as in dref_moment */
 } dref_hello;
 
 /* A worker offers itself. */
@@ -76,12 +75,14 @@ typedef struct dref_join {
     uint64_t memory_limit;
     uint64_t revision;
     dref_gpu_info gpu;
-    uint64_t heirlooms; /* the HEIRLOOM messages that follow, and complete the join */
+    uint64_t controller; /* the last that welcomed it, or 0 */
+    uint64_t heirlooms;  /* the HEIRLOOM messages that follow, and complete the join */
 } dref_join;
 
 typedef struct dref_welcome {
     uint64_t incarnation;
     uint64_t revision;
+    uint64_t controller; /* as in dref_moment */
 } dref_welcome;
 
 /* A client asks for a session. */
@@ -107,6 +108,7 @@ typedef struct dref_session_info {
     size_t member_count;
     bool check_finite;
     int64_t heartbeat_limit_ns;
+    uint64_t max_registers; /* that it may hold; 0 if there is no limit */
 } dref_session_info;
 
 /* Register ids [first, first + count) are the client's to use, in rising order. */

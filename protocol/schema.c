@@ -81,7 +81,7 @@ static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = 
 static const dref_record join_info =
     RECORD(CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend),
            PLAIN(I32, pid), PLAIN(I32, threads), PLAIN(U64, memory_limit), PLAIN(U64, revision),
-           NESTED(gpu, gpu_info), PLAIN(U64, heirlooms));
+           NESTED(gpu, gpu_info), PLAIN(U64, controller), PLAIN(U64, heirlooms));
 #undef OWNER
 
 #define OWNER dref_holding
@@ -113,18 +113,19 @@ static const dref_record moment = RECORD(PLAIN(U64, controller), PLAIN(U64, sequ
 
 static const dref_record messages[] = {
     [DREF_MESSAGE_HELLO] =
-        RECORD(PLAIN(U64, hello.version), UP_TO(TEXT, hello.release, MAX_RELEASE),
-               PLAIN(U64, hello.started)),
+        RECORD(PLAIN(U64, hello.version), UP_TO(TEXT, hello.release, MAX_RELEASE)),
     [DREF_MESSAGE_REFUSED] = RECORD(POINTER(notice.error, error)),
     [DREF_MESSAGE_JOIN] = RECORD(POINTER(join, join_info)),
-    [DREF_MESSAGE_WELCOME] = RECORD(PLAIN(U64, welcome.incarnation), PLAIN(U64, welcome.revision)),
+    [DREF_MESSAGE_WELCOME] = RECORD(PLAIN(U64, welcome.incarnation), PLAIN(U64, welcome.revision),
+                                    PLAIN(U64, welcome.controller)),
     [DREF_MESSAGE_CONNECT] =
         RECORD(LIST(connect.workers, connect.worker_count, worker_name_item, DREF_MAX_WORKERS),
                MAYBE_TEXT(connect.like, DREF_MAX_NAME), PLAIN(BOOL, connect.check_finite)),
     [DREF_MESSAGE_SESSION] =
         RECORD(PLAIN(U64, session.id),
                LIST(session.members, session.member_count, member_item, DREF_MAX_WORKERS),
-               PLAIN(BOOL, session.check_finite), PLAIN(I64, session.heartbeat_limit_ns)),
+               PLAIN(BOOL, session.check_finite), PLAIN(I64, session.heartbeat_limit_ns),
+               PLAIN(U64, session.max_registers)),
     [DREF_MESSAGE_END] = RECORD(PLAIN(U64, session.id)),
     [DREF_MESSAGE_LEASE] = RECORD(PLAIN(U64, lease.first), PLAIN(U64, lease.count)),
     [DREF_MESSAGE_CREDIT] = RECORD(PLAIN(I64, credit)),

@@ -109,17 +109,13 @@ void dref_estate_bequeath(dref_estate *estate, dref_table *table)
     dref_pool_trim(estate->pool);
 }
 
-size_t dref_estate_meet(dref_estate *estate, uint64_t controller)
+void dref_estate_declare(const dref_estate *estate, dref_join *join)
 {
-    if (controller == estate->controller)
-        destroy_all(&estate->heirlooms);
-
-    size_t count = 0;
+    join->controller = estate->controller;
     DREF_MAP_EACH (entry, &estate->heirlooms) {
         for (const deed *each = ((holding *)entry->value)->deeds; each; each = each->next)
-            count++;
+            join->heirlooms++;
     }
-    return count;
 }
 
 static dref_status offer(const dref_map_entry *heirloom, dref_decoder *decoder,

@@ -1,8 +1,7 @@
 /* What a worker keeps from one incarnation to the next: its pool, and its named registers.
  *
- * When a life ends, each named register becomes an *heirloom*. If the worker then finds the same
- * controller, it was lost, and the heirlooms go. If it finds a new one, it offers them, and that
- * controller adopts each under a new id, or not.
+ * When a life ends, each named register becomes an *heirloom*, which the worker offers when it next
+ * joins. A new controller adopts it under a new id. One that has lost this worker does not.
  *
  * The executor's thread uses the estate while there is one, and the I/O thread between lives. */
 #ifndef DREF_WORKER_ESTATE_H
@@ -22,8 +21,8 @@ dref_pool *dref_estate_pool(const dref_estate *estate);
 
 /* ---- Between lives ---- */
 
-/* Says which controller the worker has reached, and gives the number of names to offer it. */
-size_t dref_estate_meet(dref_estate *estate, uint64_t controller);
+/* Says in a join which controller the worker last served, and how many names it has to offer. */
+void dref_estate_declare(const dref_estate *estate, dref_join *join);
 
 /* Sends an HEIRLOOM for each of those names. */
 dref_status dref_estate_offer(dref_estate *estate, const dref_outlet *outlet, dref_error *err);

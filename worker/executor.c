@@ -3,8 +3,8 @@
 #include "common/memory.h"
 #include "common/text.h"
 #include "protocol/codec.h"
-#include "worker/groups.h"
 #include "worker/estate.h"
+#include "worker/groups.h"
 #include "worker/halts.h"
 #include "worker/ops.h"
 #include "worker/peers.h"
@@ -18,6 +18,7 @@ struct dref_executor {
     dref_workshop shop;
     dref_estate *estate;
     uint64_t incarnation;
+    uint64_t session_memory_limit;
     dref_map rosters;
     dref_decoder messages;
     dref_decoder commands;
@@ -53,6 +54,7 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
 
     executor->incarnation = config->incarnation;
     executor->estate = config->estate;
+    executor->session_memory_limit = config->session_memory_limit;
     dref_halts_init(&executor->halts);
     dref_workshop *shop = &executor->shop;
     *shop = (dref_workshop){
@@ -230,7 +232,9 @@ static void run_step(dref_executor *executor, dref_roster *roster, const dref_co
         dref_halts_lift(&executor->halts, roster->session);
 
     roster->halted_by = dref_halts_find(&executor->halts, (dref_place){roster->session, sequence});
+    dref_pool_bill(executor->shop.pool, roster->tensors);
     dref_step_run(&executor->shop, roster, command, sequence);
+    dref_pool_bill(executor->shop.pool, NULL);
     dref_estate_stamp(executor->estate, command, sequence);
 }
 
@@ -287,7 +291,7 @@ static dref_status open_session(dref_executor *executor, const dref_session_info
 
     DREF_TRY(dref_roster_create(info, executor->incarnation, &roster, err));
     if (dref_map_put(&executor->rosters, info->id, roster))
-        return DREF_OK;
+        return dref_roster_limit(roster, executor->session_memory_limit, err);
 
     dref_roster_destroy(roster);
     return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a session");

@@ -15,6 +15,7 @@ typedef struct dref_executor_config {
     struct dref_peers *peers;
     const struct dref_folders *allowed;
     struct dref_estate *estate;
+    uint64_t session_memory_limit; /* or 0 */
     uint64_t incarnation;
     dref_outlet outlet;
 } dref_executor_config;

@@ -5,8 +5,8 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/text.h"
-#include "worker/groups.h"
 #include "worker/estate.h"
+#include "worker/groups.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
 #include "worker/runner.h"
@@ -20,7 +20,6 @@ struct dref_incarnation {
     const dref_worker_setup *setup;
     dref_waker waker;
     dref_link *link;
-    uint64_t controller; /* when it started */
     dref_peers *peers;
     dref_executor *executor;
     dref_runner *runner;
@@ -112,15 +111,14 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
     DREF_TRY(dref_hello_check(hello, "the controller", "this worker", err));
     DREF_TRY(dref_peers_create(setup->controller, &self->peers, err));
 
-    self->controller = hello->hello.started;
     dref_join offer = {
-        .heirlooms = dref_estate_meet(setup->estate, self->controller),
         .pid = getpid(),
         .threads = setup->backend->threads,
         .memory_limit = setup->memory_limit,
         .revision = DREF_PROTOCOL_REVISION,
         .gpu = setup->backend->gpu,
     };
+    dref_estate_declare(setup->estate, &offer);
     gethostname(offer.host, sizeof offer.host - 1);
     dref_text_format(offer.name, sizeof offer.name, "%s", setup->name);
     dref_text_format(offer.peer_url, sizeof offer.peer_url, "%s", dref_peers_url(self->peers));
@@ -144,10 +142,11 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
         .peers = self->peers,
         .allowed = setup->allowed,
         .estate = setup->estate,
+        .session_memory_limit = setup->session_memory_limit,
         .incarnation = welcome->welcome.incarnation,
         .outlet = {send_to_controller, self},
     };
-    dref_estate_serve(setup->estate, self->controller);
+    dref_estate_serve(setup->estate, welcome->welcome.controller);
     dref_peers_start(self->peers, config.incarnation);
     DREF_TRY(dref_executor_create(&config, &self->executor, err));
     DREF_TRY(dref_runner_create(self->executor, self->waker, &self->runner, err));

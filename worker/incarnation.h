@@ -14,6 +14,7 @@ typedef struct dref_worker_setup {
     const char *controller;
     const char *name;
     uint64_t memory_limit;
+    uint64_t session_memory_limit; /* or 0 */
     const dref_folders *allowed;
     dref_backend *backend;
     dref_library *library;

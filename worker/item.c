@@ -4,14 +4,40 @@
 
 #include "common/memory.h"
 
-typedef struct counted_string {
+typedef struct dref_text_share {
     size_t references;
-    char text[];
-} counted_string;
+    dref_charge charge;
+    char text[]; /* a string's; a function keeps its own */
+} text_share;
 
-static counted_string *string_of(const dref_item *item)
+static text_share *string_of(const dref_item *item)
 {
-    return (counted_string *)(item->scalar.string - offsetof(counted_string, text));
+    return (text_share *)(item->scalar.string - offsetof(text_share, text));
+}
+
+static dref_status make_share(dref_account *account, size_t charged, size_t stored,
+                              text_share **out_share, dref_error *err)
+{
+    text_share *share = dref_malloc(sizeof *share + stored);
+    if (!share)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a text of %zu bytes", charged);
+
+    share->references = 1;
+    dref_status status = dref_charge_init(&share->charge, account, charged, err);
+    if (status != DREF_OK) {
+        dref_dealloc(share);
+        return status;
+    }
+    *out_share = share;
+    return DREF_OK;
+}
+
+static void release_share(text_share *share)
+{
+    if (--share->references == 0) {
+        dref_charge_fini(&share->charge);
+        dref_dealloc(share);
+    }
 }
 
 dref_status dref_item_init_tensor(dref_item *item, dref_pool *pool, const dref_type *type,
@@ -29,43 +55,60 @@ dref_status dref_item_init_tensor(dref_item *item, dref_pool *pool, const dref_t
     return DREF_OK;
 }
 
-dref_status dref_item_init_scalar(dref_item *item, const dref_scalar *scalar, dref_error *err)
+dref_status dref_item_init_scalar(dref_item *item, dref_account *account, const dref_scalar *scalar,
+                                  dref_error *err)
 {
-    *item = (dref_item){.kind = scalar->kind, .scalar = *scalar};
-    if (scalar->kind != DREF_KIND_STRING)
-        return DREF_OK;
-
-    size_t size = strlen(scalar->string) + 1;
-    counted_string *string = dref_malloc(sizeof *string + size);
-    if (!string) {
-        item->kind = DREF_KIND_ABSENT;
-        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a string of %zu bytes", size);
+    *item = (dref_item){.kind = DREF_KIND_ABSENT, .scalar = *scalar};
+    if (scalar->kind == DREF_KIND_STRING) {
+        size_t size = strlen(scalar->string) + 1;
+        text_share *share;
+        DREF_TRY(make_share(account, size, size, &share, err));
+        item->scalar.string = memcpy(share->text, scalar->string, size);
     }
 
-    string->references = 1;
-    item->scalar.string = memcpy(string->text, scalar->string, size);
+    item->kind = scalar->kind;
+    return DREF_OK;
+}
+
+dref_status dref_item_init_function(dref_item *item, dref_account *account, dref_library *library,
+                                    const dref_op_function *task, dref_error *err)
+{
+    item->kind = DREF_KIND_ABSENT;
+    DREF_TRY(make_share(account, DREF_TEXT_OVERHEAD + strlen(task->text), 0, &item->text, err));
+
+    dref_status status = dref_function_create(library, task->text, task->name, task->attrs,
+                                              task->attr_count, &item->function, err);
+    if (status != DREF_OK) {
+        release_share(item->text);
+        return status;
+    }
+    item->kind = DREF_KIND_FUNCTION;
     return DREF_OK;
 }
 
 dref_item dref_item_share(const dref_item *item)
 {
-    if (item->kind == DREF_KIND_TENSOR)
+    if (item->kind == DREF_KIND_TENSOR) {
         dref_buffer_retain(item->buffer);
-    else if (item->kind == DREF_KIND_FUNCTION)
+    } else if (item->kind == DREF_KIND_FUNCTION) {
         dref_function_retain(item->function);
-    else if (item->kind == DREF_KIND_STRING)
+        item->text->references++;
+    } else if (item->kind == DREF_KIND_STRING) {
         string_of(item)->references++;
+    }
     return *item;
 }
 
 void dref_item_fini(dref_item *item)
 {
-    if (item->kind == DREF_KIND_TENSOR)
+    if (item->kind == DREF_KIND_TENSOR) {
         dref_buffer_release(item->buffer);
-    else if (item->kind == DREF_KIND_FUNCTION)
+    } else if (item->kind == DREF_KIND_FUNCTION) {
         dref_function_release(item->function);
-    else if (item->kind == DREF_KIND_STRING && --string_of(item)->references == 0)
-        dref_dealloc(string_of(item));
+        release_share(item->text);
+    } else if (item->kind == DREF_KIND_STRING) {
+        release_share(string_of(item));
+    }
     item->kind = DREF_KIND_ABSENT;
 }
 

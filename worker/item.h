@@ -16,14 +16,22 @@ typedef struct dref_item {
             dref_type type;
         };
         dref_scalar scalar; /* its string, if any, is the item's own */
-        dref_function *function;
+        struct {
+            dref_function *function;
+            struct dref_text_share *text; /* stands for its text in a quota */
+        };
     };
 } dref_item;
 
 /* A tensor with unspecified contents. `type` has passed dref_type_size. */
 dref_status dref_item_init_tensor(dref_item *item, dref_pool *pool, const dref_type *type,
                                   dref_error *err);
-dref_status dref_item_init_scalar(dref_item *item, const dref_scalar *scalar, dref_error *err);
+
+/* A string, and a function's text, are charged to `account`, which may be NULL. */
+dref_status dref_item_init_scalar(dref_item *item, dref_account *account, const dref_scalar *scalar,
+                                  dref_error *err);
+dref_status dref_item_init_function(dref_item *item, dref_account *account, dref_library *library,
+                                    const dref_op_function *task, dref_error *err);
 
 /* Another reference to the same value. */
 dref_item dref_item_share(const dref_item *item);

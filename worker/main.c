@@ -28,6 +28,8 @@ static const char usage[] =
     "  --device DEVICE      cpu (the default), cuda:N or cuda:UUID; cuda is cuda:0\n"
     "  --threads N          for kernels on the CPU (default: every usable core)\n"
     "  --memory-limit SIZE  for tensors, as in 512M or 2G (default: what the device holds)\n"
+    "  --session-memory-limit SIZE\n"
+    "                       for the tensors of any one session (default: no more than the above)\n"
     "  --allow FOLDER       lets clients load files from there; may be repeated (default: none)\n"
     "  --list-devices       shows this host's devices, and what keeps any from use\n"
     "  --help, --version\n"
@@ -64,6 +66,9 @@ static dref_status apply_flag(settings *self, int flag, dref_error *err)
         return DREF_OK;
     case 'm':
         return dref_config_size("--memory-limit", optarg, &self->setup.memory_limit, err);
+    case 's':
+        return dref_config_size("--session-memory-limit", optarg, &self->setup.session_memory_limit,
+                                err);
     case 'a':
         return dref_folders_add(&self->allowed, optarg, err);
     case 'l':
@@ -93,6 +98,7 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
         {"device", required_argument, NULL, 'd'},
         {"threads", required_argument, NULL, 't'},
         {"memory-limit", required_argument, NULL, 'm'},
+        {"session-memory-limit", required_argument, NULL, 's'},
         {"allow", required_argument, NULL, 'a'},
         {"list-devices", no_argument, NULL, 'l'},
         {"json", no_argument, NULL, 'j'},

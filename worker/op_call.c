@@ -3,12 +3,8 @@
 
 dref_status dref_run_define(dref_step *step, dref_error *err)
 {
-    const dref_op_function *task = &step->command->function;
-    dref_item *output = &step->outputs[0];
-    DREF_TRY(dref_function_create(step->shop->library, task->text, task->name, task->attrs,
-                                  task->attr_count, &output->function, err));
-    output->kind = DREF_KIND_FUNCTION;
-    return DREF_OK;
+    return dref_item_init_function(&step->outputs[0], step->roster->text, step->shop->library,
+                                   &step->command->function, err);
 }
 
 typedef struct call {

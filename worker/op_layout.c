@@ -22,7 +22,8 @@ dref_status dref_run_alloc(dref_step *step, dref_error *err)
 dref_status dref_run_copy(dref_step *step, dref_error *err)
 {
     if (!step->inputs[0])
-        return dref_item_init_scalar(&step->outputs[0], &step->command->inputs[0].scalar, err);
+        return dref_item_init_scalar(&step->outputs[0], step->roster->text,
+                                     &step->command->inputs[0].scalar, err);
 
     const dref_item *input;
     const dref_operand *source = &step->command->inputs[0];

@@ -15,8 +15,8 @@ dref_status dref_answer_with_item(dref_step *step, const dref_item *item, dref_e
         DREF_TRY(dref_backend_finish(backend, err));
         DREF_TRY(backend->ops->read(backend, buffer->memory, 0, head, answer.head.size, err));
         if (buffer->size > sizeof head)
-            DREF_TRY(dref_pins_add(step->shop->pins, step->roster->session, step->command->request,
-                                   buffer, err));
+            DREF_TRY(
+                dref_pins_add(step->shop->pins, step->roster, step->command->request, buffer, err));
     }
 
     dref_step_answer_with(step, answer);

@@ -7,12 +7,14 @@ typedef struct staged {
     dref_item item;
     uint64_t received;
     dref_claim failure;
+    dref_charge charge;
 } staged;
 
 static void discard(staged *value)
 {
     dref_item_fini(&value->item);
     dref_claim_fini(&value->failure);
+    dref_charge_fini(&value->charge);
     dref_dealloc(value);
 }
 
@@ -23,13 +25,13 @@ void dref_uploads_discard(dref_roster *roster)
     dref_map_fini(&roster->uploads);
 }
 
-static dref_status begin(dref_workshop *shop, const dref_header *header, staged *value,
+static dref_status begin(const dref_step *step, const dref_header *header, staged *value,
                          dref_error *err)
 {
     if (header->kind == DREF_KIND_TENSOR && header->type.dtype != DREF_NO_DTYPE)
-        return dref_item_init_tensor(&value->item, shop->pool, &header->type, err);
+        return dref_item_init_tensor(&value->item, step->shop->pool, &header->type, err);
     if (header->kind == header->scalar.kind)
-        return dref_item_init_scalar(&value->item, &header->scalar, err);
+        return dref_item_init_scalar(&value->item, step->roster->text, &header->scalar, err);
     return dref_fail(err, DREF_INVALID_ARGUMENT, "an upload does not say what it holds");
 }
 
@@ -59,11 +61,15 @@ dref_status dref_run_upload(dref_step *step, dref_error *err)
 
     if (!value && upload->offset == 0) {
         value = dref_calloc(1, sizeof *value);
-        if (!value || !dref_map_put(&step->roster->uploads, upload->id, value)) {
-            dref_dealloc(value);
+        if (!value)
+            return DREF_OK;
+        if (dref_charge_init(&value->charge, step->roster->text, DREF_TEXT_OVERHEAD, err) !=
+                DREF_OK ||
+            !dref_map_put(&step->roster->uploads, upload->id, value)) {
+            discard(value);
             return DREF_OK;
         }
-        status = begin(step->shop, &upload->header, value, err);
+        status = begin(step, &upload->header, value, err);
     }
     if (!value || value->failure.cause)
         return DREF_OK;
@@ -77,9 +83,13 @@ dref_status dref_run_upload(dref_step *step, dref_error *err)
     return DREF_OK;
 }
 
-/* The start of the upload went to an earlier life of this worker, or found no memory. */
+/* The start of the upload went to an earlier life of this worker, or found no room. */
 static dref_status miss(dref_step *step, dref_error *err)
 {
+    dref_charge room;
+    DREF_TRY(dref_charge_init(&room, step->roster->text, DREF_TEXT_OVERHEAD, err));
+    dref_charge_fini(&room);
+
     const dref_claim *loss = &step->roster->members[step->roster->rank].loss;
     if (!loss->cause)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "the worker had no memory to begin an upload");

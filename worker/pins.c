@@ -8,6 +8,7 @@
 typedef struct pin {
     uint64_t session;
     dref_buffer *buffer;
+    dref_charge charge;
 } pin;
 
 struct dref_pins {
@@ -25,6 +26,7 @@ static uint64_t key_of(uint64_t session, uint64_t request)
 static void unpin(pin *held)
 {
     dref_buffer_release(held->buffer);
+    dref_charge_fini(&held->charge);
     dref_dealloc(held);
 }
 
@@ -57,17 +59,23 @@ void dref_pins_destroy(dref_pins *pins)
     dref_dealloc(pins);
 }
 
-dref_status dref_pins_add(dref_pins *pins, uint64_t session, uint64_t request, dref_buffer *buffer,
-                          dref_error *err)
+dref_status dref_pins_add(dref_pins *pins, const dref_roster *roster, uint64_t request,
+                          dref_buffer *buffer, dref_error *err)
 {
-    uint64_t key = key_of(session, request);
+    uint64_t key = key_of(roster->session, request);
     if (dref_map_find(&pins->map, key))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a read's number is in use");
 
     pin *held = dref_malloc(sizeof *held);
     if (!held)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a read");
-    *held = (pin){session, dref_buffer_retain(buffer)};
+
+    *held = (pin){.session = roster->session, .buffer = dref_buffer_retain(buffer)};
+    dref_status status = dref_charge_init(&held->charge, roster->text, DREF_TEXT_OVERHEAD, err);
+    if (status != DREF_OK) {
+        unpin(held);
+        return status;
+    }
 
     pthread_mutex_lock(&pins->lock);
     bool added = dref_map_put(&pins->map, key, held);

@@ -3,8 +3,8 @@
 #ifndef DREF_WORKER_PINS_H
 #define DREF_WORKER_PINS_H
 
-#include "protocol/message.h"
 #include "worker/pool.h"
+#include "worker/roster.h"
 
 typedef struct dref_pins dref_pins;
 
@@ -14,8 +14,8 @@ dref_status dref_pins_create(dref_backend *backend, dref_pins **out_pins, dref_e
 void dref_pins_destroy(dref_pins *pins);
 
 /* These three are the executor's. The buffer's writes must have finished. */
-dref_status dref_pins_add(dref_pins *pins, uint64_t session, uint64_t request, dref_buffer *buffer,
-                          dref_error *err);
+dref_status dref_pins_add(dref_pins *pins, const dref_roster *roster, uint64_t request,
+                          dref_buffer *buffer, dref_error *err);
 void dref_pins_remove(dref_pins *pins, uint64_t session, uint64_t request);
 void dref_pins_remove_session(dref_pins *pins, uint64_t session);
 

@@ -21,6 +21,7 @@ enum {
 struct dref_pool {
     dref_backend *backend;
     uint64_t limit;
+    dref_account *account;
     uint64_t used;      /* the sizes that were asked for */
     uint64_t idle;      /* the capacities that wait */
     uint64_t peak;      /* of `used`, since the last trim */
@@ -133,6 +134,11 @@ static dref_status make_buffer(dref_pool *pool, size_t size, dref_buffer **out_b
     return DREF_OK;
 }
 
+void dref_pool_bill(dref_pool *pool, dref_account *account)
+{
+    pool->account = account;
+}
+
 dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffer, dref_error *err)
 {
     *out_buffer = NULL;
@@ -142,10 +148,17 @@ dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buff
                          dref_size_format(size).text, dref_size_format(pool->limit).text,
                          dref_size_format(pool->used).text);
 
-    dref_buffer *buffer = take_idle(pool, class_of(pool, size));
-    if (!buffer)
-        DREF_TRY(make_buffer(pool, size, &buffer, err));
+    dref_charge charge;
+    DREF_TRY(dref_charge_init(&charge, pool->account, size, err));
 
+    dref_buffer *buffer = take_idle(pool, class_of(pool, size));
+    dref_status status = buffer ? DREF_OK : make_buffer(pool, size, &buffer, err);
+    if (status != DREF_OK) {
+        dref_charge_fini(&charge);
+        return status;
+    }
+
+    buffer->charge = charge;
     buffer->size = size;
     buffer->references = 1;
     pool->used += size;
@@ -161,6 +174,7 @@ void dref_buffer_release(dref_buffer *buffer)
 
     dref_pool *pool = buffer->pool;
     size_t bin = class_of(pool, buffer->size);
+    dref_charge_fini(&buffer->charge);
     pool->used -= buffer->size;
     pool->idle += capacity_of(pool, bin);
     buffer->next_idle = pool->classes[bin];

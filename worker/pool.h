@@ -3,6 +3,7 @@
 #define DREF_WORKER_POOL_H
 
 #include "backends/backend.h"
+#include "worker/account.h"
 
 typedef struct dref_pool dref_pool;
 
@@ -11,6 +12,7 @@ typedef struct dref_buffer {
     size_t size;
     size_t references;
     dref_pool *pool;
+    dref_charge charge;
     struct dref_buffer *next_idle;
 } dref_buffer;
 
@@ -20,6 +22,9 @@ dref_status dref_pool_create(dref_backend *backend, uint64_t limit, dref_pool **
 
 /* All buffers must have been released. Accepts NULL. */
 void dref_pool_destroy(dref_pool *pool);
+
+/* Has the buffers that are allocated from now on charged to `account`, which may be NULL. */
+void dref_pool_bill(dref_pool *pool, dref_account *account);
 
 /* A buffer with one reference and unspecified contents. `size` may be zero. */
 dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffer,

@@ -26,6 +26,14 @@ dref_status dref_roster_create(const dref_session_info *info, uint64_t incarnati
     return DREF_OK;
 }
 
+dref_status dref_roster_limit(dref_roster *roster, uint64_t memory_limit, dref_error *err)
+{
+    if (memory_limit > 0)
+        DREF_TRY(dref_account_create("tensors", memory_limit, &roster->tensors, err));
+    return dref_account_create("strings, tasks and open transfers", DREF_SESSION_TEXT,
+                               &roster->text, err);
+}
+
 void dref_roster_destroy(dref_roster *roster)
 {
     if (!roster)
@@ -35,6 +43,8 @@ void dref_roster_destroy(dref_roster *roster)
         dref_claim_fini(&roster->members[rank].loss);
     dref_claim_fini(&roster->fault.claim);
     dref_claim_fini(&roster->skipped.claim);
+    dref_account_close(roster->tensors);
+    dref_account_close(roster->text);
     dref_map_fini(&roster->uploads);
     dref_dealloc(roster);
 }

@@ -4,6 +4,7 @@
 
 #include "common/map.h"
 #include "protocol/message.h"
+#include "worker/account.h"
 #include "worker/claim.h"
 
 typedef struct dref_member {
@@ -19,9 +20,11 @@ typedef struct dref_roster {
     int rank; /* this worker's */
     int size;
     bool check_finite;
-    uint64_t halted_by; /* or 0: the root of a halt that covers the command in hand */
-    uint64_t loss_told; /* the root of the latest loss that this worker has told the client of */
-    dref_map uploads;   /* staged values, by the client's number for them */
+    uint64_t halted_by;    /* or 0: the root of a halt that covers the command in hand */
+    uint64_t loss_told;    /* the root of the latest loss that this worker has told the client of */
+    dref_map uploads;      /* staged values, by the client's number for them */
+    dref_account *tensors; /* NULL without a limit for sessions */
+    dref_account *text;
 
     /* Since the session's last fence: */
     size_t open_risks;     /* commands that may yet fail late on this worker */
@@ -42,6 +45,9 @@ static inline bool dref_roster_is_unsettled(const dref_roster *roster)
 /* `incarnation` is this worker's, and must be among the members. */
 dref_status dref_roster_create(const dref_session_info *info, uint64_t incarnation,
                                dref_roster **out_roster, dref_error *err);
+
+/* Opens its accounts. `memory_limit` may be 0, for none. */
+dref_status dref_roster_limit(dref_roster *roster, uint64_t memory_limit, dref_error *err);
 
 /* Its uploads must have been discarded. Accepts NULL. */
 void dref_roster_destroy(dref_roster *roster);

@@ -51,7 +51,14 @@ static void add_worker(dref_bytes *rows, const json_t *worker)
     }
 
     const char *doing = cli_json_text(worker, json_object_get(worker, "cause") ? "cause" : "doing");
-    dref_bytes_printf(rows, "\t%s\n", *doing ? doing : "-");
+    dref_bytes_printf(rows, "\t%s", *doing ? doing : "-");
+
+    const json_t *awaited = json_object_get(worker, "waiting_for");
+    for (size_t i = 0; i < json_array_size(awaited); i++) {
+        const char *name = json_string_value(json_array_get(awaited, i));
+        dref_bytes_printf(rows, "%s%s", i ? ", " : ", waiting for ", name ? name : "");
+    }
+    dref_bytes_printf(rows, "\n");
 }
 
 static void add_gpu(dref_bytes *rows, const json_t *worker, const json_t *gpu)

@@ -214,7 +214,11 @@ void flood(uint64_t who, int count)
 
 void start_core(void)
 {
-    dref_core_config config = {3, 1, 5 * DREF_SECOND, perform, NULL, STARTED};
+    dref_core_config config = {.epoch = 3,
+                               .pid = 1,
+                               .heartbeat_limit_ns = 5 * DREF_SECOND,
+                               .perform = perform,
+                               .started = STARTED};
     memset(ends, 0, sizeof ends);
     ASSERT_OK(dref_core_create(&config, &core, &err));
 }

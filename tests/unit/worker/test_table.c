@@ -321,9 +321,9 @@ START_TEST(typed_access_refuses_every_other_kind)
     if (kinds[_i].dtype) {
         put_tensor(&table, X, kinds[_i].dtype, 1);
     } else {
-        dref_item item = {.kind = DREF_KIND_FUNCTION};
-        ASSERT_OK(dref_function_create(library, "task t(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] }",
-                                       NULL, NULL, 0, &item.function, &err));
+        dref_op_function task = {.text = "task t(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] }"};
+        dref_item item;
+        ASSERT_OK(dref_item_init_function(&item, NULL, library, &task, &err));
         ASSERT_OK(dref_table_register(&table, X, &item, (dref_place){SESSION, 1}, &err));
     }
 
