@@ -37,7 +37,7 @@ static void combine_integers(char *total, const char *term, ncclDataType_t type,
 {
     size_t width = fake_nccl_width(type);
     bool is_signed = type == ncclInt8 || type == ncclInt32 || type == ncclInt64;
-    uint64_t sign = (uint64_t)is_signed << (8 * width - 1);
+    uint64_t sign = is_signed && width > 0 ? UINT64_C(1) << (8 * width - 1) : 0;
     uint64_t a = 0;
     uint64_t b = 0;
     memcpy(&a, total, width);

@@ -4,8 +4,8 @@
 #include "tests/fakes/nccl/operation.h"
 
 /* nccl.h leaves their parameters unsaid. */
-ncclResult_t ncclGroupStart(void);
-ncclResult_t ncclGroupEnd(void);
+ncclResult_t ncclGroupStart(void); /* NOLINT(readability-redundant-declaration) */
+ncclResult_t ncclGroupEnd(void);   /* NOLINT(readability-redundant-declaration) */
 
 typedef struct call {
     const char *name;
