@@ -25,7 +25,7 @@ VERSION := $(shell sed -n 's/.*define DREF_VERSION "\(.*\)"/\1/p' common/include
 SONAME := libdref.so.0
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
-INCLUDES := -I. -Icommon/include -Iclient -I$(BUILD)/embed \
+INCLUDES := -I. -Icommon/include -Ibackends/include -Iclient -I$(BUILD)/embed \
 	$(if $(WITH_CUDA),-isystem $(CUDA_HOME)/include -DDREF_WITH_CUDA)
 DIALECT := -std=c11 -D_GNU_SOURCE
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -169,6 +169,12 @@ $(BUILD)/programs/%: $(BUILD)/obj/%.o $(LIBDREF)
 	@mkdir -p $(@D)
 	@echo "LINK $@"
 	@$(LINK) $< $(call USE_LIBDREF,../../../lib) -lm -o $@
+
+$(BUILD)/programs/tests/cluster/select_device: $(BUILD)/obj/tests/cluster/select_device.o \
+		$(BUILD)/lib/libdref_backend.so
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) $< -L$(BUILD)/lib -ldref_backend -Wl,-rpath,'$$ORIGIN/../../../lib' -o $@
 
 # ---- Running things ----
 

@@ -1,4 +1,4 @@
-#include "backends/include/dref_backend.h"
+#include <dref_backend.h>
 
 #include <dlpack/dlpack.h>
 

@@ -4,6 +4,7 @@
 
 #include "common/status.h"
 
+#define DREF_GPU_DRIVER_FILE "libcuda.so.1"
 #define DREF_GPU_UUID_PREFIX "GPU-"
 #define DREF_GPU_UUID_FORM "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
 

@@ -139,7 +139,8 @@ static dref_status no_memory(dref_error *err)
 /* The line that holds the log's first error, or else its first line. */
 static const char *find_error(const char *log)
 {
-    const char *found = strstr(log, "error");
+    const char *found = strstr(log, "error:");
+    found = found ? found : strstr(log, "error");
     if (!found)
         return log;
 

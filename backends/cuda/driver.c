@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#define DRIVER_FILE "libcuda.so.1"
 #define ENTRY(name) DREF_DYNLIB_ENTRY(dref_cuda_driver, name)
 
 static const dref_dynlib_symbol symbols[] = {DREF_CUDA_DRIVER_SYMBOLS(ENTRY){0}};
@@ -124,8 +123,9 @@ static dref_status start(dref_cuda_driver *cu, dref_error *err)
         return no_card(err);
     if (result == CUDA_ERROR_STUB_LIBRARY)
         return dref_fail(err, DREF_UNSUPPORTED,
-                         DRIVER_FILE " is the CUDA toolkit's stub; install NVIDIA's driver, and "
-                                     "keep the folder 'stubs' off LD_LIBRARY_PATH");
+                         DREF_GPU_DRIVER_FILE
+                         " is the CUDA toolkit's stub; install NVIDIA's driver, and "
+                         "keep the folder 'stubs' off LD_LIBRARY_PATH");
 
     cu->device_count = DREF_MIN_OF(cu->device_count, DREF_MAX_GPUS);
     return dref_cuda_driver_check(cu, result, "the CUDA driver does not start", err);
@@ -133,10 +133,11 @@ static dref_status start(dref_cuda_driver *cu, dref_error *err)
 
 static dref_status load(dref_cuda_driver *cu, dref_error *err)
 {
-    dref_status status = dref_dynlib_open(DRIVER_FILE, symbols, cu, err);
+    dref_status status = dref_dynlib_open(DREF_GPU_DRIVER_FILE, symbols, cu, err);
     if (status == DREF_NOT_FOUND)
         return dref_fail(err, DREF_UNSUPPORTED,
-                         "there is no CUDA driver: " DRIVER_FILE " was not found; install NVIDIA's "
+                         "there is no CUDA driver: " DREF_GPU_DRIVER_FILE
+                         " was not found; install NVIDIA's "
                          "driver, or pass the GPUs into this container");
     DREF_TRY(status);
     DREF_TRY(start(cu, err));

@@ -1,11 +1,26 @@
 #include "client/cli/placement.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/report.h"
 #include "common/config.h"
 #include "common/gpu.h"
+
+bool cli_placement_needs_listing(const char *device)
+{
+    if (device)
+        return dref_names_gpu(device);
+
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && !*visible)
+        return false;
+
+    /* The driver is not started, so this touches no card, and forking stays safe. */
+    return dlopen(DREF_GPU_DRIVER_FILE, RTLD_LAZY | RTLD_LOCAL) != NULL;
+}
 
 static void add_device(cli_placement *placement, const char *name, uint64_t memory)
 {

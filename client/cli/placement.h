@@ -14,6 +14,9 @@ typedef struct cli_placement {
     } devices[DREF_MAX_WORKERS];
 } cli_placement;
 
+/* False where the list of devices could not matter, which saves a host without GPUs its cost. */
+bool cli_placement_needs_listing(const char *device);
+
 /* `device` and `workers` are the user's, or NULL and 0. `listing` is what `dref-worker
  * --list-devices --json` printed, or NULL. A device that is not listed is passed on as it is, for
  * the worker to refuse. */

@@ -28,7 +28,6 @@
 #include "client/locate.h"
 #include "common/clock.h"
 #include "common/config.h"
-#include "common/gpu.h"
 
 enum {
     START_SECONDS = 60,
@@ -178,7 +177,7 @@ static size_t worker_count(const supervisor *self)
     return self->placement.worker_count;
 }
 
-/* A worker is asked, so that no other process of a cluster loads the driver. */
+/* A worker is asked, so that no other process of a cluster starts the driver. */
 static dref_status list_devices(supervisor *self, int listing, dref_error *err)
 {
     cli_daemon *lister = &self->daemons[self->daemon_count++];
@@ -207,7 +206,7 @@ static dref_status place_workers(supervisor *self, dref_error *err)
 {
     const char *device = self->command->texts[CLI_DEVICE];
     size_t workers = (size_t)self->command->numbers[CLI_NUM_WORKERS];
-    if (device && !dref_names_gpu(device)) {
+    if (!cli_placement_needs_listing(device)) {
         cli_placement_init(&self->placement, device, workers, NULL);
         return DREF_OK;
     }

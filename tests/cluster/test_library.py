@@ -47,8 +47,8 @@ def test_the_manuals_program_builds_with_pkg_config(daemons, tmp_path, linkage):
     assert output_of(tmp_path / "first", **environment) == "1 + 2 + 3 + 4 + 5 = 15\n"
 
 
-def symbols(*flags):
-    listing = output_of("nm", "-D", *flags, BUILD / "lib/libdref.so")
+def symbols(*flags, library="libdref.so"):
+    listing = output_of("nm", "-D", *flags, BUILD / "lib" / library)
     return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
 
 
@@ -64,3 +64,19 @@ def test_it_has_no_way_to_abort_exit_or_print():
     forbidden = {"abort", "__assert_fail", "exit", "printf", "puts", "perror", "stdout"}
     assert "snprintf" in symbols("--undefined-only")
     assert not symbols("--undefined-only") & forbidden
+
+
+@devices.needs_cpu
+@pytest.mark.skipif(bool(os.environ.get("DREF_SANITIZE")), reason="users link the plain library")
+def test_libdref_backend_stands_alone(tmp_path):
+    query = ["pkg-config", "--cflags", "--libs", "dref_backend"]
+    flags = output_of(*query, PKG_CONFIG_PATH=str(BUILD / "lib/pkgconfig")).split()
+    program = tmp_path / "select"
+    output_of("cc", ROOT / "tests/cluster/select_device.c", *flags, "-o", program)
+    assert output_of(program, LD_LIBRARY_PATH=str(BUILD / "lib")) == ""
+    needed = re.findall(r"NEEDED +(libdref\S*)", output_of("objdump", "-p", program))
+    assert needed == ["libdref_backend.so.0"]
+
+    header = (BUILD / "include/dref_backend.h").read_text()
+    declared = set(re.findall(r"^DREF_BACKEND_API [^(;]*?(\w+)\(", header, re.M))
+    assert symbols("--defined-only", library="libdref_backend.so") == declared

@@ -13,6 +13,7 @@ static size_t device_size;
 static size_t held;
 static size_t last_size;
 static int allocations;
+static int trims;
 static dref_pool *pool;
 static dref_error err;
 
@@ -44,6 +45,20 @@ static void open_pool(uint64_t limit, size_t device)
     ASSERT_OK(dref_pool_create(&backend, limit, &pool, &err));
 }
 
+static void trim(dref_backend *backend)
+{
+    (void)backend;
+    trims++;
+}
+
+static void open_gpu_pool(void)
+{
+    static const dref_backend_ops ops = {.alloc = alloc, .release = release, .trim = trim};
+    static dref_backend backend = {.ops = &ops, .gpu.uuid = "GPU-0"};
+    device_size = SIZE_MAX;
+    ASSERT_OK(dref_pool_create(&backend, UINT64_MAX, &pool, &err));
+}
+
 static void tear_down(void)
 {
     dref_pool_destroy(pool);
@@ -58,18 +73,46 @@ static dref_buffer *take(size_t size)
     return buffer;
 }
 
-START_TEST(memory_covers_the_size_and_wastes_at_most_a_quarter)
+static void check_waste(size_t share)
 {
-    open_pool(UINT64_MAX, SIZE_MAX);
     for (int shift = 0; shift < 63; shift++) {
         for (int near = -1; near <= 1; near++) {
             size_t size = ((size_t)1 << shift) + (size_t)near;
             dref_buffer_release(take(size));
             ck_assert_uint_ge(last_size, DREF_MAX_OF(size, 1));
-            ck_assert_uint_le(last_size, DREF_MAX_OF(size + size / 4, 64));
+            ck_assert_uint_le(last_size, DREF_MAX_OF(size + size / share, 64));
             dref_pool_trim(pool);
         }
     }
+}
+
+START_TEST(memory_covers_the_size_and_wastes_at_most_a_quarter)
+{
+    open_pool(UINT64_MAX, SIZE_MAX);
+    check_waste(4);
+}
+END_TEST
+
+START_TEST(on_a_gpu_it_wastes_at_most_a_thirty_second)
+{
+    open_gpu_pool();
+    check_waste(32);
+}
+END_TEST
+
+START_TEST(what_was_evicted_is_trimmed_though_nothing_is_idle)
+{
+    open_gpu_pool();
+    dref_buffer_release(take(100 * MIB));
+    dref_buffer *busy = take(50 * MIB);
+    ck_assert_uint_eq(dref_pool_idle_bytes(pool), 0);
+    ck_assert(dref_pool_can_trim(pool));
+
+    dref_pool_trim(pool);
+    dref_pool_trim(pool);
+    ck_assert_int_eq(trims, 1);
+    ck_assert(!dref_pool_can_trim(pool));
+    dref_buffer_release(busy);
 }
 END_TEST
 
@@ -134,6 +177,8 @@ Suite *dref_test_suite(void)
     Suite *suite = dref_test_suite_create("pool", &tests);
     tcase_add_checked_fixture(tests, NULL, tear_down);
     tcase_add_test(tests, memory_covers_the_size_and_wastes_at_most_a_quarter);
+    tcase_add_test(tests, on_a_gpu_it_wastes_at_most_a_thirty_second);
+    tcase_add_test(tests, what_was_evicted_is_trimmed_though_nothing_is_idle);
     tcase_add_test(tests, a_steady_load_stops_allocating);
     tcase_add_test(tests, the_limit_counts_what_is_in_use_to_the_byte);
     tcase_add_test(tests, idle_buffers_barely_raise_the_peak);
