@@ -34,7 +34,9 @@ $(FAKES):
 # Whatever is not static is exported, since the toolkit's headers mark nothing.
 $(BUILD)/obj/tests/fakes/%.o: COMPILE += -fvisibility=default -fno-semantic-interposition
 
-$(addprefix $(BUILD)/obj/tests/fakes/cuda/,fibre.o grid.o region.o): COMPILE += -fno-sanitize=address
+# These run on the stacks of fibres.
+$(addprefix $(BUILD)/obj/tests/fakes/cuda/,audit.o fibre.o grid.o region.o): \
+	COMPILE += -fno-sanitize=address
 
 FAKE_BUILD_FLAGS = -DFAKE_CACHE='"$(FAKE_CACHE)"' \
 	-DFAKE_COMPILER_FOLDER='"$(dir $(shell command -v g++))"'

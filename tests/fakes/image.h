@@ -6,11 +6,12 @@
 #include "common/map.h"
 
 /* Its number changes whenever this file or machine.h does. */
-#define FAKE_IMAGE_MAGIC "\177ELF of a fake 1"
+#define FAKE_IMAGE_MAGIC "\177ELF of a fake 2"
 
 typedef struct fake_image {
     char magic[sizeof FAKE_IMAGE_MAGIC - 1];
     uint64_t architecture; /* 80 for sm_80 */
+    uint64_t audited;
     uint64_t options_size;
     uint64_t source_size;
     uint64_t object_size;

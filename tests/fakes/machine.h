@@ -29,6 +29,12 @@ typedef enum fake_trap {
     FAKE_TRAP_SHUFFLE_WIDTH
 } fake_trap;
 
+typedef enum fake_access {
+    FAKE_READ,
+    FAKE_WRITE,
+    FAKE_UPDATE /* atomic */
+} fake_access;
+
 /* Each module has one, under the name fake_machine_state. */
 typedef struct fake_machine {
     fake_index thread;
@@ -43,6 +49,9 @@ typedef struct fake_machine {
     /* Gives the `value` of lane `source`, or for a ballot the lanes whose value is not zero. */
     unsigned long long (*meet)(fake_warp_call call, unsigned mask, unsigned long long value,
                                unsigned source);
+
+    /* Only in an audited module. */
+    void (*access)(const void *address, unsigned long size, fake_access kind);
 
     /* Does not return. */
     void (*trap)(fake_trap trap, unsigned line);

@@ -26,6 +26,14 @@ static fake_device *find_context(CUcontext context)
     return device;
 }
 
+static void retain(fake_device *device)
+{
+    if (device->retained++ == 0) {
+        fake_trace("context", device->ordinal, "");
+        device->null_stream = fake_stream_create(device, false);
+    }
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out_context, CUdevice ordinal)
 {
     FAKE_ENTER(FAKE_NEEDS_INIT);
@@ -37,10 +45,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *out_context, CUdevice ordinal)
     if (device->error && !device->retained)
         return device->error;
 
-    if (device->retained++ == 0) {
-        fake_trace("context", ordinal, "");
-        device->null_stream = fake_stream_create(device, false);
-    }
+    retain(device);
     *out_context = device->context;
     return CUDA_SUCCESS;
 }
@@ -102,6 +107,12 @@ CUresult cuCtxSetCurrent(CUcontext context)
     FAKE_ENTER(FAKE_NEEDS_INIT);
     if (context && !find_context(context))
         return CUDA_ERROR_INVALID_CONTEXT;
+
+    int stray;
+    if (fake_is_injected("selection", fake_current_device(), &stray) && fake_device_at(stray)) {
+        retain(fake_device_at(stray));
+        context = fake_device_at(stray)->context;
+    }
     depth -= depth > 0;
     return context ? push(context) : CUDA_SUCCESS;
 }

@@ -27,6 +27,7 @@ static const error errors[] = {
     ERROR(INVALID_CONTEXT, "there is no such context", false),
     ERROR(NO_BINARY_FOR_GPU, "the image is for another architecture", false),
     ERROR(ECC_UNCORRECTABLE, "memory has failed", false),
+    ERROR(NVLINK_UNCORRECTABLE, "a link has failed", false),
     ERROR(INVALID_PTX, "the PTX is wrong", false),
     ERROR(UNSUPPORTED_PTX_VERSION, "the PTX is too new", false),
     ERROR(OPERATING_SYSTEM, "a system call failed", false),

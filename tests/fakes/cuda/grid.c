@@ -8,7 +8,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "tests/fakes/cuda/kernel.h"
+#include "tests/fakes/cuda/audit.h"
 #include "tests/fakes/cuda/memory.h"
 
 enum {
@@ -76,6 +76,12 @@ __attribute__((format(printf, 2, 3))) static void stop(CUresult error, const cha
     fake_fibre_switch(run.fibre, NULL);
 }
 
+static void stop_at(const fake_finding *finding)
+{
+    if (finding)
+        stop(finding->error, "%s", finding->words);
+}
+
 static void wake_lanes(unsigned warp_index, unsigned lanes)
 {
     uint32_t bits = next_random();
@@ -105,6 +111,7 @@ static void wake_block(void)
 static void start_block(void)
 {
     const fake_grid *grid = run.grid;
+    fake_audit_start_block();
     run.blocks_left--;
     run.block = (run.block + run.block_step) % run.block_count;
     uint64_t plane = run.block / grid->size.x;
@@ -132,6 +139,7 @@ static inline thread *pick_thread(void)
         if (run.alive_count > 0)
             stop(CUDA_SUCCESS, "a deadlock: %u threads wait at a barrier, and %u for their warps",
                  run.arrived, run.alive_count - run.arrived);
+        stop_at(fake_audit_settle());
         if (run.blocks_left == 0)
             fake_fibre_switch(run.fibre, NULL);
         start_block();
@@ -177,6 +185,10 @@ static void try_meeting(unsigned warp_index, unsigned mask)
         uint64_t shuffled = lanes >> each->source & 1 ? first[each->source].value : FAKE_GARBAGE;
         each->result = call == FAKE_BALLOT ? ballot : shuffled;
     }
+
+    /* Shuffles and ballots do not order memory. */
+    if (call == FAKE_SYNC_WARP)
+        fake_audit_sync_warp(warp_index);
     state->meeting &= ~lanes;
     wake_lanes(warp_index, lanes);
 }
@@ -186,6 +198,7 @@ static void try_barrier(void)
 {
     if (run.arrived == 0 || run.arrived < run.alive_count)
         return;
+    fake_audit_pass_barrier();
     run.last_votes = run.votes;
     run.arrived = run.votes = 0;
     wake_block();
@@ -257,6 +270,11 @@ static unsigned long long meet(fake_warp_call call, unsigned mask, unsigned long
     return self->result;
 }
 
+static void check_access(const void *address, unsigned long size, fake_access kind)
+{
+    stop_at(fake_audit_access((unsigned)(run.current - run.threads), address, size, kind));
+}
+
 static void trap(fake_trap kind, unsigned line)
 {
     if (kind == FAKE_TRAP_MISALIGNED)
@@ -317,6 +335,7 @@ static void prepare(const fake_grid *grid)
                                   .grid_size = grid->size,
                                   .barrier = barrier,
                                   .meet = meet,
+                                  .access = check_access,
                                   .trap = trap};
 
     run.block_count = run.blocks_left = (uint64_t)grid->size.x * grid->size.y * grid->size.z;
@@ -362,6 +381,7 @@ CUresult fake_grid_run(const fake_grid *grid)
         fake_fill_garbage(dynamic + grid->dynamic_shared, FAKE_SHARED_GUARD);
 
     sigset_t mask;
+    fake_audit_begin(grid);
     catch_signals(&mask);
     in_kernel = true;
     fake_fibres_give_back_all();
@@ -369,6 +389,7 @@ CUresult fake_grid_run(const fake_grid *grid)
     fake_fibre_switch(NULL, run.fibre);
     in_kernel = false;
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    fake_audit_end();
 
     if (dynamic && !fake_is_garbage(dynamic + grid->dynamic_shared, FAKE_SHARED_GUARD)) {
         snprintf(run.complaint, sizeof run.complaint, "a write beyond dynamic shared memory");

@@ -19,6 +19,7 @@ typedef struct fake_module {
     fake_machine *machine;
     char *dynamic_shared; /* NULL unless the source declares it */
     LIST_HEAD(, fake_function) functions;
+    bool audited;
     size_t launches; /* queued or running */
 } fake_module;
 
@@ -41,6 +42,8 @@ typedef struct fake_grid {
     fake_index block_size;
     size_t dynamic_shared;
     void **arguments;
+    fake_span *reach; /* the allocations that the arguments point into */
+    size_t reach_count;
     uint64_t seed;
     bool drops_barriers;
 } fake_grid;

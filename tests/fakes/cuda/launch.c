@@ -103,9 +103,25 @@ static CUresult check_guards(const launch *done)
     return CUDA_SUCCESS;
 }
 
+static void find_reach(launch *queued)
+{
+    fake_grid *grid = &queued->grid;
+    grid->reach = fake_allocate(queued->word_count * sizeof *grid->reach);
+
+    fake_lock();
+    for (size_t i = 0; i < queued->word_count; i++) {
+        const fake_region *region = fake_region_find(queued->words[i], 0);
+        if (region)
+            grid->reach[grid->reach_count++] = (fake_span){region->bytes, region->size};
+    }
+    fake_unlock();
+}
+
 static bool run_launch(void *state)
 {
-    const launch *queued = state;
+    launch *queued = state;
+    if (queued->grid.function->module->audited)
+        find_reach(queued);
     CUresult result = fake_grid_run(&queued->grid);
 
     fake_lock();
@@ -120,6 +136,7 @@ static void release_launch(void *state)
     fake_lock();
     queued->grid.function->module->launches--;
     fake_unlock();
+    dref_dealloc(queued->grid.reach);
     dref_dealloc(queued);
 }
 

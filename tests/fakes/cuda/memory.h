@@ -27,7 +27,8 @@ typedef struct fake_region {
 
 /* ---- region.c ---- */
 
-/* These two need no lock. */
+/* These three need no lock. */
+bool fake_is_in_arena(const void *address);
 void fake_fill_garbage(void *memory, size_t size);
 bool fake_is_garbage(const void *memory, size_t size);
 

@@ -29,6 +29,10 @@ static CUresult read_header(const char *bytes, const fake_device *device, fake_i
             dref_hash(0, bytes + sizeof *out_image, fake_image_body_size(out_image)))
         return CUDA_ERROR_INVALID_IMAGE;
 
+    /* A program's own cache of cubins knows nothing of this setting. */
+    if (out_image->audited != dref_config_flag("DREF_FAKE_AUDIT"))
+        return CUDA_ERROR_INVALID_IMAGE;
+
     int architecture = (int)out_image->architecture;
     if (architecture / 10 != device->architecture / 10 || architecture > device->architecture)
         return CUDA_ERROR_NO_BINARY_FOR_GPU;
@@ -101,6 +105,7 @@ CUresult cuModuleLoadData(CUmodule *out_module, const void *data)
 
     fake_module *module = fake_allocate(sizeof *module);
     module->device = fake_current();
+    module->audited = image.audited;
     module->object = fake_allocate(image.object_size);
     memcpy(module->object, body + image.options_size + image.source_size, image.object_size);
     module->library = load_object(module->object, image.object_size);
@@ -212,6 +217,10 @@ CUresult cuModuleGetFunction(CUfunction *out_function, CUmodule handle, const ch
     fake_module *module = fake_handle_open(FAKE_MODULE, handle);
     if (!module || module->device != fake_current())
         return CUDA_ERROR_INVALID_HANDLE;
+
+    /* This is when a driver that loads lazily loads the code. */
+    if (fake_wait_for_other_processes(module->device))
+        return module->device->error;
 
     char symbol[256];
     snprintf(symbol, sizeof symbol, "fake_kernel_%s", name);

@@ -22,6 +22,11 @@ static size_t arena_used;
 static void *tree;
 static size_t mapped_count;
 
+bool fake_is_in_arena(const void *address)
+{
+    return arena && (uintptr_t)address - (uintptr_t)arena < ARENA_SIZE;
+}
+
 void fake_fill_garbage(void *memory, size_t size)
 {
     static const uint64_t garbage[8] = {FAKE_GARBAGE, FAKE_GARBAGE, FAKE_GARBAGE, FAKE_GARBAGE,

@@ -23,12 +23,14 @@ static const char prelude[] = {
 #include "tests/fakes/nvrtc/prelude.cuh.inc"
     '\0'};
 
-/* The two sanitizers call the handlers in the prelude. */
+/* The sanitizers call the handlers in the prelude. */
 #define COMPILE_FLAGS                                                                              \
     "-xc++-cpp-output -O1 -march=native -pipe -w -fPIC -shared -nostdlib -fvisibility=hidden "     \
     "-fno-gnu-unique -fno-exceptions -fno-rtti -fno-asynchronous-unwind-tables "                   \
     "-fno-strict-aliasing -fno-math-errno -fno-stack-protector -fsanitize=alignment,bounds "       \
     "-fno-sanitize-recover=all -Wl,-z,defs"
+
+#define AUDIT_FLAGS "-fsanitize=thread --param=tsan-instrument-func-entry-exit=0"
 
 enum {
     MAX_WORDS = 64
@@ -133,10 +135,10 @@ static bool write_entry(int file, const dref_bytes *object)
 static bool compile(const fake_build *build, dref_view text, dref_bytes *object, dref_bytes *log)
 {
     char flags[1024];
-    snprintf(flags, sizeof flags, COMPILE_FLAGS " -std=c++%d %s - -lm -lc -lgcc -o /proc/self/fd/1",
-             build->standard < 17 ? 17 : build->standard,
-             build->contracts ? "-ffp-contract=fast -fexpensive-optimizations"
-                              : "-ffp-contract=off");
+    snprintf(
+        flags, sizeof flags, COMPILE_FLAGS " -std=c++%d %s %s - -lm -lc -lgcc -o /proc/self/fd/1",
+        build->standard, build->audited ? AUDIT_FLAGS : "",
+        build->contracts ? "-ffp-contract=fast -fexpensive-optimizations" : "-ffp-contract=off");
 
     int entry = open_entry(dref_hash(dref_hash(0, flags, strlen(flags)), text.data, text.size));
     bool built = entry >= 0 && read_entry(entry, object);
@@ -156,8 +158,8 @@ bool fake_build_object(const fake_build *build, dref_bytes *object, dref_bytes *
     dref_bytes_printf(&whole, "%s\n#line 1 \"%s\"\n%s\n", prelude, build->name, build->source);
 
     char flags[128];
-    snprintf(flags, sizeof flags, "-xc++ -std=c++17 -E -w -nostdinc -D__CUDA_ARCH__=%d0 -",
-             build->architecture);
+    snprintf(flags, sizeof flags, "-xc++ -std=c++17 -E -w -nostdinc -D__CUDA_ARCH__=%d0 %s -",
+             build->architecture, build->audited ? "-DFAKE_AUDITED" : "");
     bool built = run_compiler(flags, dref_bytes_view(&whole), &expanded, log) && expanded.data;
     if (built) {
         fake_translate_source(expanded.data, &translated);

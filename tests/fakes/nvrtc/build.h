@@ -12,6 +12,7 @@ typedef struct fake_build {
     int architecture;
     int standard;   /* 17 for C++17 */
     bool contracts; /* may fuse a multiplication with an addition */
+    bool audited;   /* reports each access to memory */
 } fake_build;
 
 /* Appends a shared object to `object`, or else explains in `log`. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/config.h"
 #include "common/memory.h"
 #include "tests/fakes/hooks.h"
 #include "tests/fakes/image.h"
@@ -157,6 +158,7 @@ static void write_image(program *built, const fake_build *build, int option_coun
                         const char *const *options, dref_view object)
 {
     fake_image image = {.architecture = (uint64_t)build->architecture,
+                        .audited = build->audited,
                         .source_size = strlen(built->source),
                         .object_size = object.size};
     memcpy(image.magic, FAKE_IMAGE_MAGIC, sizeof image.magic);
@@ -188,7 +190,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram handle, int option_count, const cha
 
     dref_bytes_truncate(&built->log, 0);
     dref_bytes_truncate(&built->cubin, 0);
-    choices chosen = {{built->name, built->source, architectures[0], 17, true}, true};
+    bool audited = dref_config_flag("DREF_FAKE_AUDIT");
+    choices chosen = {{built->name, built->source, architectures[0], 17, true, audited}, true};
     for (int i = 0; i < option_count; i++) {
         if (!choose(options[i], &chosen)) {
             dref_bytes_printf(&built->log, "nvrtc: error: the stand-in refuses %s\n", options[i]);

@@ -45,12 +45,42 @@ extern "C" void __ubsan_handle_out_of_bounds_abort(void *check, void *)
 
 #define __trap() fake_machine_state.trap(FAKE_TRAP_ASKED_FOR, __LINE__)
 
+/* ---- Auditing: the compiler takes these for its thread sanitizer's ---- */
+
+#ifdef FAKE_AUDITED
+#define FAKE_UNSEEN __attribute__((no_sanitize("thread"), noinline))
+#define FAKE_REPORT(address, size, kind) fake_machine_state.access(address, size, kind)
+
+#define FAKE_HOOKS(suffix, size, ...)                                                              \
+    extern "C" FAKE_UNSEEN void __tsan_read##suffix(void *address, ##__VA_ARGS__)                  \
+    {                                                                                              \
+        FAKE_REPORT(address, size, FAKE_READ);                                                     \
+    }                                                                                              \
+    extern "C" FAKE_UNSEEN void __tsan_write##suffix(void *address, ##__VA_ARGS__)                 \
+    {                                                                                              \
+        FAKE_REPORT(address, size, FAKE_WRITE);                                                    \
+    }
+
+FAKE_HOOKS(1, 1)
+FAKE_HOOKS(2, 2)
+FAKE_HOOKS(4, 4)
+FAKE_HOOKS(8, 8)
+FAKE_HOOKS(16, 16)
+FAKE_HOOKS(_range, size, long size)
+
+extern "C" FAKE_UNSEEN void __tsan_init()
+{
+}
+#else
+#define FAKE_UNSEEN
+#define FAKE_REPORT(address, size, kind)
+#endif
+
 /* ---- Barriers and warps ---- */
 
 #define __syncthreads() ((void)fake_machine_state.barrier(__COUNTER__, 0))
 #define __syncthreads_count(vote) ((int)fake_machine_state.barrier(__COUNTER__, (vote) != 0))
 #define __syncthreads_or(vote) ((int)(__syncthreads_count(vote) != 0))
-#define __threadfence() __asm__ __volatile__("" ::: "memory")
 
 inline void __syncwarp(unsigned mask = ~0U)
 {
@@ -113,8 +143,9 @@ FAKE_SHUFFLE_FUNCTION(__shfl_xor_sync, FAKE_SHUFFLE_XOR)
 /* ---- Atomics: no other thread runs until this one waits ---- */
 
 #define FAKE_ATOMIC(name, T, result)                                                               \
-    inline T name(T *address, T value)                                                             \
+    FAKE_UNSEEN inline T name(T *address, T value)                                                 \
     {                                                                                              \
+        FAKE_REPORT(address, sizeof value, FAKE_UPDATE);                                           \
         T old = *address;                                                                          \
         *address = result;                                                                         \
         return old;                                                                                \
@@ -126,7 +157,7 @@ FAKE_SHUFFLE_FUNCTION(__shfl_xor_sync, FAKE_SHUFFLE_XOR)
     FAKE_ATOMIC(atomicMin, T, old < value ? old : value)                                           \
     FAKE_ATOMIC(atomicOr, T, old | value)                                                          \
     FAKE_ATOMIC(atomicExch, T, value)                                                              \
-    inline T atomicCAS(T *address, T expected, T value)                                            \
+    FAKE_UNSEEN inline T atomicCAS(T *address, T expected, T value)                                \
     {                                                                                              \
         return atomicExch(address, *address == expected ? value : *address);                       \
     }
