@@ -83,6 +83,18 @@ int dref_expr_contiguous_loads(const dref_expr *expr, int index)
     return count;
 }
 
+int dref_expr_crossing_loads(const dref_expr *expr, int along, int across)
+{
+    if (expr->op == DREF_OP_LOAD)
+        return dref_expr_uses(expr, across) && dref_access_is_contiguous(expr->load, along) &&
+               !dref_access_is_contiguous(expr->load, across);
+
+    int count = 0;
+    for (int i = 0; i < expr->operand_count; i++)
+        count += dref_expr_crossing_loads(expr->operands[i], along, across);
+    return count;
+}
+
 /* ---- Doubtful sites ---- */
 
 /* What makes the sites below a point of a statement hard to prove. */

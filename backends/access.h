@@ -33,6 +33,9 @@ bool dref_access_is_contiguous(const dref_access *access, int index);
 /* The loads in `expr` that are contiguous in `index`. */
 int dref_expr_contiguous_loads(const dref_expr *expr, int index);
 
+/* Those outside any reduction that are contiguous in `along`, and jump with `across`. */
+int dref_expr_crossing_loads(const dref_expr *expr, int along, int across);
+
 /* Marks the sites that a kernel checks as it runs: those that a binding might fail to prove though
  * they are in range. A launch in which any other site is unproved is all but sure to fault. */
 void dref_sites_mark_doubtful(const dref_typed_task *task, bool *out_doubtful);

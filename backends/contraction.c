@@ -21,14 +21,6 @@ static void *allocate(search *s, size_t count, size_t size)
     return memory;
 }
 
-static uint32_t indices_of(dref_nest nest)
-{
-    uint32_t indices = 0;
-    for (int i = 0; i < nest.count; i++)
-        indices |= dref_index_bit(nest.loops[i].index);
-    return indices;
-}
-
 /* ---- Terms ---- */
 
 /* NULL is an empty product. */
@@ -109,7 +101,7 @@ static void consider_sum(search *s, const dref_expr *sum)
 
     term.left = factors_of(s, sum->reduce->body, false);
     term.right = factors_of(s, sum->reduce->body, true);
-    uint32_t depth = indices_of(term.depth);
+    uint32_t depth = dref_nest_indices(term.depth);
     if (!term.right || !(term.right->indices & depth))
         return;
 

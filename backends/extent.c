@@ -1,6 +1,7 @@
 #include "backends/extent.h"
 
 #include "backends/access.h"
+#include "task/affine.h"
 #include "task/number.h"
 
 enum {
@@ -36,6 +37,90 @@ void dref_nest_locate(dref_nest nest, const dref_binding *binding, int64_t step,
     }
 }
 
+int64_t dref_loop_guess(const dref_loop *loop, const dref_binding *binding, const int64_t *indices)
+{
+    bool known = !loop->bound->reads && !loop->bound->reduces;
+    return known ? steps_of(loop, binding, indices) : GUESSED_STEPS;
+}
+
+/* ---- Limits ---- */
+
+static int64_t highest_bound(const dref_statement *statement, int number,
+                             const dref_binding *binding)
+{
+    dref_domain domain;
+    dref_domain_init(&domain, binding);
+    for (int i = 0; i < number; i++) {
+        if (!dref_domain_enter(&domain, &statement->loops[i]))
+            return 0;
+    }
+
+    dref_form bound = dref_domain_form(&domain, statement->loops[number].bound);
+    int64_t highest = dref_domain_range(&domain, &bound).high;
+    return DREF_MAX_OF(highest, 0);
+}
+
+/* The steps of an independent loop differ in a subscript, so its axis has room for only so many. */
+static int64_t room_in_target(const dref_access *target, int index, const dref_binding *binding)
+{
+    int64_t room = 0;
+    for (int axis = 0; axis < target->rank; axis++) {
+        if (dref_expr_uses(target->subscripts[axis], index))
+            room = DREF_MAX_OF(room, binding->types[target->tensor].shape[axis]);
+    }
+    return room;
+}
+
+void dref_statement_limits(const dref_statement *statement, const dref_binding *binding,
+                           int64_t *out_limits)
+{
+    bool each_step_stores = true;
+    for (int i = statement->loop_count - 1; i >= 0; i--) {
+        const dref_loop *loop = &statement->loops[i];
+        if (dref_expr_is_uniform(loop->bound)) {
+            out_limits[i] = steps_of(loop, binding, NULL);
+            continue;
+        }
+
+        int64_t room = room_in_target(&statement->target, i, binding);
+        out_limits[i] = highest_bound(statement, i, binding);
+        if (loop->independent && each_step_stores && room < out_limits[i])
+            out_limits[i] = room + 1;
+        each_step_stores = false;
+    }
+}
+
+/* ---- Alignment ---- */
+
+/* `width` is a power of two, so arithmetic that wraps keeps its multiples. */
+static bool is_multiple(const dref_expr *expr, int index, int width, const dref_binding *binding)
+{
+    if (dref_expr_is_uniform(expr))
+        return dref_binding_evaluate(binding, expr).integer % width == 0;
+    if (expr->op == DREF_OP_INDEX)
+        return expr->index == index;
+    if (expr->op < DREF_OP_ADD || expr->op > DREF_OP_MULTIPLY)
+        return false;
+
+    bool a = is_multiple(expr->operands[0], index, width, binding);
+    bool b = is_multiple(expr->operands[1], index, width, binding);
+    return expr->op == DREF_OP_MULTIPLY ? a || b : a && b;
+}
+
+bool dref_access_is_aligned(const dref_access *access, int index, int width,
+                            const dref_binding *binding)
+{
+    const int64_t *shape = binding->types[access->tensor].shape;
+    int last = access->rank - 1;
+    for (int axis = 0; axis < last && shape[last] % width != 0; axis++) {
+        if (shape[axis] > 1)
+            return false;
+    }
+    return is_multiple(access->subscripts[last], index, width, binding);
+}
+
+/* ---- Work ---- */
+
 /* The work of `body` in `nest`, taking each index at its middle. */
 static double work_of(dref_nest nest, const dref_expr *body, const dref_binding *binding,
                       int64_t *indices)
@@ -43,8 +128,7 @@ static double work_of(dref_nest nest, const dref_expr *body, const dref_binding 
     double repeats = 1;
     for (int i = 0; i < nest.count; i++) {
         const dref_loop *loop = &nest.loops[i];
-        bool known = !loop->bound->reads && !loop->bound->reduces;
-        int64_t steps = known ? steps_of(loop, binding, indices) : GUESSED_STEPS;
+        int64_t steps = dref_loop_guess(loop, binding, indices);
         indices[loop->index] = steps / 2;
         repeats *= (double)steps;
     }

@@ -3,6 +3,20 @@
 #include "backends/access.h"
 #include "backends/contraction.h"
 
+uint32_t dref_nest_indices(dref_nest nest)
+{
+    uint32_t indices = 0;
+    for (int i = 0; i < nest.count; i++)
+        indices |= dref_index_bit(nest.loops[i].index);
+    return indices;
+}
+
+bool dref_schedule_can_pack(const dref_schedule *schedule, const dref_access *access, int index)
+{
+    return dref_access_is_contiguous(access, index) &&
+           !schedule->checked[access->first_site + access->rank - 1];
+}
+
 static dref_nest parallel_loops(const dref_statement *statement)
 {
     dref_nest nest = {.loops = statement->loops};
@@ -14,19 +28,6 @@ static dref_nest parallel_loops(const dref_statement *statement)
 
 /* ---- Transposing ---- */
 
-/* The loads that are contiguous in `along`, and jump with `across`. */
-static int count_crossings(const dref_expr *expr, int along, int across)
-{
-    if (expr->op == DREF_OP_LOAD)
-        return dref_expr_uses(expr, across) && dref_access_is_contiguous(expr->load, along) &&
-               !dref_access_is_contiguous(expr->load, across);
-
-    int count = 0;
-    for (int i = 0; i < expr->operand_count; i++)
-        count += count_crossings(expr->operands[i], along, across);
-    return count;
-}
-
 /* The outer loop that a map had better read along, or -1. */
 static int find_crossing(const dref_stage *stage)
 {
@@ -36,8 +37,8 @@ static int find_crossing(const dref_stage *stage)
         return -1;
 
     for (int outer = 0; outer < inner; outer++) {
-        int gained = count_crossings(value, outer, inner);
-        if (gained > 0 && gained >= count_crossings(value, inner, outer))
+        int gained = dref_expr_crossing_loads(value, outer, inner);
+        if (gained > 0 && gained >= dref_expr_crossing_loads(value, inner, outer))
             return outer;
     }
     return -1;
@@ -65,46 +66,57 @@ static bool order_for_transposing(dref_arena *arena, dref_stage *stage)
 
 /* ---- Joining stages ---- */
 
-static bool stays_in_row(const dref_access *access)
+static bool stays_in_row(const dref_access *access, int depth)
 {
-    return access->rank > 0 && access->subscripts[0]->op == DREF_OP_INDEX &&
-           access->subscripts[0]->index == 0;
+    for (int axis = 0; axis < depth && axis < access->rank; axis++) {
+        const dref_expr *subscript = access->subscripts[axis];
+        if (subscript->op != DREF_OP_INDEX || subscript->index != axis)
+            return false;
+    }
+    return access->rank >= depth;
 }
 
-static bool reads_only_own_row(const dref_expr *expr, int tensor)
+static bool reads_only_own_row(const dref_expr *expr, int tensor, int depth)
 {
-    if (expr->op == DREF_OP_LOAD && expr->load->tensor == tensor && !stays_in_row(expr->load))
+    if (expr->op == DREF_OP_LOAD && expr->load->tensor == tensor &&
+        !stays_in_row(expr->load, depth))
         return false;
 
     for (int i = 0; expr->reads && dref_expr_part(expr, i); i++) {
-        if (!reads_only_own_row(dref_expr_part(expr, i), tensor))
+        if (!reads_only_own_row(dref_expr_part(expr, i), tensor, depth))
             return false;
     }
     return true;
 }
 
-/* True if each step of the first loop of `reader` reads only what that step of `writer` writes. */
-static bool keeps_step_with(const dref_statement *reader, const dref_statement *writer)
+/* True if each row of `reader` reads only what that row of `writer` writes. */
+static bool keeps_step_with(const dref_statement *reader, const dref_statement *writer, int depth)
 {
     int tensor = writer->target.tensor;
     for (int axis = 0; axis < reader->target.rank; axis++) {
-        if (!reads_only_own_row(reader->target.subscripts[axis], tensor))
+        if (!reads_only_own_row(reader->target.subscripts[axis], tensor, depth))
             return false;
     }
-    return stays_in_row(&writer->target) && reads_only_own_row(reader->value, tensor);
+    return stays_in_row(&writer->target, depth) && reads_only_own_row(reader->value, tensor, depth);
 }
 
-static bool can_join(const dref_stage *a, const dref_stage *b)
+bool dref_stages_share_rows(const dref_stage *a, const dref_stage *b, int depth)
 {
-    return a->parallel.count > 0 && b->parallel.count > 0 && !a->transposes && !b->transposes &&
-           dref_expr_equal(a->parallel.loops[0].bound, b->parallel.loops[0].bound) &&
-           keeps_step_with(a->statement, b->statement) &&
-           keeps_step_with(b->statement, a->statement);
+    if (a->parallel.count < depth || b->parallel.count < depth || a->transposes || b->transposes)
+        return false;
+
+    for (int i = 0; i < depth; i++) {
+        if (!dref_expr_equal(a->parallel.loops[i].bound, b->parallel.loops[i].bound))
+            return false;
+    }
+    return keeps_step_with(a->statement, b->statement, depth) &&
+           keeps_step_with(b->statement, a->statement, depth);
 }
 
 static bool joins_those_before(const dref_stage *stages, int number)
 {
-    for (int i = number - 1; i >= 0 && can_join(&stages[i], &stages[number]); i--) {
+    for (int i = number - 1; i >= 0 && dref_stages_share_rows(&stages[i], &stages[number], 1);
+         i--) {
         if (!stages[i].joined)
             return true;
     }

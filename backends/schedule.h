@@ -16,6 +16,9 @@ typedef struct dref_nest {
     const dref_loop *loops;
 } dref_nest;
 
+/* The set of its indices, as in dref_expr. */
+uint32_t dref_nest_indices(dref_nest nest);
+
 /* sum(depth: left * right), where only `left` varies by row and only `right` by column. */
 typedef struct dref_dot {
     const dref_expr *sum; /* as it stands in the statement's value */
@@ -69,5 +72,12 @@ typedef struct dref_schedule {
 dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *task,
                                dref_error *err);
 void dref_schedule_fini(dref_schedule *schedule);
+
+/* True if two maps run through the same first `depth` loops, in any order, and each step of those
+ * needs only the same step of the other map. */
+bool dref_stages_share_rows(const dref_stage *a, const dref_stage *b, int depth);
+
+/* True if neighbouring steps of `index` can make `access` together, with no check between them. */
+bool dref_schedule_can_pack(const dref_schedule *schedule, const dref_access *access, int index);
 
 #endif

@@ -15,11 +15,6 @@
 #include "common/memory.h"
 #include "common/text.h"
 
-#pragma weak dref_cuda_kernel_compile
-#pragma weak dref_cuda_kernel_destroy
-#pragma weak dref_cuda_kernel_scratch_size
-#pragma weak dref_cuda_kernel_launch
-
 static dref_status zero(dref_backend *backend, dref_memory *target, size_t size, dref_error *err)
 {
     return dref_cuda_zero(dref_cuda_device_of(backend), dref_cuda_address(target), size, err);

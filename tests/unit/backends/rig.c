@@ -15,12 +15,18 @@
 #include "common/type.h"
 #include "task/number.h"
 
+#ifdef DREF_WITH_CUDA
+#include "backends/cuda/device.h"
+#endif
+
 enum {
     CANARY = 0xa5,
     GARBAGE = 0xff,
     OPEN_FOLDERS = 16,
     WORKER_RANK = 1,
     NUM_WORKERS = 3,
+    CARD_TARGETS = 2,
+    CARD_GUARD = 256, /* bytes on each side of a tensor */
 };
 
 /* ---- Folders ---- */
@@ -144,7 +150,7 @@ static void parse_call(call *c, const char *what, fill kind, char *arguments)
 
 void call_init(call *c, const char *what, fill kind, const char *format, ...)
 {
-    char text[512];
+    char text[4096];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
@@ -191,6 +197,34 @@ rig rig_open_interpreter(void)
     return r;
 }
 
+bool rig_is_on_card(void)
+{
+    const char *device = getenv("DREF_TEST_DEVICE");
+    return device && (strcmp(device, "fake") == 0 || strcmp(device, "gpu") == 0);
+}
+
+int rig_targets(void)
+{
+    return rig_is_on_card() ? CARD_TARGETS : RIG_TARGETS;
+}
+
+rig rig_open_chosen(int target, int threads)
+{
+    if (!rig_is_on_card())
+        return rig_open(target, threads);
+
+    dref_error err;
+    rig r = {0};
+    bool is_large = target % CARD_TARGETS == 1;
+    setenv("DREF_NO_CUBLAS", is_large ? "0" : "1", 1);
+    ASSERT_OK(dref_backend_create(&(dref_backend_config){.device = "cuda:0"}, &r.backend, &err));
+#ifdef DREF_WITH_CUDA
+    dref_cuda_device_of(r.backend)->limits.multiprocessors = is_large ? 132 : 2;
+#endif
+    ASSERT_OK(dref_library_create(r.backend, &r.library, &err));
+    return r;
+}
+
 void rig_close(rig *r)
 {
     free(r->text);
@@ -228,6 +262,97 @@ dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_err
     return dref_library_plan(r->library, &request, out_plan, err);
 }
 
+/* ---- Cards ----
+ * Guard bytes follow a tensor at once. The stand-ins would see a stray write only beyond its
+ * allocation, and a real card not even there. */
+
+static dref_memory *send_to_card(dref_backend *backend, const void *data, size_t size)
+{
+    dref_error err;
+    size_t whole = size + 2 * CARD_GUARD;
+    char *image = memset(guarded_alloc(whole), GARBAGE, whole);
+    memcpy(image + CARD_GUARD, data, size);
+
+    dref_memory *memory;
+    ASSERT_OK(backend->ops->alloc(backend, whole, &memory, &err));
+    ASSERT_OK(backend->ops->write(backend, memory, 0, image, whole, &err));
+    guarded_release(image, whole);
+    return (dref_memory *)((char *)memory + CARD_GUARD);
+}
+
+/* An input must come back as it was. */
+static void take_from_card(dref_backend *backend, dref_memory *inner, void *data, size_t size,
+                           bool is_input)
+{
+    dref_error err;
+    size_t whole = size + 2 * CARD_GUARD;
+    dref_memory *memory = (dref_memory *)((char *)inner - CARD_GUARD);
+    unsigned char *image = guarded_alloc(whole);
+    ASSERT_OK(backend->ops->read(backend, memory, 0, image, whole, &err));
+    backend->ops->release(backend, memory, whole);
+
+    unsigned char guard[CARD_GUARD];
+    memset(guard, GARBAGE, sizeof guard);
+    ck_assert_msg(memcmp(image, guard, CARD_GUARD) == 0 &&
+                      memcmp(image + CARD_GUARD + size, guard, CARD_GUARD) == 0,
+                  "bytes around a tensor were written");
+    if (is_input)
+        ck_assert_msg(memcmp(image + CARD_GUARD, data, size) == 0, "an input was written");
+    else
+        memcpy(data, image + CARD_GUARD, size);
+    guarded_release(image, whole);
+}
+
+static dref_status await_fault(dref_backend *backend, dref_error *fault)
+{
+    dref_error err;
+    dref_stream_progress progress;
+    ASSERT_OK(dref_backend_finish(backend, &err));
+    ASSERT_OK(backend->ops->progress(backend, &progress, &err));
+    if (!progress.faulted)
+        return DREF_OK;
+
+    *fault = progress.fault;
+    return fault->code;
+}
+
+static dref_status launch_on_card(dref_backend *backend, const dref_plan *plan, const call *c,
+                                  const result *outputs, void *scratch, dref_error *err)
+{
+    dref_memory *inputs[RIG_MAX_TENSORS] = {0};
+    dref_memory *written[RIG_MAX_TENSORS];
+    bool is_shared[RIG_MAX_TENSORS] = {0};
+
+    for (size_t i = 0; i < outputs->count; i++) {
+        written[i] = send_to_card(backend, outputs->data[i], dref_type_bytes(&outputs->types[i]));
+        if (plan->shares[i] >= 0) {
+            inputs[plan->shares[i]] = written[i];
+            is_shared[plan->shares[i]] = true;
+        }
+    }
+    for (size_t i = 0; i < c->arg_count; i++) {
+        if (c->data[i] && !is_shared[i])
+            inputs[i] = send_to_card(backend, c->data[i], dref_type_bytes(&c->args[i].type));
+    }
+
+    dref_launch_memory memory = {inputs, written,
+                                 send_to_card(backend, scratch, plan->scratch_size)};
+    ck_assert_msg(dref_plan_launch(plan, &memory, err) == DREF_OK, "%s", err->message);
+    dref_status status = await_fault(backend, err);
+
+    take_from_card(backend, memory.scratch, scratch, plan->scratch_size, false);
+    for (size_t i = 0; i < outputs->count; i++)
+        take_from_card(backend, written[i], outputs->data[i], dref_type_bytes(&outputs->types[i]),
+                       false);
+    for (size_t i = 0; i < c->arg_count; i++) {
+        if (c->data[i] && !is_shared[i])
+            take_from_card(backend, inputs[i], c->data[i], dref_type_bytes(&c->args[i].type), true);
+    }
+    return status;
+}
+
+/* ---- Running ---- */
+
 dref_status rig_run(rig *r, const call *c, result *out_result, dref_error *err)
 {
     const dref_plan *plan;
@@ -247,7 +372,9 @@ dref_status rig_run(rig *r, const call *c, result *out_result, dref_error *err)
     size_t scratch_size = (plan->scratch_size + 7) / 8 * 8;
     dref_launch_memory memory = {inputs, (dref_memory **)out_result->data,
                                  guarded_alloc(scratch_size)};
-    dref_status status = dref_plan_launch(plan, &memory, err);
+    dref_status status = r->backend->ops->host_address
+                             ? dref_plan_launch(plan, &memory, err)
+                             : launch_on_card(r->backend, plan, c, out_result, memory.scratch, err);
     guarded_release(memory.scratch, scratch_size);
     return status;
 }
@@ -344,7 +471,7 @@ dref_status rig_compare(rig *r, const call *c, double tolerance)
 
 void rig_check(rig *r, const char *what, double tolerance, const char *format, ...)
 {
-    char text[512];
+    char text[4096];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);

@@ -7,7 +7,7 @@
 #include "tests/unit/support.h"
 
 enum {
-    RIG_MAX_TENSORS = 12,
+    RIG_MAX_TENSORS = DREF_MAX_ARGUMENTS,
     RIG_TARGETS = 4,
 };
 
@@ -67,9 +67,17 @@ rig rig_open(int target, int threads);
 rig rig_open_interpreter(void);
 void rig_close(rig *r);
 
+/* DREF_TEST_DEVICE chooses the device of the suites that run on any: the CPU, or the first CUDA
+ * card, be it real or a stand-in. On a card there are two targets. An odd one has the usual library
+ * and as many multiprocessors as a large card. Any other has two, and only its own kernels. */
+bool rig_is_on_card(void);
+int rig_targets(void);
+rig rig_open_chosen(int target, int threads);
+
 dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_error *err);
 
-/* Fresh outputs and scratch start as NaNs. The call's own data is left alone. */
+/* Fresh outputs and scratch start as NaNs. The call's own data is left alone. A late fault is
+ * returned as any other failure is. */
 dref_status rig_run(rig *r, const call *c, result *out_result, dref_error *err);
 
 /* Asserts that the call ends as it does in the interpreter, and returns how. Each float must be

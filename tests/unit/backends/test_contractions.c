@@ -29,7 +29,7 @@ START_TEST(both_layouts_agree_at_edge_sizes)
     static const char *const dtypes[][2] = {
         {"f32", "f32"}, {"f32", "bf16"}, {"f32", "f16"}, {"f64", "f64"}};
     uint64_t random = dref_test_seed() + (uint64_t)_i;
-    rig r = rig_open(_i, 1);
+    rig r = rig_open_chosen(_i, 1);
 
     for (int i = 0; i < 2 * (int)DREF_COUNT(dtypes); i++) {
         /* A sample gives each width half of the pairs, and each pair two widths. */
@@ -50,7 +50,7 @@ START_TEST(large_sides_are_cut_into_blocks)
 {
     static const int sizes[][3] = {{2100, 5, 3}, {1200, 20, 260}, {7, 1100, 260}, {1, 4200, 70},
                                    {3, 9, 8300}, {4, 4200, 30},   {150, 150, 150}};
-    rig r = rig_open(-1, _i);
+    rig r = rig_open_chosen(-1, _i);
     for (size_t i = 0; i < DREF_COUNT(sizes); i++) {
         for (int transposed = 0; transposed < 2; transposed++)
             check_product(&r, transposed, "f32", "f32", sizes[i][0], sizes[i][1], sizes[i][2]);
@@ -90,12 +90,12 @@ static const char *const shapes_of_sum[] = {
 
 START_TEST(other_shapes_of_sum_agree)
 {
-    for (int target = 0; target < RIG_TARGETS; target++) {
-        if (dref_test_scale(target != _i % RIG_TARGETS, 0))
+    for (int target = 0; target < rig_targets(); target++) {
+        if (dref_test_scale(target != _i % rig_targets(), 0))
             continue;
 
         uint64_t random = dref_test_seed() + (uint64_t)_i;
-        rig r = rig_open(target, 1 + _i % 3);
+        rig r = rig_open_chosen(target, 1 + _i % 3);
         for (int round = 0; round < 12; round++) {
             int m = 1 + PICK(row_counts, &random);
             int n = PICK(column_counts, &random);
@@ -116,7 +116,7 @@ START_TEST(attention_never_reads_past_its_position)
         WIDTH = 20
     };
     static const int steps[][2] = {{1, 0}, {1, 299}, {2, 63}, {9, 0}, {23, 245}};
-    rig r = rig_open(_i, 1 + _i % 2);
+    rig r = rig_open_chosen(_i, 1 + _i % 2);
 
     for (size_t i = 0; i < DREF_COUNT(steps); i++) {
         int queries = steps[i][0];
@@ -144,7 +144,7 @@ START_TEST(a_padded_convolution_agrees)
 {
     const dref_attr attrs[] = {{"padding", {DREF_KIND_INT, .integer = 1}},
                                {"stride", {DREF_KIND_INT, .integer = 1 + _i}}};
-    rig r = rig_open(_i, 2);
+    rig r = rig_open_chosen(_i, 2);
     for (int filters = 3; filters < 10; filters += 4) {
         call c;
         call_init(&c, "conv2d", FILL_TAME, "f32[2, 30, 4, 37]; f32[%d, 30, 3, 3]", filters);
@@ -163,7 +163,7 @@ START_TEST(a_bad_index_in_any_operand_is_reported)
         "task t(x: f32[M, K], w: f32[E, N, K], at: i32[3]) -> (y: f32[M, N]) {\n"
         "    y[i, j] = sum(k < K: x[i, k + at[0]] * w[at[1], j, k]) + x[i, at[2]]\n}";
     dref_error err;
-    rig r = rig_open(-1, 2);
+    rig r = rig_open_chosen(-1, 2);
 
     for (int i = 0; i < 6; i++) {
         call c;
@@ -186,10 +186,10 @@ Suite *dref_test_suite(void)
 {
     TCase *tests;
     Suite *suite = rig_suite_create("contractions", &tests);
-    tcase_add_loop_test(tests, both_layouts_agree_at_edge_sizes, 0, RIG_TARGETS);
+    tcase_add_loop_test(tests, both_layouts_agree_at_edge_sizes, 0, rig_targets());
     tcase_add_loop_test(tests, large_sides_are_cut_into_blocks, dref_test_scale(3, 1), 4);
     tcase_add_loop_test(tests, other_shapes_of_sum_agree, 0, DREF_COUNT(shapes_of_sum));
-    tcase_add_loop_test(tests, attention_never_reads_past_its_position, 0, RIG_TARGETS);
+    tcase_add_loop_test(tests, attention_never_reads_past_its_position, 0, rig_targets());
     tcase_add_loop_test(tests, a_padded_convolution_agrees, 0, 2);
     tcase_add_test(tests, a_bad_index_in_any_operand_is_reported);
     return suite;

@@ -32,8 +32,8 @@ static void check_random_task(rig *r, random_grade grade, uint64_t *random)
 
 START_TEST(random_tasks_agree)
 {
-    uint64_t random = dref_test_seed() * RIG_TARGETS + (uint64_t)_i;
-    rig r = rig_open(_i, 1);
+    uint64_t random = dref_test_seed() * rig_targets() + (uint64_t)_i;
+    rig r = rig_open_chosen(_i, 1);
     for (int i = 0; i < dref_test_scale(5, 30); i++)
         check_random_task(&r, i % 3 == 1 ? RANDOM_SMOOTH : RANDOM_EXACT, &random);
     rig_close(&r);
@@ -46,7 +46,7 @@ START_TEST(threads_share_long_and_joined_stages)
                        "    let top[i < M] = max(j < N: x[i, j] * j)\n"
                        "    y[i, j] = x[i, j] - top[i]\n"
                        "    z[i, j] = y[M - 1 - i, j] + top[i]\n}";
-    rig r = rig_open(-1, 3);
+    rig r = rig_open_chosen(-1, 3);
     rig_check(&r, text, EXACT, "f32[301, 1001]");
     rig_check(&r, text, EXACT, "f32[1, 300007]");
     rig_check(&r, text, EXACT, "f32[100003, 3]");
@@ -63,7 +63,7 @@ START_TEST(transposes_leave_no_gaps)
     const char *text = "task t(x: any[A, B, C]) -> (y: like(x)[C, B, A], z: f32[A, C, B]) {\n"
                        "    y[k, j, i] = x[i, j, k] + x[0, 0, 0]\n"
                        "    z[i, k, j] = k > j ? x[i, j, k - 1] * y[k, j, i] : 1\n}";
-    rig r = rig_open(_i % RIG_TARGETS, 3);
+    rig r = rig_open_chosen(_i % rig_targets(), 3);
     for (size_t i = 0; i < DREF_COUNT(shapes); i++)
         rig_check(&r, text, EXACT, "%s[%s]", dtypes[_i % DREF_COUNT(dtypes)], shapes[i]);
     rig_close(&r);
@@ -76,7 +76,7 @@ START_TEST(each_operation_is_rounded_before_the_next)
                        "    y[0, i] = a[i] * b[i] + c[i]; z[i, 0] = a[i] * b[i] - c[i]\n"
                        "    y[1, i] = a[i] / 0.5 - b[i]; z[i, 1] = a[i] / 0.5 - b[i]\n"
                        "    y[2, i] = a[i] + a[i] - b[i]; z[i, 2] = a[i] + a[i] - b[i]\n}";
-    rig r = rig_open(_i, 1);
+    rig r = rig_open_chosen(_i, 1);
     call c;
     call_init(&c, text, FILL_WILD, "f32[2000]; f32[2000]; f32[2000]");
     *(float *)c.data[0] = *(float *)c.data[1] = FLT_MAX;
@@ -100,7 +100,7 @@ START_TEST(what_the_host_can_work_out_has_the_same_bits_in_a_kernel)
         dref_bytes_printf(&text, "y[%zu] = %s\n", i, values[i]);
     dref_bytes_printf(&text, "}");
 
-    rig r = rig_open(-1, 1);
+    rig r = rig_open_chosen(-1, 1);
     for (int i = 1; i < 200; i++)
         rig_check(&r, text.data, EXACT, "%f", i / 97.0);
     dref_bytes_fini(&text);
@@ -114,7 +114,7 @@ START_TEST(long_integers_wrap_and_round_as_in_the_interpreter)
                        "    y[i] = (i + s < 5 ? f32(1) : 0) + (s <= i + s ? f32(2) : 0)\n"
                        "    z[0] = s; z[1] = -s; z[2] = u64(s) * 8\n}";
     const long long just_above_a_tie = (1LL << 60) + (1LL << 52) + 1;
-    rig r = rig_open(_i, 1);
+    rig r = rig_open_chosen(_i, 1);
     rig_check(&r, text, EXACT, "%lld", (long long)INT64_MAX - 2);
     rig_check(&r, text, EXACT, "%lld", just_above_a_tie);
     rig_close(&r);
@@ -127,7 +127,7 @@ START_TEST(the_vast_axes_of_an_empty_tensor_take_no_time)
                        "    y[j, i] = x[i, j]\n"
                        "    z[0] = argmax(i < M, j < N: x[i, j])\n"
                        "    for i < M, j < N: z[1] += x[i, j]\n}";
-    rig r = rig_open(-1, 2);
+    rig r = rig_open_chosen(-1, 2);
     rig_check(&r, text, EXACT, "u64[%lld, 0]", 1LL << 46);
     rig_check(&r, text, EXACT, "u64[0, %lld]", 1LL << 46);
     rig_close(&r);
@@ -138,13 +138,14 @@ START_TEST(a_store_in_place_sees_earlier_steps)
 {
     const char *text = "task t(x: f32[2], v: f32[N]) -> (y: f32[2] shares x) {\n"
                        "    for n < N: y[1] = y[1] * 0.5 + v[n]\n}";
-    rig r = rig_open(-1, 2);
+    rig r = rig_open_chosen(-1, 2);
     rig_check(&r, text, EXACT, "f32[2]; f32[100]");
     rig_close(&r);
 }
 END_TEST
 
-/* The first is large enough to call its functions, and the second too large to compile. */
+/* The first is large enough to call its functions, and the second too large for the CPU to compile.
+ */
 START_TEST(large_tasks_still_run)
 {
     int statements = _i == 0 ? 8 : 200;
@@ -158,9 +159,9 @@ START_TEST(large_tasks_still_run)
     }
     dref_bytes_printf(&text, "}");
 
-    rig r = rig_open(-1, 1);
+    rig r = rig_open_chosen(-1, 1);
     rig_check(&r, text.data, SMOOTH, "f32[19]");
-    ck_assert_uint_eq(r.backend->compiles, _i == 0);
+    ck_assert_uint_eq(r.backend->compiles, _i == 0 || rig_is_on_card());
     dref_bytes_fini(&text);
     rig_close(&r);
 }
@@ -172,7 +173,7 @@ START_TEST(a_long_sum_keeps_its_digits)
         COUNT = 1 << 22
     };
     dref_error err;
-    rig r = rig_open(-1, 1);
+    rig r = rig_open_chosen(-1, 1);
     call c;
     call_init(&c, "sum", FILL_TAME, "f32[%d]", COUNT);
     for (int i = 0; i < COUNT; i++)
@@ -190,6 +191,10 @@ END_TEST
 /* With `at` holding 0 these are in range, and with 5 they are not. */
 #define WITH_OFFSET(statement) "task t(x: f32[N], at: i32[]) -> (y: f32[N]) {\n" statement "\n}"
 
+enum {
+    SUM_OF_STRAYS = 4
+};
+
 static const char *const stray_subscripts[] = {
     WITH_OFFSET("y[i] = x[i + at[]]"),
     WITH_OFFSET("y[i] = x[i - at[]]"),
@@ -201,17 +206,24 @@ static const char *const stray_subscripts[] = {
 
 START_TEST(a_stray_subscript_is_reported_as_the_interpreter_does)
 {
-    rig r = rig_open(_i % RIG_TARGETS, 2);
+    rig r = rig_open_chosen(_i % rig_targets(), 2);
     rig reference = rig_open_interpreter();
     call c;
-    call_init(&c, stray_subscripts[_i], FILL_TAME, "f32[%d]; i32[]", _i == 4 ? 41 : 400001);
+    call_init(&c, stray_subscripts[_i], FILL_TAME, "f32[%d]; i32[]",
+              _i == SUM_OF_STRAYS ? 41
+              : rig_is_on_card()  ? 1001
+                                  : 400001);
 
     dref_error got, expected;
     result spoiled[2];
     *(int32_t *)c.data[1] = 5;
     ck_assert_int_eq(rig_run(&r, &c, &spoiled[0], &got), DREF_OUT_OF_RANGE);
     ck_assert_int_eq(rig_run(&reference, &c, &spoiled[1], &expected), DREF_OUT_OF_RANGE);
-    ck_assert_str_eq(got.message, expected.message);
+
+    /* A card's threads share a sum's steps, and the first thread need not have the first bad one.
+     */
+    const char *from = rig_is_on_card() && _i == SUM_OF_STRAYS ? " is out of range" : "";
+    ck_assert_str_eq(strstr(got.message, from), strstr(expected.message, from));
 
     *(int32_t *)c.data[1] = 0;
     ck_assert_int_eq(rig_compare(&r, &c, EXACT), DREF_OK);
@@ -228,14 +240,19 @@ START_TEST(an_unproved_launch_is_still_checked)
 {
     const char *text = "task t(x: f32[N], s: i64) -> (y: f32[N]) { y[i] = s > 0 ? x[i + s] : 1 }";
     dref_error err;
-    rig r = rig_open(-1, 1);
+    rig r = rig_open_chosen(-1, 1);
     rig_check(&r, text, EXACT, "f32[40]; 0");
 
     call c;
     result got;
     call_init(&c, text, FILL_TAME, "f32[40]; 1000000");
     ASSERT_FAILS(rig_run(&r, &c, &got, &err), DREF_OUT_OF_RANGE, "1000000");
-    ck_assert_uint_eq(r.backend->compiles, 1);
+    result_fini(&got);
+
+    /* A card has no interpreter to fall back on, and builds a form that checks everything. */
+    c.args[1].scalar.integer = 1;
+    ASSERT_FAILS(rig_run(&r, &c, &got, &err), DREF_OUT_OF_RANGE, "index 40");
+    ck_assert_uint_eq(r.backend->compiles, rig_is_on_card() ? 2 : 1);
     result_fini(&got);
     call_fini(&c);
     rig_close(&r);
@@ -246,16 +263,17 @@ Suite *dref_test_suite(void)
 {
     TCase *tests;
     Suite *suite = rig_suite_create("maps", &tests);
-    tcase_add_loop_test(tests, random_tasks_agree, 0, RIG_TARGETS);
+    tcase_add_loop_test(tests, random_tasks_agree, 0, rig_targets());
     tcase_add_test(tests, threads_share_long_and_joined_stages);
-    tcase_add_loop_test(tests, transposes_leave_no_gaps, 0, dref_test_scale(2, 5 * RIG_TARGETS));
-    tcase_add_loop_test(tests, each_operation_is_rounded_before_the_next, 0, RIG_TARGETS);
+    tcase_add_loop_test(tests, transposes_leave_no_gaps, 0, dref_test_scale(2, 5 * rig_targets()));
+    tcase_add_loop_test(tests, each_operation_is_rounded_before_the_next, 0, rig_targets());
     tcase_add_test(tests, what_the_host_can_work_out_has_the_same_bits_in_a_kernel);
     tcase_add_loop_test(tests, long_integers_wrap_and_round_as_in_the_interpreter, 0,
-                        dref_test_scale(1, RIG_TARGETS));
+                        dref_test_scale(1, rig_targets()));
     tcase_add_test(tests, the_vast_axes_of_an_empty_tensor_take_no_time);
     tcase_add_test(tests, a_store_in_place_sees_earlier_steps);
-    tcase_add_loop_test(tests, large_tasks_still_run, 0, 2);
+    tcase_add_loop_test(tests, large_tasks_still_run, 0,
+                        rig_is_on_card() ? dref_test_scale(1, 2) : 2);
     tcase_add_test(tests, a_long_sum_keeps_its_digits);
     tcase_add_loop_test(tests, a_stray_subscript_is_reported_as_the_interpreter_does, 0,
                         DREF_COUNT(stray_subscripts));

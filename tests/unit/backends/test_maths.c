@@ -96,7 +96,7 @@ START_TEST(functions_are_close_to_libm)
 {
     int count = dref_test_scale(50021, 2000003);
     dref_error err;
-    rig r = rig_open(_i, 1);
+    rig r = rig_open_chosen(_i, 1);
     call c;
     call_init(&c, functions_task, FILL_TAME, "f32[%d]", count);
     float *x = c.data[0];
@@ -129,7 +129,7 @@ START_TEST(halves_convert_exactly)
     const char *text = "task t(h: f16[N], b: bf16[N], x: f32[M]) -> (wide: f32[2, N], p: f16[M], "
                        "q: bf16[M]) {\n"
                        "    wide[0, i] = h[i]; wide[1, i] = b[i]; p[i] = x[i]; q[i] = x[i]\n}";
-    rig r = rig_open(_i, 1);
+    rig r = rig_open_chosen(_i, 1);
     call c;
     call_init(&c, text, FILL_TAME, "f16[%d]; bf16[%d]; f32[%d]", PATTERNS, PATTERNS,
               PATTERNS * NEAR_TIES);
@@ -156,7 +156,7 @@ Suite *dref_test_suite(void)
 {
     TCase *tests;
     Suite *suite = rig_suite_create("maths", &tests);
-    tcase_add_loop_test(tests, functions_are_close_to_libm, 0, RIG_TARGETS);
-    tcase_add_loop_test(tests, halves_convert_exactly, 0, RIG_TARGETS);
+    tcase_add_loop_test(tests, functions_are_close_to_libm, 0, rig_targets());
+    tcase_add_loop_test(tests, halves_convert_exactly, 0, rig_targets());
     return suite;
 }

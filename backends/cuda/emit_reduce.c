@@ -1,0 +1,253 @@
+/* Loops that a thread runs, alone or as its share of a team's, and the reductions made of them. */
+#include "backends/cuda/emit.h"
+
+enum {
+    /* Steps whose loads are in flight together, if the body is no higher than the second. */
+    UNROLLED_STEPS = 4,
+    UNROLLED_HEIGHT = 8,
+};
+
+/* ---- Leaving early ---- */
+
+static bool checks_within(const dref_emitter *e, const dref_expr *expr, int index);
+
+static bool checks_access(const dref_emitter *e, const dref_access *access, int index)
+{
+    for (int axis = 0; axis < access->rank; axis++) {
+        const dref_expr *subscript = access->subscripts[axis];
+        if (dref_expr_uses(subscript, index) &&
+            (e->schedule->checked[access->first_site + axis] || checks_within(e, subscript, index)))
+            return true;
+    }
+    return false;
+}
+
+static bool checks_within(const dref_emitter *e, const dref_expr *expr, int index)
+{
+    if (!expr->reads || !dref_expr_uses(expr, index))
+        return false;
+    if (expr->op == DREF_OP_LOAD)
+        return checks_access(e, expr->load, index);
+
+    for (int i = 0; dref_expr_part(expr, i); i++) {
+        if (checks_within(e, dref_expr_part(expr, i), index))
+            return true;
+    }
+    return false;
+}
+
+/* A loop that can run off an axis may have any bound at all, so it ends with a fault. */
+static const char *exit_of(const dref_emitter *e, const dref_cuda_body *body, int index)
+{
+    bool checks = checks_within(e, body->value, index) ||
+                  (body->target && checks_access(e, body->target, index));
+    return checks ? " && !fault.raised" : "";
+}
+
+/* ---- Loops ---- */
+
+typedef struct walk {
+    dref_nest nest;
+    const dref_cuda_body *body;
+    int width;
+    dref_code shares; /* the array of them, or empty */
+} walk;
+
+/* Opens a loop over the thread's share of `count` runs of `width` steps, from step `start`. */
+static void open_loop(dref_emitter *e, const walk *w, int number, const char *start,
+                      const char *count, int width)
+{
+    const dref_cuda_body *body = w->body;
+    int index = w->nest.loops[number].index;
+    bool unrolls = w->shares.text[0] && number == w->nest.count - 1 && !body->target &&
+                   !body->value->reduces && body->value->height <= UNROLLED_HEIGHT;
+
+    dref_code steps = w->shares.text[0] ? dref_emit_variable(e, "i64", "%s[%d].steps(%s)",
+                                                             w->shares.text, number, count)
+                                        : dref_code_format("%s", count);
+    dref_emit_line(e, "#pragma unroll %d", unrolls ? UNROLLED_STEPS : 1);
+    dref_emit_line(e, "for (i64 n%d = 0; n%d < %s%s; n%d++) {", index, index, steps.text,
+                   exit_of(e, body, index), index);
+    if (w->shares.text[0])
+        dref_emit_line(e, "const i64 k%d = %s + %s[%d].at(n%d) * %d;", index, start, w->shares.text,
+                       number, index, width);
+    else
+        dref_emit_line(e, "const i64 k%d = n%d;", index, index);
+    e->scope |= dref_index_bit(index);
+}
+
+static void emit_innermost(dref_emitter *e, const walk *w, dref_code bound)
+{
+    const dref_cuda_body *body = w->body;
+    int number = w->nest.count - 1;
+    int hoisted_count = e->hoisted_count;
+
+    dref_emit_line(e, "if (%s > 0) {", bound.text);
+    dref_emit_hoist(e, body->value);
+
+    dref_code done = {"0"};
+    if (w->width > 1) {
+        dref_code packs = dref_emit_variable(e, "i64", "%s ? (u64)%s / %d : 0",
+                                             DREF_CUDA_COUNT(e, packed), bound.text, w->width);
+        open_loop(e, w, number, "0", packs.text, w->width);
+        body->emit(e, body->context, w->width);
+        dref_emit_line(e, "}");
+
+        done = dref_emit_variable(e, "i64", "%s * %d", packs.text, w->width);
+        bound = dref_emit_variable(e, "i64", "%s - %s", bound.text, done.text);
+    }
+    open_loop(e, w, number, done.text, bound.text, 1);
+    body->emit(e, body->context, 1);
+    dref_emit_line(e, "}");
+
+    dref_emit_line(e, "}");
+    e->hoisted_count = hoisted_count;
+}
+
+static void emit_loops_from(dref_emitter *e, const walk *w, int number)
+{
+    dref_code bound = dref_emit_scalar(e, w->nest.loops[number].bound);
+    if (number == w->nest.count - 1) {
+        emit_innermost(e, w, bound);
+        return;
+    }
+
+    open_loop(e, w, number, "0", bound.text, 1);
+    emit_loops_from(e, w, number + 1);
+    dref_emit_line(e, "}");
+}
+
+static dref_code emit_shares(dref_emitter *e, int count, const char *word)
+{
+    dref_code worker = dref_emit_variable(e, "int", "me.worker");
+    dref_code fields = dref_emit_variable(e, "u64", "%s", word);
+    dref_code shares = dref_code_format("v%d", e->variable_count++);
+
+    dref_emit_line(e, "share %s[%d];", shares.text, count);
+    for (int i = count - 1; i >= 0; i--)
+        dref_emit_line(e, "%s[%d] = take_share(%s, %s);", shares.text, i, worker.text, fields.text);
+    return shares;
+}
+
+void dref_cuda_emit_loops(dref_emitter *e, dref_nest nest, const char *shares, int width,
+                          const dref_cuda_body *body)
+{
+    if (nest.count == 0) {
+        body->emit(e, body->context, 1);
+        return;
+    }
+
+    uint32_t scope = e->scope;
+    dref_emit_unless_empty(e, (dref_nest){nest.count - 1, nest.loops + 1});
+    walk w = {nest, body, width, shares ? emit_shares(e, nest.count, shares) : (dref_code){""}};
+    emit_loops_from(e, &w, 0);
+    dref_emit_line(e, "}");
+    e->scope = scope;
+}
+
+static void emit_store_step(dref_emitter *e, const void *context, int width)
+{
+    (void)context;
+    dref_cuda_emit_store(e, width);
+}
+
+dref_cuda_body dref_cuda_store_body(const dref_emitter *e)
+{
+    const dref_statement *statement = e->stage->statement;
+    return (dref_cuda_body){statement->value, &statement->target, emit_store_step, NULL};
+}
+
+/* ---- Reductions ---- */
+
+dref_code dref_cuda_total_type(const dref_reduce *reduce)
+{
+    const char *type = dref_c_type(reduce->body->dtype);
+    return dref_reducer_gives_place(reduce->reducer) ? dref_code_format("ranked<%s>", type)
+                                                     : dref_code_format("%s", type);
+}
+
+/* A place is left at 0, which is the answer if nothing beats the identity. */
+dref_code dref_cuda_total_identity(const dref_reduce *reduce)
+{
+    return dref_code_format("{%s}", dref_emit_identity(reduce).text);
+}
+
+static void combine(dref_emitter *e, const dref_reduce *reduce, dref_code total, dref_code value)
+{
+    dref_emit_line(e, "%s = combine(by_%s(), %s, %s);", total.text,
+                   dref_reducer_name(reduce->reducer), total.text, value.text);
+}
+
+static dref_code emit_ranked(dref_emitter *e, const dref_reduce *reduce, dref_code value,
+                             dref_code place)
+{
+    return dref_emit_variable(e, dref_cuda_total_type(reduce).text, "{%s, %s}", value.text,
+                              place.text);
+}
+
+/* The inner bounds are uniform. */
+static dref_code emit_place(dref_emitter *e, const dref_reduce *reduce)
+{
+    dref_code place = dref_code_format("k%d", reduce->loops[0].index);
+    for (int i = 1; i < reduce->loop_count; i++)
+        place = dref_emit_variable(e, "i64", "%s * %s + k%d", place.text,
+                                   dref_emit_scalar(e, reduce->loops[i].bound).text,
+                                   reduce->loops[i].index);
+    return place;
+}
+
+void dref_cuda_emit_accumulate(dref_emitter *e, const dref_reduce *reduce, dref_code total)
+{
+    const dref_expr *body = reduce->body;
+    if (reduce->reducer == DREF_REDUCER_SUM && body->op == DREF_OP_MULTIPLY &&
+        (body->dtype == DREF_F32 || body->dtype == DREF_F64)) {
+        dref_code a = dref_emit_scalar(e, body->operands[0]);
+        dref_code b = dref_emit_scalar(e, body->operands[1]);
+        dref_emit_line(e, "%s = multiply_add(%s, %s, %s);", total.text, a.text, b.text, total.text);
+        return;
+    }
+
+    dref_code value = dref_emit_scalar(e, body);
+    if (dref_reducer_gives_place(reduce->reducer))
+        value = emit_ranked(e, reduce, value, emit_place(e, reduce));
+    combine(e, reduce, total, value);
+}
+
+/* One thread's reduction may be of any length, so it keeps a sum or product of f32 in f64. */
+typedef struct lone_reduction {
+    const dref_reduce *reduce;
+    bool widens;
+    dref_code total;
+    dref_code count;
+} lone_reduction;
+
+static void emit_lone_step(dref_emitter *e, const void *context, int width)
+{
+    (void)width;
+    const lone_reduction *r = context;
+    dref_code value = dref_emit_scalar(e, r->reduce->body);
+
+    if (r->widens)
+        value = dref_emit_variable(e, "f64", "%s", value.text);
+    if (dref_reducer_gives_place(r->reduce->reducer))
+        value = emit_ranked(e, r->reduce, value, dref_code_format("%s++", r->count.text));
+    combine(e, r->reduce, r->total, value);
+}
+
+dref_code dref_cuda_emit_reduce(dref_emitter *e, const dref_expr *expr)
+{
+    const dref_reduce *reduce = expr->reduce;
+    bool gives_place = dref_reducer_gives_place(reduce->reducer);
+    lone_reduction r = {reduce,
+                        .widens = expr->dtype == DREF_F32 && reduce->reducer <= DREF_REDUCER_PROD};
+
+    r.total = dref_emit_variable(e, r.widens ? "f64" : dref_cuda_total_type(reduce).text, "%s",
+                                 dref_cuda_total_identity(reduce).text);
+    if (gives_place)
+        r.count = dref_emit_variable(e, "i64", "0");
+
+    dref_cuda_emit_loops(e, (dref_nest){reduce->loop_count, reduce->loops}, NULL, 1,
+                         &(dref_cuda_body){reduce->body, NULL, emit_lone_step, &r});
+    return dref_emit_variable(e, dref_c_type(expr->dtype), "%s%s", r.total.text,
+                              gives_place ? ".place" : "");
+}

@@ -1,0 +1,364 @@
+/* Scratch holds the task's lets, and after them what one pass needs for itself: the arguments that
+ * have spilled, and then partial totals or cuBLASLt's sums. The stream runs passes in order, so
+ * they all use the same room. */
+#include "backends/cuda/kernel.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "backends/cuda/blas.h"
+#include "backends/cuda/copy.h"
+#include "backends/cuda/generate.h"
+#include "backends/cuda/module.h"
+#include "backends/cuda/stream.h"
+#include "backends/extent.h"
+#include "common/memory.h"
+#include "common/type.h"
+
+enum {
+    ROOM_ALIGNMENT = 256
+};
+
+/* One form of a task, compiled and loaded. */
+typedef struct build {
+    dref_cuda_program program;
+    CUmodule module;
+    CUfunction *functions; /* one for each routine */
+    size_t spilled_size;   /* the most of any routine */
+    char *spilled;         /* those of the current launch */
+} build;
+
+/* What a const dref_kernel can still change. */
+typedef struct builds {
+    build *usual;
+    build *checking; /* NULL until a binding needs it */
+} builds;
+
+typedef struct cuda_kernel {
+    builds *builds;
+    builds own;
+    CUdeviceptr tensors[]; /* those of the current launch */
+} cuda_kernel;
+
+static dref_status no_memory(dref_error *err)
+{
+    return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating a kernel");
+}
+
+/* ---- Builds ---- */
+
+static void destroy_build(dref_cuda_device *device, build *self)
+{
+    if (!self)
+        return;
+
+    dref_cuda_module_unload(device, self->module);
+    dref_cuda_program_fini(&self->program);
+    dref_dealloc(self);
+}
+
+static dref_status find_functions(dref_cuda_device *device, build *self, dref_error *err)
+{
+    dref_cuda_program *program = &self->program;
+    for (int i = 0; i < program->routine_count; i++)
+        self->spilled_size = DREF_MAX_OF(self->spilled_size, program->routines[i].spilled_size);
+
+    dref_arena *arena = &program->schedule.arena;
+    self->functions = dref_arena_alloc(arena, (size_t)program->routine_count, sizeof(CUfunction));
+    self->spilled = dref_arena_alloc(arena, self->spilled_size, 1);
+    if (!self->functions || !self->spilled)
+        return no_memory(err);
+
+    for (int i = 0; i < program->routine_count; i++) {
+        char name[32];
+        snprintf(name, sizeof name, DREF_CUDA_ROUTINE_NAME, i);
+        DREF_TRY(dref_cuda_module_find(device, self->module, name, 0, &self->functions[i], err));
+    }
+    return DREF_OK;
+}
+
+static dref_status create_build(dref_cuda_device *device, const dref_typed_task *task,
+                                bool checks_all, build **out_build, dref_error *err)
+{
+    build *self = dref_calloc(1, sizeof *self);
+    if (!self)
+        return no_memory(err);
+
+    dref_bytes source = {0};
+    dref_status status = dref_cuda_program_init(&self->program, task, checks_all, err);
+    if (status == DREF_OK)
+        status = dref_cuda_generate(&self->program, &source, err);
+    if (status == DREF_OK)
+        status = dref_cuda_module_load(device, dref_bytes_view(&source), &self->module, err);
+    if (status == DREF_OK)
+        status = find_functions(device, self, err);
+    dref_bytes_fini(&source);
+
+    if (status != DREF_OK) {
+        dref_error_prefix(err, "compiling %s", task->name);
+        destroy_build(device, self);
+        return status;
+    }
+    *out_build = self;
+    return DREF_OK;
+}
+
+dref_status dref_cuda_kernel_compile(dref_backend *backend, const dref_typed_task *task,
+                                     dref_kernel **out_kernel, dref_error *err)
+{
+    *out_kernel = NULL;
+    cuda_kernel *self =
+        dref_calloc(1, sizeof *self + (size_t)task->tensor_count * sizeof(CUdeviceptr));
+    if (!self)
+        return no_memory(err);
+
+    self->builds = &self->own;
+    dref_status status =
+        create_build(dref_cuda_device_of(backend), task, false, &self->own.usual, err);
+    if (status != DREF_OK) {
+        dref_dealloc(self);
+        return status;
+    }
+    *out_kernel = (dref_kernel *)self;
+    return DREF_OK;
+}
+
+void dref_cuda_kernel_destroy(dref_backend *backend, dref_kernel *kernel)
+{
+    cuda_kernel *self = (cuda_kernel *)kernel;
+    destroy_build(dref_cuda_device_of(backend), self->own.usual);
+    destroy_build(dref_cuda_device_of(backend), self->own.checking);
+    dref_dealloc(self);
+}
+
+static dref_status find_build(dref_cuda_device *device, const dref_kernel *kernel,
+                              const dref_binding *binding, build **out_build, dref_error *err)
+{
+    builds *known = ((const cuda_kernel *)kernel)->builds;
+    bool is_usual = dref_schedule_serves(&known->usual->program.schedule, binding);
+    if (!is_usual && !known->checking)
+        DREF_TRY(create_build(device, binding->typed, true, &known->checking, err));
+
+    *out_build = is_usual ? known->usual : known->checking;
+    return DREF_OK;
+}
+
+/* ---- Scratch ---- */
+
+static size_t aligned(size_t size)
+{
+    return (size + ROOM_ALIGNMENT - 1) / ROOM_ALIGNMENT * ROOM_ALIGNMENT;
+}
+
+/* True if cuBLASLt would work out the sums of a pass, and leave its epilogue to the tiles. */
+static bool has_library_sums(const dref_cuda_device *device, const dref_cuda_pass *pass,
+                             const dref_binding *binding)
+{
+    return pass->tiled && pass->tiled->form == DREF_CUDA_TILES &&
+           dref_cuda_blas_wants_sums(device->blas, pass->tiled->stages, binding);
+}
+
+static size_t room_for_pass(const dref_cuda_device *device, const dref_cuda_pass *pass,
+                            const dref_binding *binding)
+{
+    dref_cuda_geometry geometry;
+    dref_cuda_geometry_init(&geometry, pass, binding, device->limits.multiprocessors);
+    size_t room = dref_cuda_partials_size(&geometry);
+    if (!has_library_sums(device, pass, binding))
+        return room;
+
+    const dref_contraction *contraction = pass->tiled->stages->contraction;
+    dref_cuda_geometry_of(&geometry, pass->tiled, binding, device->limits.multiprocessors);
+    size_t sums = (size_t)(geometry.items * geometry.rows * geometry.columns);
+    return DREF_MAX_OF(room, sums * (size_t)contraction->term_count *
+                                 dref_dtype_block_size(contraction->dtype));
+}
+
+dref_status dref_cuda_kernel_scratch_size(dref_backend *backend, const dref_kernel *kernel,
+                                          const dref_binding *binding, size_t *out_size,
+                                          dref_error *err)
+{
+    dref_cuda_device *device = dref_cuda_device_of(backend);
+    build *chosen;
+    DREF_TRY(find_build(device, kernel, binding, &chosen, err));
+
+    size_t room = 0;
+    for (int i = 0; i < chosen->program.pass_count; i++) {
+        size_t needed = room_for_pass(device, &chosen->program.passes[i], binding);
+        room = DREF_MAX_OF(room, needed);
+    }
+    room += aligned(chosen->spilled_size);
+
+    if (__builtin_add_overflow(aligned(binding->scratch_size), room, out_size))
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "the scratch of %s is too large",
+                         binding->typed->name);
+    return DREF_OK;
+}
+
+/* ---- Launching ---- */
+
+typedef struct launcher {
+    dref_cuda_device *device;
+    const build *build;
+    const dref_binding *binding;
+    CUdeviceptr *tensors;
+    dref_memory *scratch;
+    CUdeviceptr fault;
+    CUdeviceptr partials;
+    int64_t launch_count;
+} launcher;
+
+static uint64_t word_of(const launcher *l, const dref_cuda_geometry *geometry,
+                        const dref_cuda_argument *argument)
+{
+    uint64_t word = 0;
+    if (argument->source == DREF_CUDA_FROM_TENSOR)
+        return l->tensors[argument->number];
+    if (argument->source == DREF_CUDA_FROM_GEOMETRY) {
+        memcpy(&word, (const char *)geometry + argument->number, sizeof word);
+        return word;
+    }
+
+    dref_number value = dref_binding_evaluate(l->binding, argument->expr);
+    if (argument->expr->dtype != DREF_F32)
+        return value.natural;
+    memcpy(&word, &(float){(float)value.real}, sizeof(float));
+    return word;
+}
+
+static void write_arguments(const launcher *l, const dref_cuda_geometry *geometry, char *parameter)
+{
+    const dref_bytes *list = &geometry->routine->arguments;
+    const dref_cuda_argument *arguments = (const dref_cuda_argument *)list->data;
+    char *ends[] = {parameter, l->build->spilled};
+
+    for (size_t i = 0; i < list->size / sizeof *arguments; i++) {
+        char **end = &ends[arguments[i].spilled];
+        uint64_t word = word_of(l, geometry, &arguments[i]);
+        if (arguments[i].divides) {
+            dref_divisor divisor = dref_divisor_of((int64_t)word);
+            memcpy(*end, &divisor, sizeof divisor);
+        } else {
+            memcpy(*end, &word, sizeof word);
+        }
+        *end += dref_cuda_argument_size(&arguments[i]);
+    }
+}
+
+static dref_status launch_routine(launcher *l, dref_cuda_geometry *geometry, dref_error *err)
+{
+    const dref_cuda_routine *routine = geometry->routine;
+    dref_backend *backend = &l->device->base;
+    size_t spilled_at = aligned(l->binding->scratch_size);
+    if (geometry->blocks == 0)
+        return DREF_OK;
+
+    geometry->fault = l->fault;
+    geometry->partials = l->partials;
+    geometry->spilled = dref_cuda_address(l->scratch) + spilled_at;
+    geometry->launch = l->launch_count++;
+
+    _Alignas(uint64_t) char parameter[DREF_CUDA_MAX_PARAMETER_SIZE];
+    write_arguments(l, geometry, parameter);
+    if (routine->spilled_size > 0)
+        DREF_TRY(backend->ops->write(backend, l->scratch, spilled_at, l->build->spilled,
+                                     routine->spilled_size, err));
+
+    const dref_cuda_grid grid = {{geometry->blocks, 1, 1}, {geometry->threads, 1, 1}, 0};
+    return dref_cuda_launch(l->device, l->build->functions[routine->number], &grid,
+                            (void *[]){parameter}, err);
+}
+
+static dref_status offer_to_library(launcher *l, const dref_cuda_pass *pass, bool *out_taken,
+                                    dref_error *err)
+{
+    dref_cuda_blas *blas = l->device->blas;
+    const dref_stage *stage = pass->plain->stages;
+    DREF_TRY(dref_cuda_blas_offer(blas, stage, l->binding, l->tensors, out_taken, err));
+    if (*out_taken || !has_library_sums(l->device, pass, l->binding))
+        return DREF_OK;
+
+    DREF_TRY(dref_cuda_blas_offer_sums(blas, stage, l->binding, l->tensors, l->partials, out_taken,
+                                       err));
+    if (!*out_taken)
+        return DREF_OK;
+
+    dref_cuda_geometry geometry;
+    dref_cuda_geometry_of(&geometry, pass->tiled, l->binding, l->device->limits.multiprocessors);
+    geometry.gathered = 1;
+    return launch_routine(l, &geometry, err);
+}
+
+static dref_status launch_pass(launcher *l, const dref_cuda_pass *pass, dref_error *err)
+{
+    bool taken = false;
+    if (pass->plain->stages->contraction)
+        DREF_TRY(offer_to_library(l, pass, &taken, err));
+    if (taken)
+        return DREF_OK;
+
+    int multiprocessors = l->device->limits.multiprocessors;
+    dref_cuda_geometry geometry;
+    dref_cuda_geometry_init(&geometry, pass, l->binding, multiprocessors);
+    DREF_TRY(launch_routine(l, &geometry, err));
+    if (geometry.part_bits == 0)
+        return DREF_OK;
+
+    dref_cuda_geometry_gather(&geometry, multiprocessors);
+    return launch_routine(l, &geometry, err);
+}
+
+static dref_status launch_passes(launcher *l, const dref_launch_memory *memory, dref_error *err)
+{
+    const dref_typed_task *task = l->binding->typed;
+    for (int i = 0; i < task->tensor_count; i++) {
+        const dref_tensor *tensor = &task->tensors[i];
+        if (tensor->role == DREF_ROLE_LET)
+            l->tensors[i] = dref_cuda_address(memory->scratch) + l->binding->scratch_offsets[i];
+        else if (tensor->role == DREF_ROLE_INPUT)
+            l->tensors[i] = dref_cuda_address(memory->inputs[tensor->position]);
+        else
+            l->tensors[i] = dref_cuda_address(memory->outputs[tensor->position]);
+
+        if (tensor->zeroed)
+            DREF_TRY(dref_cuda_zero(l->device, l->tensors[i],
+                                    dref_type_bytes(&l->binding->types[i]), err));
+    }
+
+    for (int i = 0; i < l->build->program.pass_count; i++)
+        DREF_TRY(launch_pass(l, &l->build->program.passes[i], err));
+    return DREF_OK;
+}
+
+static bool can_fault(const dref_binding *binding)
+{
+    return memchr(binding->checked, true, (size_t)binding->typed->site_count) != NULL;
+}
+
+dref_status dref_cuda_kernel_launch(dref_backend *backend, dref_kernel *kernel,
+                                    const dref_binding *binding, const dref_launch_memory *memory,
+                                    dref_error *err)
+{
+    dref_cuda_device *device = dref_cuda_device_of(backend);
+    build *chosen;
+    DREF_TRY(dref_cuda_select(device, err));
+    DREF_TRY(find_build(device, kernel, binding, &chosen, err));
+
+    launcher l = {
+        .device = device,
+        .build = chosen,
+        .binding = binding,
+        .tensors = ((cuda_kernel *)kernel)->tensors,
+        .scratch = memory->scratch,
+        .partials = dref_cuda_address(memory->scratch) + aligned(binding->scratch_size) +
+                    aligned(chosen->spilled_size),
+    };
+    if (!can_fault(binding))
+        return launch_passes(&l, memory, err);
+
+    DREF_TRY(dref_cuda_risk_begin(device, binding, &l.fault, err));
+    dref_status status = launch_passes(&l, memory, err);
+    dref_error ignored;
+    dref_status ended = dref_cuda_risk_end(device, status == DREF_OK ? err : &ignored);
+    return status == DREF_OK ? ended : status;
+}
