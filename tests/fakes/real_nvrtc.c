@@ -1,5 +1,6 @@
 /* Has the real NVRTC build the sources that the driver's stand-in kept, for each architecture that
- * the stand-in has. An error or a warning fails.
+ * the stand-in has. An error or a warning fails. Optimising is most of the cost, so unless
+ * DREF_TEST_FULL is set only a seeded sample is optimised as it would be for a worker.
  *
  *   real_nvrtc FILE... */
 #include <nvrtc.h>
@@ -7,11 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/config.h"
+#include "common/map.h"
 #include "common/memory.h"
 #include "common/status.h"
 
 enum {
-    MAX_OPTIONS = 32
+    MAX_OPTIONS = 32,
+    OPTIMISED_ONE_IN = 16,
+    FIRST_MAJOR_WITH_FAST_BUILDS = 13
 };
 
 static const char *const targets[] = {"--gpu-architecture=sm_80", "--gpu-architecture=sm_90"};
@@ -44,11 +49,25 @@ static bool build(const char *path, const char *source, int count, const char *c
     return built && clean;
 }
 
+static bool is_optimised(const char *text)
+{
+    int major = 0, minor = 0;
+    nvrtcVersion(&major, &minor);
+    if (major < FIRST_MAJOR_WITH_FAST_BUILDS || dref_config_flag("DREF_TEST_FULL"))
+        return true;
+
+    const char *seed = dref_config_text("DREF_TEST_SEED");
+    uint64_t draw = dref_hash(seed ? strtoull(seed, NULL, 10) : 1, text, strlen(text));
+    return (draw >> 32) % OPTIMISED_ONE_IN == 0;
+}
+
 /* `text` has one option to a line, an empty line, and the source. */
 static bool check_text(const char *path, char *text)
 {
     const char *options[MAX_OPTIONS];
     int count = 1;
+    if (!is_optimised(text))
+        options[count++] = "--Ofast-compile=max";
     for (const char *line; count < MAX_OPTIONS && (line = strsep(&text, "\n")) && *line;)
         options[count++] = line;
 
