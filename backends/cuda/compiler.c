@@ -13,7 +13,8 @@
 static const dref_dynlib_symbol symbols[] = {DREF_NVRTC_SYMBOLS(ENTRY){0}};
 
 enum {
-    MAX_ARCHS = 256
+    MAX_ARCHS = 256,
+    FIRST_MAJOR_WITH_NO_CACHE = 13,
 };
 
 static dref_status check(const dref_nvrtc *nvrtc, nvrtcResult result, const char *doing,
@@ -73,6 +74,7 @@ static dref_status open_major(dref_cuda_compiler *compiler, int major, dref_erro
     DREF_TRY(check(&compiler->nvrtc, compiler->nvrtc.nvrtcVersion(&major, &minor),
                    "asking NVRTC for its version", err));
     dref_text_format(compiler->version, sizeof compiler->version, "%d.%d", major, minor);
+    compiler->major = major;
     compiler->identity = dref_hash(0, compiler->version, strlen(compiler->version));
 
     /* Updates keep the version, so the file stands for the compiler too. */
@@ -125,7 +127,8 @@ dref_status dref_cuda_compiler_init(dref_cuda_compiler *compiler, int arch, int 
 typedef struct build {
     dref_cuda_compiler *compiler;
     char target[48];
-    const char *options[3];
+    const char *options[4];
+    int option_count;
     dref_bytes recipe;
     size_t source_start; /* in `recipe`, which ends with the source and a NUL */
     dref_bytes cubin;
@@ -173,7 +176,7 @@ static dref_status compile_program(build *b, nvrtcProgram program, dref_error *e
     const dref_nvrtc *nvrtc = &b->compiler->nvrtc;
     if (b->compiler->compiles)
         ++*b->compiler->compiles;
-    nvrtcResult result = nvrtc->nvrtcCompileProgram(program, DREF_COUNT(b->options), b->options);
+    nvrtcResult result = nvrtc->nvrtcCompileProgram(program, b->option_count, b->options);
     if (result != NVRTC_SUCCESS)
         return explain_failure(b, program, result, err);
 
@@ -218,10 +221,22 @@ static dref_status fetch(build *b, const dref_cache_slot *slot, dref_cubin_user 
     return DREF_OK;
 }
 
+static void choose_options(build *b)
+{
+    snprintf(b->target, sizeof b->target, "--gpu-architecture=sm_%d", b->compiler->arch);
+    b->options[b->option_count++] = b->target;
+    b->options[b->option_count++] = "--std=c++17";
+    b->options[b->option_count++] = "--fmad=false";
+
+    /* Otherwise NVRTC starts the driver, only to keep a second copy in the driver's own cache. */
+    if (b->compiler->major >= FIRST_MAJOR_WITH_NO_CACHE)
+        b->options[b->option_count++] = "--no-cache";
+}
+
 static void write_recipe(build *b, dref_view source)
 {
     dref_bytes_printf(&b->recipe, "// nvrtc");
-    for (size_t i = 0; i < DREF_COUNT(b->options); i++)
+    for (int i = 0; i < b->option_count; i++)
         dref_bytes_printf(&b->recipe, " %s", b->options[i]);
     dref_bytes_printf(&b->recipe, "\n");
 
@@ -232,8 +247,8 @@ static void write_recipe(build *b, dref_view source)
 dref_status dref_cuda_compile(dref_cuda_compiler *compiler, dref_view source, dref_cubin_user *use,
                               void *context, dref_error *err)
 {
-    build b = {.compiler = compiler, .options = {b.target, "--std=c++17", "--fmad=false"}};
-    snprintf(b.target, sizeof b.target, "--gpu-architecture=sm_%d", compiler->arch);
+    build b = {.compiler = compiler};
+    choose_options(&b);
     write_recipe(&b, source);
     if (b.recipe.failed) {
         dref_bytes_fini(&b.recipe);

@@ -29,6 +29,7 @@ typedef struct dref_nvrtc {
 typedef struct dref_cuda_compiler {
     dref_nvrtc nvrtc;
     char version[16]; /* as in "13.0" */
+    int major;
     uint64_t identity;
     int arch; /* 10 * major + minor, as in sm_90 */
     dref_cache cache;

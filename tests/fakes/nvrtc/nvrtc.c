@@ -151,7 +151,8 @@ static bool choose(const char *option, choices *chosen)
         chosen->build.contracts = strcmp(value, "true") == 0;
         return chosen->build.contracts || strcmp(value, "false") == 0;
     }
-    return strcmp(option, "-lineinfo") == 0 || strcmp(option, "--generate-line-info") == 0;
+    return strcmp(option, "--no-cache") == 0 || strcmp(option, "-lineinfo") == 0 ||
+           strcmp(option, "--generate-line-info") == 0;
 }
 
 static void write_image(program *built, const fake_build *build, int option_count,

@@ -142,8 +142,9 @@ START_TEST(a_stride_may_pass_four_gibibytes)
     if (!dref_test_scale(0, 1) || backend->memory_size < size) {
         puts("Skipped a stride past 4 GiB: it needs DREF_TEST_FULL=1, and that much memory.");
     } else {
-        dref_memory *whole = card_put(backend, "...ab", 5);
+        dref_memory *whole = card_alloc(backend, size);
         dref_memory *packed = card_alloc(backend, 4);
+        ASSERT_OK(backend->ops->write(backend, whole, 0, "...ab", 5, &err));
         ASSERT_OK(backend->ops->write(backend, whole, stripe.stride, "...cd", 5, &err));
         ASSERT_OK(backend->ops->copy(backend, packed, whole, &stripe, &err));
         card_expect(backend, packed, 0, "abcd", 4);
