@@ -208,7 +208,8 @@ llm:
 
 # tests/unit/LAYER/test_X.c is one Check program; other C files beside it are its helpers.
 unit_tests = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1:%=tests/unit/%/test_*.c)))
-CUDA_UNIT_TESTS := $(call unit_tests,cuda)
+SHARED_UNIT_TESTS := $(addprefix $(BUILD)/tests/unit/cuda/test_,maps maths contractions)
+CUDA_UNIT_TESTS := $(call unit_tests,cuda) $(SHARED_UNIT_TESTS)
 FAKE_UNIT_TESTS := $(call unit_tests,fakes)
 UNIT_TESTS := $(filter-out $(CUDA_UNIT_TESTS) $(FAKE_UNIT_TESTS),$(call unit_tests,*))
 unit_helpers = $(filter-out $(BUILD)/obj/tests/unit/$(1)/test_%,$(call objects,tests/unit/$(1)))
@@ -218,6 +219,10 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/suppo
 	@mkdir -p $(@D)
 	@echo "LINK $@"
 	@$(LINK) $^ $(DAEMON_LIBS) $(shell pkg-config --libs check) -o $@
+
+# These suites of the backends run again on a card: DREF_TEST_DEVICE chooses.
+$(SHARED_UNIT_TESTS): $(BUILD)/tests/unit/cuda/%: $(BUILD)/tests/unit/backends/%
+	@install -D $< $@
 
 check-unit: $(UNIT_TESTS)
 	@for suite in $^; do $$suite || exit 1; done

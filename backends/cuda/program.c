@@ -102,7 +102,7 @@ typedef struct survey {
     size_t narrowest; /* of the elements that could be packed; 0 if none could */
     size_t widest;
     int nodes;
-    bool has_loops;
+    bool has_loops; /* that differ from lane to lane */
 } survey;
 
 static void survey_access(survey *s, const dref_access *access, int index)
@@ -121,7 +121,7 @@ static void survey_expr(survey *s, const dref_expr *expr, int index)
         return;
 
     s->nodes++;
-    s->has_loops |= expr->reduces;
+    s->has_loops |= expr->reduces && expr->operand_count == 0;
     if (expr->op == DREF_OP_LOAD)
         survey_access(s, expr->load, index);
     for (int i = 0; i < expr->operand_count; i++)

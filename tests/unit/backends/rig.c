@@ -13,6 +13,7 @@
 #include "backends/extent.h"
 #include "common/map.h"
 #include "common/type.h"
+#include "task/builtin.h"
 #include "task/number.h"
 
 #ifdef DREF_WITH_CUDA
@@ -134,6 +135,9 @@ static void add_argument(call *c, const char *text, fill kind, uint64_t *random)
 
     arg->scalar.kind = DREF_KIND_TENSOR;
     ASSERT_OK(dref_type_parse(text + strspn(text, " "), &arg->type, &err));
+    if (kind == FILL_NONE)
+        return;
+
     void *data = c->data[c->arg_count - 1] = guarded_alloc(dref_type_bytes(&arg->type));
     int64_t count = (int64_t)dref_type_elements(&arg->type);
     for (int64_t i = 0; i < count; i++)
@@ -169,6 +173,35 @@ void call_fini(call *c)
         if (c->data[i])
             guarded_release(c->data[i], dref_type_bytes(&c->args[i].type));
     }
+}
+
+bound_call call_bind(const call *c)
+{
+    dref_error err;
+    dref_instance instance = {0};
+    if (!is_task(c)) {
+        const dref_builtin *builtin;
+        ASSERT_OK(dref_builtin_find(c->what, &builtin, &err));
+        ASSERT_OK(dref_builtin_instantiate(builtin, c->attrs, c->attr_count, c->args, c->arg_count,
+                                           &instance, &err));
+    }
+
+    bound_call bound;
+    const dref_task_arg *args = is_task(c) ? c->args : instance.args;
+    ASSERT_OK(dref_task_create(is_task(c) ? c->what : instance.text.data, NULL, NULL, 0,
+                               &bound.task, &err));
+    ASSERT_OK(dref_typed_task_create(bound.task, args, c->arg_count, &bound.typed, &err));
+    ASSERT_OK(dref_binding_create(bound.typed, args, c->arg_count, WORKER_RANK, NUM_WORKERS,
+                                  &bound.binding, &err));
+    dref_instance_fini(&instance);
+    return bound;
+}
+
+void bound_call_fini(bound_call *bound)
+{
+    dref_binding_destroy(bound->binding);
+    dref_typed_task_destroy(bound->typed);
+    dref_task_destroy(bound->task);
 }
 
 void result_fini(result *r)
@@ -219,7 +252,7 @@ rig rig_open_chosen(int target, int threads)
     setenv("DREF_NO_CUBLAS", is_large ? "0" : "1", 1);
     ASSERT_OK(dref_backend_create(&(dref_backend_config){.device = "cuda:0"}, &r.backend, &err));
 #ifdef DREF_WITH_CUDA
-    dref_cuda_device_of(r.backend)->limits.multiprocessors = is_large ? 132 : 2;
+    dref_cuda_device_of(r.backend)->limits.multiprocessors = is_large ? RIG_LARGE_CARD_SIZE : 2;
 #endif
     ASSERT_OK(dref_library_create(r.backend, &r.library, &err));
     return r;
@@ -426,21 +459,13 @@ static void compare_outputs(const rig *r, const call *c, const result *got, cons
 static void assert_kernel_serves(const call *c)
 {
     dref_error err;
-    dref_task *task;
-    dref_typed_task *typed;
-    dref_binding *binding;
     dref_schedule schedule;
-    ASSERT_OK(dref_task_create(c->what, NULL, NULL, 0, &task, &err));
-    ASSERT_OK(dref_typed_task_create(task, c->args, c->arg_count, &typed, &err));
-    ASSERT_OK(dref_binding_create(typed, c->args, c->arg_count, WORKER_RANK, NUM_WORKERS, &binding,
-                                  &err));
-    ASSERT_OK(dref_schedule_init(&schedule, typed, &err));
-    ck_assert_msg(dref_schedule_serves(&schedule, binding), "interpreted: %.900s", c->what);
+    bound_call bound = call_bind(c);
+    ASSERT_OK(dref_schedule_init(&schedule, bound.typed, &err));
+    ck_assert_msg(dref_schedule_serves(&schedule, bound.binding), "interpreted: %.900s", c->what);
 
     dref_schedule_fini(&schedule);
-    dref_binding_destroy(binding);
-    dref_typed_task_destroy(typed);
-    dref_task_destroy(task);
+    bound_call_fini(&bound);
 }
 
 dref_status rig_compare(rig *r, const call *c, double tolerance)
@@ -460,7 +485,7 @@ dref_status rig_compare(rig *r, const call *c, double tolerance)
     }
     if (status == DREF_OK)
         compare_outputs(r, c, &got, &expected, tolerance);
-    if (status == DREF_OK && is_task(c))
+    if (status == DREF_OK && is_task(c) && !dref_is_gpu(&r->backend->gpu))
         assert_kernel_serves(c);
 
     result_fini(&got);

@@ -4,11 +4,13 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/function.h"
+#include "task/binding.h"
 #include "tests/unit/support.h"
 
 enum {
     RIG_MAX_TENSORS = DREF_MAX_ARGUMENTS,
     RIG_TARGETS = 4,
+    RIG_LARGE_CARD_SIZE = 132, /* multiprocessors, as in an H100 */
 };
 
 /* As dref_test_suite_create, with DREF_CACHE_DIR set to a new folder while the suite runs. */
@@ -39,11 +41,23 @@ typedef enum fill {
     FILL_TAME,
     /* Any bits, with many NaNs, infinities, zeros and ties. */
     FILL_WILD,
+    /* No data at all, for a call that is never run. */
+    FILL_NONE,
 } fill;
 
 /* The arguments are written as in "f32[3, 4]; i32[5]; 7; 0.5". */
 void call_init(call *c, const char *what, fill kind, const char *format, ...) DREF_PRINTF(4);
 void call_fini(call *c);
+
+/* A call as a backend is given it. */
+typedef struct bound_call {
+    dref_task *task;
+    dref_typed_task *typed;
+    dref_binding *binding;
+} bound_call;
+
+bound_call call_bind(const call *c);
+void bound_call_fini(bound_call *bound);
 
 typedef struct result {
     size_t count;

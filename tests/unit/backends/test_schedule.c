@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "backends/extent.h"
-#include "task/builtin.h"
+#include "common/bytes.h"
 #include "tests/unit/backends/rig.h"
 
 static void describe_stage(const dref_stage *stage, dref_bytes *text)
@@ -28,22 +28,16 @@ static void describe_stage(const dref_stage *stage, dref_bytes *text)
     }
 }
 
-static void assert_schedule(const char *text, const dref_task_arg *args, size_t count,
-                            const char *expected)
+static void assert_schedule(const call *c, const char *expected)
 {
     dref_error err;
-    dref_task *task;
-    dref_typed_task *typed;
-    dref_binding *binding;
     dref_schedule schedule;
-    ASSERT_OK(dref_task_create(text, NULL, NULL, 0, &task, &err));
-    ASSERT_OK(dref_typed_task_create(task, args, count, &typed, &err));
-    ASSERT_OK(dref_binding_create(typed, args, count, 0, 1, &binding, &err));
-    ASSERT_OK(dref_schedule_init(&schedule, typed, &err));
-    ck_assert(dref_schedule_serves(&schedule, binding));
+    bound_call bound = call_bind(c);
+    ASSERT_OK(dref_schedule_init(&schedule, bound.typed, &err));
+    ck_assert(dref_schedule_serves(&schedule, bound.binding));
 
     dref_bytes found = {0};
-    for (int i = 0; i < typed->statement_count; i++) {
+    for (int i = 0; i < bound.typed->statement_count; i++) {
         dref_bytes_printf(&found, "%s", i > 0 ? "; " : "");
         describe_stage(&schedule.stages[i], &found);
     }
@@ -51,9 +45,7 @@ static void assert_schedule(const char *text, const dref_task_arg *args, size_t 
 
     dref_bytes_fini(&found);
     dref_schedule_fini(&schedule);
-    dref_binding_destroy(binding);
-    dref_typed_task_destroy(typed);
-    dref_task_destroy(task);
+    bound_call_fini(&bound);
 }
 
 static const char *const builtins[][3] = {
@@ -72,18 +64,11 @@ static const char *const builtins[][3] = {
 START_TEST(built_ins_are_recognised)
 {
     const dref_attr causal = {"causal", {DREF_KIND_BOOL, .boolean = true}};
-    dref_error err;
-    const dref_builtin *builtin;
-    dref_instance instance = {0};
     call c;
-    call_init(&c, builtins[_i][0], FILL_TAME, "%s", builtins[_i][1]);
-
-    ASSERT_OK(dref_builtin_find(c.what, &builtin, &err));
-    ASSERT_OK(dref_builtin_instantiate(builtin, &causal, strcmp(c.what, "attention") == 0, c.args,
-                                       c.arg_count, &instance, &err));
-    assert_schedule(instance.text.data, instance.args, c.arg_count, builtins[_i][2]);
-    dref_instance_fini(&instance);
-    call_fini(&c);
+    call_init(&c, builtins[_i][0], FILL_NONE, "%s", builtins[_i][1]);
+    c.attrs = &causal;
+    c.attr_count = strcmp(c.what, "attention") == 0;
+    assert_schedule(&c, builtins[_i][2]);
 }
 END_TEST
 
@@ -113,9 +98,8 @@ static const char *const tasks[][2] = {
 START_TEST(tasks_are_recognised)
 {
     call c;
-    call_init(&c, tasks[_i][0], FILL_TAME, "f32[4, 4]; f32[4, 4]");
-    assert_schedule(c.what, c.args, c.arg_count, tasks[_i][1]);
-    call_fini(&c);
+    call_init(&c, tasks[_i][0], FILL_NONE, "f32[4, 4]; f32[4, 4]");
+    assert_schedule(&c, tasks[_i][1]);
 }
 END_TEST
 
