@@ -26,9 +26,9 @@ struct dref_nccl_comm {
     int64_t abort_limit_ns;
     pthread_t guard;
     dref_error abort_failure;
-    bool is_stuck; /* the aborting thread has been left behind, with this structure */
+    atomic_int references; /* the group's, and the aborting thread's */
 
-    pthread_mutex_t turn; /* held during calls of NCCL */
+    pthread_mutex_t turn; /* held during calls of NCCL; recursive */
     ncclComm_t handle;    /* NULL once the abort has taken it */
 
     pthread_mutex_t lock; /* for changing all below; never held for long */
@@ -40,6 +40,17 @@ struct dref_nccl_comm {
     bool aborted; /* ncclCommAbort has returned */
     bool over;    /* or the guard has given up on that */
 };
+
+static void release(dref_nccl_comm *comm)
+{
+    if (--comm->references > 0)
+        return;
+
+    pthread_cond_destroy(&comm->changed);
+    pthread_mutex_destroy(&comm->lock);
+    pthread_mutex_destroy(&comm->turn);
+    dref_dealloc(comm);
+}
 
 /* ---- Breaking ---- */
 
@@ -192,6 +203,7 @@ static void *run_abort(void *context)
         dref_nccl_fail(comm->nccl, result, &comm->abort_failure);
 
     announce(comm, &comm->aborted);
+    release(comm);
     return NULL;
 }
 
@@ -211,12 +223,14 @@ static bool await_abort(dref_nccl_comm *comm)
 static dref_status abort_in_time(dref_nccl_comm *comm, dref_error *err)
 {
     pthread_t thread;
+    comm->references++;
     int failure = pthread_create(&thread, NULL, run_abort, comm);
-    if (failure)
+    if (failure) {
+        comm->references--;
         return dref_fail_errno(err, failure, "cannot start a thread");
+    }
 
     if (!await_abort(comm)) {
-        comm->is_stuck = true;
         pthread_detach(thread);
         return dref_fail(err, DREF_TIMEOUT, "it did not end within %" PRId64 " s",
                          comm->abort_limit_ns / DREF_SECOND);
@@ -246,14 +260,6 @@ static void *run_guard(void *context)
 }
 
 /* ---- Lifetime ---- */
-
-static void release(dref_nccl_comm *comm)
-{
-    pthread_cond_destroy(&comm->changed);
-    pthread_mutex_destroy(&comm->lock);
-    pthread_mutex_destroy(&comm->turn);
-    dref_dealloc(comm);
-}
 
 static void start_joining(dref_nccl_comm *comm, const dref_group_config *config)
 {
@@ -286,6 +292,7 @@ dref_status dref_nccl_comm_create(dref_cuda_device *device, const dref_nccl_libr
         .nccl = nccl,
         .alarm = config->alarm,
         .abort_limit_ns = abort_limit_ns,
+        .references = 1,
         .turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
@@ -304,6 +311,5 @@ dref_status dref_nccl_comm_create(dref_cuda_device *device, const dref_nccl_libr
 void dref_nccl_comm_destroy(dref_nccl_comm *comm)
 {
     pthread_join(comm->guard, NULL);
-    if (!comm->is_stuck)
-        release(comm);
+    release(comm);
 }

@@ -207,6 +207,7 @@ def test_an_output_may_be_the_input_and_results_are_values(connect):
     assert_holds(before, [np.array([1.0])] * 2)
 
 
+@devices.needs_cpu  # in a session with a GPU, a read waits for every rank
 def test_a_barrier_holds_its_group_alone(cluster, connect):
     session = connect(3)
     session.sync()

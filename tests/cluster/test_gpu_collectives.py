@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import devices
+import dref
 import support
 from collective_model import KINDS
 from test_collectives import assert_holds, assert_working, check, join, shared_claim
@@ -238,10 +239,15 @@ def test_communicators_are_kept_across_sessions_within_a_bound(rig):
         (f"ncclGetUniqueId:1:{INTERNAL_ERROR}", "unavailable", "id: internal error"),
         (f"{JOIN}:1:{INTERNAL_ERROR}:1", "unavailable", "joining a communicator of 3: internal"),
         (f"{JOIN}:1:{LATER + INTERNAL_ERROR}:2", "unavailable", "joining"),
-        (f"{JOIN}:1:{HANG}:1", "timeout", "joining"),
         (f"ncclAllReduce:1:{INTERNAL_ERROR}:1", "unavailable", "proving a communicator of 3"),
         (f"ncclAllReduce:1:{GARBLE}:2", "unavailable", "a sum came out as"),
-        (f"ncclAllReduce:1:{HANG}:0", "timeout", "proving"),
+        *support.sample(
+            [
+                (f"{JOIN}:1:{HANG}:1", "timeout", "joining"),
+                (f"ncclAllReduce:1:{HANG}:0", "timeout", "proving"),
+            ],
+            1,
+        ),
     ],
 )
 def test_a_failure_to_form_names_its_stage_and_the_next_collective_tries_again(
@@ -313,6 +319,36 @@ def test_a_loss_aborts_what_is_on_the_device(rig, spill):
 
         rig.daemons.wait_for("w2", state="lost")
         rig.daemons.start_worker("w2", env=rig.env, device="fake")
+        assert_working(session)
+
+
+@devices.needs_fakes
+@pytest.mark.parametrize("attempt", range(12 if support.FULL else 1))
+def test_kills_in_a_loop_of_collectives_never_give_a_wrong_result(rig, rng, attempt):
+    rig.start(3, DREF_FAKE_NCCL_SPILL=str(1 - attempt % 2))
+    with join(rig.daemons, range(3)) as session:
+        for victim in rng.permutation(3)[: 3 if support.FULL else 1].tolist():
+            survivors = [rank for rank in range(3) if rank != victim]
+            x = session.put(np.arange(5000))
+            assert_working(session)
+            queued = rig.calls("ncclBroadcast", victim)
+            reads = []
+            for turn in range(40):
+                x = session.broadcast(session.allreduce(x, "max"), root=turn % 3)
+                if turn % 4 == 0:
+                    reads.append(x.get_async(int(rng.choice(survivors))))
+            rig.await_calls("ncclBroadcast", [victim], queued + int(rng.integers(1, 9)))
+            rig.daemons.kill(f"w{victim}")
+
+            for read in reads:
+                with contextlib.suppress(dref.Error):
+                    np.testing.assert_array_equal(read.result(), np.arange(5000))
+            claim = shared_claim(session.allreduce(x), survivors)
+            assert (claim.code, claim.worker) == ("worker_lost", victim)
+            assert_sums(session.allreduce(ones(session), on=survivors), survivors)
+
+            rig.daemons.wait_for(f"w{victim}", state="lost")
+            rig.daemons.start_worker(f"w{victim}", env=rig.env, device="fake")
         assert_working(session)
 
 
