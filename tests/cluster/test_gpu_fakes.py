@@ -1,6 +1,7 @@
 """The stand-ins bite: an ordinary case on the real backend fails once it is sabotaged."""
 
 import contextlib
+import subprocess
 
 import numpy as np
 import pytest
@@ -41,3 +42,24 @@ def test_a_case_fails_without_the_right(daemons, tmp_path, rng, rule, failure, w
                 check_row_sums(session, rng)
         finally:
             daemons.kill("w0")
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ("*out = 1;", None),
+        ("int idle; *out = 1;", "never referenced"),
+        ("*out = missing;", "undefined"),
+        ("__shared__ volatile int s[20000]; s[*out] = 1; *out = s[0];", "too much shared data"),
+    ],
+)
+def test_the_real_nvrtc_passes_only_clean_sources(tmp_path, body, complaint):
+    checker = devices.BUILD / "tests/fakes/real_nvrtc"
+    if not checker.exists():
+        pytest.skip("the checker is not built (make check-nvrtc)")
+
+    kept = tmp_path / "kept.cu"
+    kept.write_text(f'--std=c++17\n\nextern "C" __global__ void k(int *out) {{ {body} }}')
+    result = subprocess.run([checker, kept], capture_output=True, text=True, check=False)
+    assert (result.returncode == 0) == (complaint is None), result.stderr
+    assert (complaint or "") in result.stderr

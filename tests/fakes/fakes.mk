@@ -54,7 +54,10 @@ fakes := $(BUILD)/obj/tests/unit/cuda/fakes.o $(common) $(FAKE_DRIVER) \
 
 .PHONY: check-fakes
 check-fakes: fakes $(if $(WITH_CUDA),$(FAKE_UNIT_TESTS) $(CUDA_UNIT_TESTS))
-	@for suite in $(filter-out fakes,$^); do $(ON_FAKES) $$suite || exit 1; done
+	@for suite in $(filter $(FAKE_UNIT_TESTS),$^); do \
+		DREF_FAKE_AUDIT= $(ON_FAKES) $$suite || exit 1; done
+	@for suite in $(filter $(CUDA_UNIT_TESTS),$^); do \
+		DREF_FAKE_AUDIT=1 $(ON_FAKES) $$suite || exit 1; done
 
 # ---- The real NVRTC builds every module that the suites loaded ----
 
@@ -79,6 +82,7 @@ check-nvrtc: $(REAL_NVRTC)
 ifeq ($(WITH_CUDA)$(SANITIZE),yes)
 check-fakes check-cluster check-conformance: export DREF_FAKE_KEEP = $(KEPT)
 check-fakes check-cluster check-conformance: | forget-kernels
+check-cluster: $(REAL_NVRTC)
 check:
 	$(SUBMAKE) check-nvrtc
 endif

@@ -32,7 +32,8 @@ typedef enum fake_trap {
 typedef enum fake_access {
     FAKE_READ,
     FAKE_WRITE,
-    FAKE_UPDATE /* atomic */
+    FAKE_PEEK,  /* a volatile read, which may see any write */
+    FAKE_UPDATE /* an atomic or a volatile write */
 } fake_access;
 
 /* Each module has one, under the name fake_machine_state. */

@@ -186,6 +186,8 @@ const fake_finding *fake_audit_access(unsigned thread, const char *address, size
         size_t offset = (uintptr_t)address - (uintptr_t)place->span.bytes;
         if (offset >= place->span.size || size > place->span.size - offset)
             continue;
+        if (kind == FAKE_PEEK)
+            return NULL;
         if (kind == FAKE_READ)
             return note_read(place, place->bytes + offset, size, thread);
         if (fake_audit_settle())

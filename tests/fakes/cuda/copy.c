@@ -2,19 +2,16 @@
 #include "common/memory.h"
 #include "tests/fakes/cuda/memory.h"
 
-/* Rows of bytes, in device, pinned or pageable memory. */
 typedef struct side {
-    CUmemorytype type;
+    bool is_host;
     CUdeviceptr address;
-    size_t pitch;
     bool pageable;
 } side;
 
 typedef struct transfer {
     side target;
     side source;
-    size_t width;
-    size_t height;
+    size_t size;
     char *staged;
     size_t pattern_size; /* not 0 for a fill, which has no source */
     uint32_t pattern;
@@ -22,58 +19,42 @@ typedef struct transfer {
 
 static side on_device(CUdeviceptr address)
 {
-    return (side){.type = CU_MEMORYTYPE_DEVICE, .address = address};
+    return (side){.address = address};
 }
 
 static side on_host(const void *memory)
 {
-    return (side){.type = CU_MEMORYTYPE_HOST, .address = (uintptr_t)memory};
+    return (side){.is_host = true, .address = (uintptr_t)memory};
 }
 
-static size_t span(const transfer *work, const side *rows)
+static bool check_side(const transfer *work, side *end)
 {
-    return (work->height - 1) * rows->pitch + work->width;
-}
-
-static bool check_side(const transfer *work, side *rows)
-{
-    if (!rows->address)
+    if (!end->address)
         return false;
 
-    const fake_region *start = fake_region_find(rows->address, 1);
+    const fake_region *start = fake_region_find(end->address, 1);
     if (!start) {
-        rows->pageable = true;
-        return rows->type != CU_MEMORYTYPE_DEVICE;
+        end->pageable = true;
+        return end->is_host;
     }
-    if (rows->type == CU_MEMORYTYPE_HOST && !start->pinned)
+    if (end->is_host && !start->pinned)
         return false;
-    return !start->freed && fake_region_find(rows->address, span(work, rows));
+    return !start->freed && fake_region_find(end->address, work->size);
 }
 
-static char *view(const transfer *work, const side *rows)
+static char *view(const transfer *work, const side *end)
 {
-    if (rows->pageable)
-        return fake_pointer(rows->address);
+    if (end->pageable)
+        return fake_pointer(end->address);
 
     fake_lock();
-    const fake_region *region = fake_region_find(rows->address, span(work, rows));
+    const fake_region *region = fake_region_find(end->address, work->size);
     if (!region || !region->mapped)
         fake_misuse("a copy ran %s %#llx",
-                    region ? "before the allocation of" : "after the free of", rows->address);
-    char *bytes = fake_region_view(region, rows->address);
+                    region ? "before the allocation of" : "after the free of", end->address);
+    char *bytes = fake_region_view(region, end->address);
     fake_unlock();
     return bytes;
-}
-
-static void copy_rows(const transfer *work, char *target, size_t target_pitch, const char *source)
-{
-    for (size_t row = 0; row < work->height; row++) {
-        char *to = target + row * target_pitch;
-        const char *from = source + row * work->source.pitch;
-        if (to < from + work->width && from < to + work->width)
-            fake_misuse("a copy's source and target overlap at %#llx", work->target.address);
-        memcpy(to, from, work->width);
-    }
 }
 
 static bool run_transfer(void *state)
@@ -81,11 +62,14 @@ static bool run_transfer(void *state)
     const transfer *work = state;
     char *target = view(work, &work->target);
     if (work->pattern_size == 0) {
-        copy_rows(work, target, work->target.pitch, view(work, &work->source));
+        const char *source = view(work, &work->source);
+        if (target < source + work->size && source < target + work->size)
+            fake_misuse("a copy's source and target overlap at %#llx", work->target.address);
+        memcpy(target, source, work->size);
     } else if (work->pattern_size == 1) {
-        memset(target, (int)work->pattern, work->width);
+        memset(target, (int)work->pattern, work->size);
     } else {
-        for (size_t offset = 0; offset < work->width; offset += work->pattern_size)
+        for (size_t offset = 0; offset < work->size; offset += work->pattern_size)
             memcpy(target + offset, &work->pattern, work->pattern_size);
     }
     return true;
@@ -100,15 +84,14 @@ static void release_transfer(void *state)
 
 static void stage(transfer *work)
 {
-    work->staged = fake_allocate(work->width * work->height);
-    copy_rows(work, work->staged, work->width, fake_pointer(work->source.address));
+    work->staged = fake_allocate(work->size);
+    memcpy(work->staged, fake_pointer(work->source.address), work->size);
     work->source.address = (uintptr_t)work->staged;
-    work->source.pitch = work->width;
 }
 
 static CUresult queue_transfer(transfer request, fake_stream *stream)
 {
-    if (request.width == 0 || request.height == 0)
+    if (request.size == 0)
         return CUDA_SUCCESS;
     if (!check_side(&request, &request.target) ||
         (!request.pattern_size && !check_side(&request, &request.source)))
@@ -131,7 +114,7 @@ static CUresult queue_transfer(transfer request, fake_stream *stream)
 
 static CUresult copy(side target, side source, size_t size, CUstream stream)
 {
-    transfer request = {.target = target, .source = source, .width = size, .height = 1};
+    transfer request = {.target = target, .source = source, .size = size};
     return queue_transfer(request, fake_stream_open(stream));
 }
 
@@ -160,47 +143,12 @@ CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t size)
     return result ? result : fake_wait(fake_stream_end(fake_current()->null_stream));
 }
 
-/* From pageable memory this returns once the data is staged, and before it has arrived. */
-CUresult cuMemcpyHtoD(CUdeviceptr target, const void *source, size_t size)
-{
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
-    CUresult result = copy(on_device(target), on_host(source), size, NULL);
-    if (result || size == 0)
-        return result;
-
-    fake_point end = fake_stream_end(fake_current()->null_stream);
-    end.count -= !fake_region_find((uintptr_t)source, size);
-    return fake_wait(end);
-}
-
-static bool describe(CUmemorytype type, const void *host, CUdeviceptr device, size_t x, size_t y,
-                     size_t pitch, size_t width, side *out_rows)
-{
-    CUdeviceptr base = type == CU_MEMORYTYPE_HOST ? (uintptr_t)host : device;
-    *out_rows = (side){.type = type, .address = base + y * pitch + x, .pitch = pitch};
-    bool known =
-        type == CU_MEMORYTYPE_HOST || type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED;
-    return known && pitch <= INT32_MAX && pitch >= x + width;
-}
-
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *plan, CUstream stream)
-{
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
-    transfer request = {.width = plan->WidthInBytes, .height = plan->Height};
-    if (!describe(plan->dstMemoryType, plan->dstHost, plan->dstDevice, plan->dstXInBytes,
-                  plan->dstY, plan->dstPitch, request.width, &request.target) ||
-        !describe(plan->srcMemoryType, plan->srcHost, plan->srcDevice, plan->srcXInBytes,
-                  plan->srcY, plan->srcPitch, request.width, &request.source))
-        return CUDA_ERROR_INVALID_VALUE;
-    return queue_transfer(request, fake_stream_open(stream));
-}
-
 static CUresult fill(CUdeviceptr target, uint32_t pattern, size_t pattern_size, size_t count,
                      CUstream stream)
 {
     transfer request = {.target = on_device(target),
-                        .width = count * pattern_size,
-                        .height = 1,
+                        .size = count * pattern_size,
+
                         .pattern_size = pattern_size,
                         .pattern = pattern};
     if (target % pattern_size != 0)

@@ -49,23 +49,7 @@ static CUresult check_limits(const fake_grid *grid)
     return CUDA_SUCCESS;
 }
 
-/* The buffer that `extra` offers, if it is as large as the kernel's parameters. */
-static const char *find_packed(void **extra, size_t size)
-{
-    const char *buffer = NULL;
-    size_t given = 0;
-    for (; *extra != CU_LAUNCH_PARAM_END; extra += 2) {
-        if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER)
-            buffer = extra[1];
-        else if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE)
-            given = *(const size_t *)extra[1];
-        else
-            return NULL;
-    }
-    return given == size ? buffer : NULL;
-}
-
-static launch *create_launch(const fake_grid *grid, void **parameters, const char *packed)
+static launch *create_launch(const fake_grid *grid, void **parameters)
 {
     const fake_kernel *kernel = grid->function->kernel;
     size_t word_count = (parameter_bytes(kernel) + 15) / 16 * 2;
@@ -79,8 +63,7 @@ static launch *create_launch(const fake_grid *grid, void **parameters, const cha
     for (unsigned i = 0; i < kernel->parameter_count; i++) {
         size_t offset = place(end, &kernel->parameters[i]);
         end = offset + kernel->parameters[i].size;
-        memcpy((char *)made->words + offset, packed ? packed + offset : parameters[i],
-               end - offset);
+        memcpy((char *)made->words + offset, parameters[i], end - offset);
         made->grid.arguments[i] = (char *)(made->words + word_count) + offset;
     }
 
@@ -175,10 +158,11 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     if (result != CUDA_SUCCESS)
         return result;
 
-    const char *packed = extra ? find_packed(extra, parameter_bytes(function->kernel)) : NULL;
-    if ((parameters && extra) || (function->kernel->parameter_count && !parameters && !packed))
+    if (extra)
+        fake_misuse("the stand-in takes no extra options for a launch");
+    if (function->kernel->parameter_count > 0 && !parameters)
         return CUDA_ERROR_INVALID_VALUE;
 
-    queue_launch(create_launch(&grid, parameters, packed), target);
+    queue_launch(create_launch(&grid, parameters), target);
     return CUDA_SUCCESS;
 }

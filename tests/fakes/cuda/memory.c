@@ -90,41 +90,21 @@ CUresult cuMemFree(CUdeviceptr address)
     return release(address, false);
 }
 
-static CUresult allocate_pinned(size_t size, void **out_memory)
-{
-    CUdeviceptr address = 0;
-    CUresult result = allocate(size, true, &address);
-    *out_memory = fake_pointer(address);
-    return result;
-}
-
 CUresult cuMemHostAlloc(void **out_memory, size_t size, unsigned flags)
 {
     FAKE_ENTER(FAKE_NEEDS_CONTEXT);
     if (flags & ~(unsigned)(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP |
                             CU_MEMHOSTALLOC_WRITECOMBINED))
         return CUDA_ERROR_INVALID_VALUE;
-    return allocate_pinned(size, out_memory);
-}
 
-CUresult cuMemAllocHost(void **out_memory, size_t size)
-{
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
-    return allocate_pinned(size, out_memory);
+    CUdeviceptr address = 0;
+    CUresult result = allocate(size, true, &address);
+    *out_memory = fake_pointer(address);
+    return result;
 }
 
 CUresult cuMemFreeHost(void *memory)
 {
     FAKE_ENTER(FAKE_NEEDS_CONTEXT);
     return release((uintptr_t)memory, true);
-}
-
-CUresult cuMemHostGetDevicePointer(CUdeviceptr *out_address, void *memory, unsigned flags)
-{
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
-    const fake_region *region = fake_region_find((uintptr_t)memory, 1);
-    if (!region || !region->pinned || flags != 0)
-        return CUDA_ERROR_INVALID_VALUE;
-    *out_address = (uintptr_t)memory;
-    return CUDA_SUCCESS;
 }

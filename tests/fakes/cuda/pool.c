@@ -74,18 +74,6 @@ static bool pools_are_supported(void)
     return !dref_config_flag("DREF_FAKE_NO_POOLS");
 }
 
-CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *out_pool, CUdevice ordinal)
-{
-    FAKE_ENTER(FAKE_NEEDS_INIT);
-    fake_device *device = fake_device_at(ordinal);
-    if (!device)
-        return CUDA_ERROR_INVALID_DEVICE;
-    if (!pools_are_supported())
-        return CUDA_ERROR_NOT_SUPPORTED;
-    *out_pool = default_pool(device);
-    return CUDA_SUCCESS;
-}
-
 CUresult cuMemPoolCreate(CUmemoryPool *out_pool, const CUmemPoolProps *properties)
 {
     FAKE_ENTER(FAKE_NEEDS_INIT);
@@ -103,7 +91,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle)
 {
     FAKE_ENTER(FAKE_NEEDS_INIT);
     fake_pool *pool = fake_handle_open(FAKE_POOL, handle);
-    if (!pool || handle == default_pools[pool->device->ordinal])
+    if (!pool)
         return CUDA_ERROR_INVALID_VALUE;
 
     pool->threshold = 0;

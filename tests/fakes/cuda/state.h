@@ -31,7 +31,6 @@ typedef struct fake_device {
 
     CUcontext context;
     int retained;
-    unsigned flags;
     CUresult error; /* sticky */
     fake_stream *null_stream;
 } fake_device;

@@ -30,7 +30,9 @@ static const char prelude[] = {
     "-fno-strict-aliasing -fno-math-errno -fno-stack-protector -fsanitize=alignment,bounds "       \
     "-fno-sanitize-recover=all -Wl,-z,defs"
 
-#define AUDIT_FLAGS "-fsanitize=thread --param=tsan-instrument-func-entry-exit=0"
+#define AUDIT_FLAGS                                                                                \
+    "-fsanitize=thread --param=tsan-instrument-func-entry-exit=0 "                                 \
+    "--param=tsan-distinguish-volatile=1"
 
 enum {
     MAX_WORDS = 64

@@ -51,22 +51,25 @@ extern "C" void __ubsan_handle_out_of_bounds_abort(void *check, void *)
 #define FAKE_UNSEEN __attribute__((no_sanitize("thread"), noinline))
 #define FAKE_REPORT(address, size, kind) fake_machine_state.access(address, size, kind)
 
-#define FAKE_HOOKS(suffix, size, ...)                                                              \
-    extern "C" FAKE_UNSEEN void __tsan_read##suffix(void *address, ##__VA_ARGS__)                  \
+#define FAKE_HOOK(name, size, kind, ...)                                                           \
+    extern "C" FAKE_UNSEEN void __tsan_##name(void *address, ##__VA_ARGS__)                        \
     {                                                                                              \
-        FAKE_REPORT(address, size, FAKE_READ);                                                     \
-    }                                                                                              \
-    extern "C" FAKE_UNSEEN void __tsan_write##suffix(void *address, ##__VA_ARGS__)                 \
-    {                                                                                              \
-        FAKE_REPORT(address, size, FAKE_WRITE);                                                    \
+        FAKE_REPORT(address, size, kind);                                                          \
     }
 
-FAKE_HOOKS(1, 1)
-FAKE_HOOKS(2, 2)
-FAKE_HOOKS(4, 4)
-FAKE_HOOKS(8, 8)
-FAKE_HOOKS(16, 16)
-FAKE_HOOKS(_range, size, long size)
+#define FAKE_HOOKS(size)                                                                           \
+    FAKE_HOOK(read##size, size, FAKE_READ)                                                         \
+    FAKE_HOOK(write##size, size, FAKE_WRITE)                                                       \
+    FAKE_HOOK(volatile_read##size, size, FAKE_PEEK)                                                \
+    FAKE_HOOK(volatile_write##size, size, FAKE_UPDATE)
+
+FAKE_HOOKS(1)
+FAKE_HOOKS(2)
+FAKE_HOOKS(4)
+FAKE_HOOKS(8)
+FAKE_HOOKS(16)
+FAKE_HOOK(read_range, size, FAKE_READ, long size)
+FAKE_HOOK(write_range, size, FAKE_WRITE, long size)
 
 extern "C" FAKE_UNSEEN void __tsan_init()
 {

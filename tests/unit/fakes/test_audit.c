@@ -35,7 +35,8 @@ START_TEST(ordered_atomic_and_equal_accesses_are_no_race)
 {
     WORKS(run_audited("__shared__ int s[64]; s[t] = t; __syncwarp(); int x = s[t ^ 1];"
                       "__syncthreads(); x += s[63 - t]; __syncthreads(); s[t] = x;"
-                      "out[t] = s[t] + out[99]; atomicAdd(out + 64, t); out[65] = 7;"));
+                      "out[t] = s[t] + out[99]; atomicAdd(out + 64, t); out[65] = 7;"
+                      "out[66 + *(volatile int *)(out + 64) % 2] = 1;"));
 }
 END_TEST
 
