@@ -166,6 +166,16 @@ def test_sums_in_any_order_are_close_and_have_the_same_bits_everywhere(request, 
             np.testing.assert_allclose(first, exact, rtol=tolerance)
 
 
+@devices.needs_fakes
+def test_bf16_is_averaged_in_f32(shared_rig):
+    """In bf16 itself, 256 + 1 is 256."""
+    with join(shared_rig.daemons, range(3)) as session:
+        parts = [np.full(50, value, "float32") for value in (1, 256, 1)]
+        x = session.put_each(parts).astype("bf16")
+        assert session.allreduce(x, "avg").get(2).tolist() == [86] * 50
+        assert session.allreduce(x, on=[0, 2]).get(2).tolist() == [2] * 50
+
+
 STAGED = {
     "one card": {"card": 0},
     "a CPU": {"device": "cpu"},
