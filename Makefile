@@ -233,8 +233,9 @@ CLUSTER_TESTS = $(IN_TREE) DREF_SANITIZE=$(SANITIZE) tests/cluster/run "$(ENVS)/
 check-cluster: all fakes $(TEST_PROGRAMS)
 	@$(CLUSTER_TESTS)
 
-# The cluster tests again, with every worker on a fake GPU. SHARE is the fraction to sample.
-SHARE ?= $(if $(SANITIZE),0.04,0.2)
+# The cluster tests again, with every worker on a fake GPU. Beside those marked `always`,
+# SHARE is the fraction that is sampled.
+SHARE ?= $(if $(SANITIZE),0.03,0.08)
 
 check-conformance: all fakes $(TEST_PROGRAMS)
 	@$(if $(WITH_CUDA),DREF_TEST_DEVICE=fake DREF_TEST_SHARE=$(SHARE) $(CLUSTER_TESTS))

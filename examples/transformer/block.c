@@ -164,27 +164,29 @@ static void show_a_failure(const model *m, const int32_t *tokens, const dref_val
 {
     const int last = dref_num_workers(m->session) - 1;
     const int32_t bad_tokens[TOKENS] = {[3] = VOCABULARY + 23};
-    printf("\nTwo requests. In the first, worker %d alone gets a token that does not exist.\n",
+    printf("\nTwo requests. In the second, worker %d alone gets a token that does not exist.\n",
            last);
 
+    /* On a GPU a bad index is found late, and claims what was queued behind it too. Work that was
+     * queued before it, or after it is known, is safe on any device. */
+    dref_reg first = forward(m, put_tokens(m, tokens, NULL));
     dref_reg ids = put_tokens(m, tokens, NULL);
     put_tokens(m, bad_tokens, &(dref_options){.out = ids, .on = &last, .on_count = 1});
-    dref_reg first = forward(m, ids);
-    dref_reg second = forward(m, put_tokens(m, tokens, NULL));
+    dref_reg second = forward(m, ids);
 
     /* Worker 0 did nothing wrong, but the allreduce has told it why there is no result. */
     dref_value unused;
-    if (dref_get(m->session, first, NULL, DREF_FOREVER, &unused, &err) != DREF_OUT_OF_RANGE) {
+    if (dref_get(m->session, second, NULL, DREF_FOREVER, &unused, &err) != DREF_OUT_OF_RANGE) {
         fputs("block: the bad token was not reported\n", stderr);
         exit(EXIT_FAILURE);
     }
-    printf("First request, read from worker 0: %s: %s\n", dref_status_name(err.code), err.message);
-    printf("  '%s' (%s) failed on worker %d; %u later commands were skipped\n", err.command,
-           err.source, err.worker, err.depth);
-    compare("Second request", m, second, expected);
+    printf("Second request, read from worker 0: %s: %s\n", dref_status_name(err.code), err.message);
+    printf("  '%s' (%s) failed on worker %d; the claim has depth %u\n", err.command, err.source,
+           err.worker, err.depth);
+    compare("First request", m, first, expected);
 
     put_tokens(m, tokens, &(dref_options){.out = ids});
-    compare("First request, mended and sent again", m, forward(m, ids), expected);
+    compare("Second request, mended and sent again", m, forward(m, ids), expected);
 }
 
 int main(void)

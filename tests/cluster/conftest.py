@@ -11,6 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+import conformance  # noqa: E402
 import devices  # noqa: E402
 import support  # noqa: E402
 
@@ -30,10 +31,8 @@ def pytest_sessionstart():
 
 
 def is_for_this_device(item):
-    """The tests of the CUDA backend itself choose the fakes in a run on the CPU."""
-    if devices.KIND == "fake" and item.path.match("test_gpu_*.py"):
-        return False
-    return not (devices.ON_CUDA and item.get_closest_marker("cpu_only"))
+    is_cpus_own = devices.ON_CUDA and item.get_closest_marker("cpu_only")
+    return conformance.runs_on(devices.KIND, item.path) and not is_cpus_own
 
 
 def is_in_share(item):

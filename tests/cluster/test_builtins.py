@@ -9,7 +9,7 @@ import pytest
 
 import support
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.always, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 FLOATS = ["f2", "f4", "f8"]
 DTYPES = [*FLOATS, "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]

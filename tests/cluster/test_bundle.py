@@ -13,7 +13,6 @@ import devices
 import support
 
 pytestmark = [
-    devices.needs_cpu,
     devices.needs_fakes,
     pytest.mark.skipif(bool(os.environ.get("DREF_SANITIZE")), reason="it is of the plain build"),
 ]

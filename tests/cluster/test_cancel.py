@@ -6,6 +6,7 @@ import signal
 import numpy as np
 import pytest
 
+import devices
 from support import raises, wait_until
 
 X = np.arange(6, dtype=np.float32)
@@ -45,6 +46,7 @@ def test_with_nothing_queued_nothing_is_claimed(session):
     np.testing.assert_array_equal((x + 1).get(1), X + 2)
 
 
+@devices.needs_cpu  # on a GPU, a read of one rank waits for all
 def test_a_rank_that_has_finished_claims_what_another_skips(daemons, session):
     before = session.put(X)
     session.sync()

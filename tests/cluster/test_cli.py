@@ -283,7 +283,9 @@ def test_why_follows_a_failure_through_an_allreduce(cli):
     for words in ("y is claimed on w0, w1", failure["message"], "1 (w1)", "embedding", "1 command"):
         assert words in story
     assert failure["message"] in cli("why")
-    assert "f32[1, 2] | claimed: out_of_range" in cli("ls")
+    # A late fault claims on every rank.
+    held = "" if devices.ON_CUDA else r"f32\[1, 2\] \| "
+    assert re.search(rf"^rows +w0,w1 +{held}claimed: out_of_range$", cli("ls"), re.MULTILINE)
 
     cli("alloc", "y", "f32[1]")
     assert cli("why", "y") == "y is not claimed on any worker.\n"

@@ -6,10 +6,7 @@ import subprocess
 
 import pytest
 
-import devices
 import support
-
-pytestmark = devices.needs_cpu
 
 STAND_INS = {
     "dpkg-query": 'shift 3; for p; do grep -qx "$p" "$HOME/missing" || echo "$p=installed"; done',

@@ -16,13 +16,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import devices
 import dref
 import support
 from cli import DREF, Cli
 from support import raises, wait_until
-
-pytestmark = devices.needs_cpu
 
 
 class Sandbox:

@@ -6,6 +6,7 @@ import signal
 import numpy as np
 import pytest
 
+import devices
 from support import raises, wait_until
 
 X = np.arange(6, dtype=np.float32)
@@ -87,6 +88,7 @@ def test_a_write_on_one_rank_and_a_claim_are_kept(daemons, session):
         assert later.open("x").error(1).message == cause
 
 
+@devices.needs_cpu  # on a GPU, a read of one rank waits for all
 def test_a_register_caught_half_written_is_claimed_everywhere(daemons, session):
     x = session.open("x")
     session.put(X).keep("whole")

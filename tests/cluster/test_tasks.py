@@ -8,6 +8,8 @@ import pytest
 import devices
 import support
 
+pytestmark = pytest.mark.always
+
 TASKS = """
 # Capitalised sizes are symbols, bound at each call.
 task linear(x: float[M, K], w: float[N, K], b: float[N]) -> (y: like(x)[M, N]) {

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import conformance
 import probe
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,7 +20,6 @@ BUILD = Path(os.environ.get("DREF_BUILD") or ROOT).resolve()
 SECONDS = 460  # so that the report too is out within 8 minutes
 MEMORY_PER_SUITE = 6 << 30  # for the contexts of its workers, which may all share one card
 LOG_TAIL = 60
-NOTHING_TO_RUN = 5  # pytest's status when every test of a file is for another device
 REHEARSAL = "REHEARSAL on the stand-ins of tests/fakes. No GPU takes part."
 
 
@@ -27,7 +27,6 @@ REHEARSAL = "REHEARSAL on the stand-ins of tests/fakes. No GPU takes part."
 class Suite:
     name: str
     command: list[str]
-    good_statuses: tuple[int, ...] = (0,)
 
 
 @dataclass
@@ -45,7 +44,9 @@ def find_suites() -> list[Suite]:
     files = sorted(ROOT.glob("tests/cluster/test_*.py"), key=lambda p: ("gpu" not in p.stem, p))
     pytest = [sys.executable, "-m", "pytest", "-p", "pytest_timeout", "-q"]
     return [Suite(f"unit/{path.name}", [str(path)]) for path in programs] + [
-        Suite(f"cluster/{path.stem}", [*pytest, str(path)], (0, NOTHING_TO_RUN)) for path in files
+        Suite(f"cluster/{path.stem}", [*pytest, str(path)])
+        for path in files
+        if conformance.runs_on("gpu", path)
     ]
 
 
@@ -71,7 +72,7 @@ def run_suite(suite: Suite, deadline: Deadline, folder: Path) -> bool:
             deadline, suite.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
 
-    passed = status in suite.good_statuses
+    passed = status == 0
     lines = log.read_text(errors="replace").splitlines() or [""]
     verdict = "ok" if passed else "OUT OF TIME" if status is None else "FAILED"
     report = [f"{verdict:11} {suite.name:32} {time.monotonic() - start:4.0f} s  {lines[-1]}"]
