@@ -45,19 +45,29 @@ int64_t dref_loop_guess(const dref_loop *loop, const dref_binding *binding, cons
 
 /* ---- Limits ---- */
 
-static int64_t highest_bound(const dref_statement *statement, int number,
-                             const dref_binding *binding)
+static dref_interval range_of_bound(const dref_statement *statement, int number,
+                                    const dref_binding *binding)
 {
     dref_domain domain;
     dref_domain_init(&domain, binding);
     for (int i = 0; i < number; i++) {
         if (!dref_domain_enter(&domain, &statement->loops[i]))
-            return 0;
+            return (dref_interval){0, 0};
     }
 
     dref_form bound = dref_domain_form(&domain, statement->loops[number].bound);
-    int64_t highest = dref_domain_range(&domain, &bound).high;
-    return DREF_MAX_OF(highest, 0);
+    return dref_domain_range(&domain, &bound);
+}
+
+bool dref_statement_fills_let(const dref_statement *statement, const dref_binding *binding)
+{
+    const int64_t *shape = binding->types[statement->target.tensor].shape;
+    for (int i = 0; i < statement->loop_count; i++) {
+        if (!dref_expr_is_uniform(statement->loops[i].bound) &&
+            range_of_bound(statement, i, binding).low < shape[i])
+            return false;
+    }
+    return true;
 }
 
 /* The steps of an independent loop differ in a subscript, so its axis has room for only so many. */
@@ -83,7 +93,8 @@ void dref_statement_limits(const dref_statement *statement, const dref_binding *
         }
 
         int64_t room = room_in_target(&statement->target, i, binding);
-        out_limits[i] = highest_bound(statement, i, binding);
+        int64_t highest = range_of_bound(statement, i, binding).high;
+        out_limits[i] = DREF_MAX_OF(highest, 0);
         if (loop->independent && each_step_stores && room < out_limits[i])
             out_limits[i] = room + 1;
         each_step_stores = false;

@@ -20,6 +20,9 @@ int64_t dref_loop_guess(const dref_loop *loop, const dref_binding *binding, cons
 void dref_statement_limits(const dref_statement *statement, const dref_binding *binding,
                            int64_t *out_limits);
 
+/* True if the statement of a let is sure to write all of it. */
+bool dref_statement_fills_let(const dref_statement *statement, const dref_binding *binding);
+
 /* True if `access`, which is contiguous in `index`, lies a multiple of `width` elements into its
  * tensor whenever `index` is such a multiple. */
 bool dref_access_is_aligned(const dref_access *access, int index, int width,

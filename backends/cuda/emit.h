@@ -116,6 +116,10 @@ typedef struct dref_cuda_body {
     const dref_access *target; /* or NULL */
     void (*emit)(dref_emitter *e, const void *context, int width);
     const void *context;
+
+    /* If set, this variable is all that a step changes, and steps go in whole batches, so that even
+     * a few have their loads in flight together. A spare step repeats one and is then undone. */
+    const char *batched_total;
 } dref_cuda_body;
 
 /* The current stage's store. */

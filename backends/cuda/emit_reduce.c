@@ -53,27 +53,77 @@ typedef struct walk {
     dref_code shares; /* the array of them, or empty */
 } walk;
 
-/* Opens a loop over the thread's share of `count` runs of `width` steps, from step `start`. */
-static void open_loop(dref_emitter *e, const walk *w, int number, const char *start,
-                      const char *count, int width)
+static bool is_short(const dref_cuda_body *body)
 {
-    const dref_cuda_body *body = w->body;
-    int index = w->nest.loops[number].index;
-    bool unrolls = w->shares.text[0] && number == w->nest.count - 1 && !body->target &&
-                   !body->value->reduces && body->value->height <= UNROLLED_HEIGHT;
+    return !body->target && !body->value->reduces && body->value->height <= UNROLLED_HEIGHT;
+}
 
-    dref_code steps = w->shares.text[0] ? dref_emit_variable(e, "i64", "%s[%d].steps(%s)",
-                                                             w->shares.text, number, count)
-                                        : dref_code_format("%s", count);
-    dref_emit_line(e, "#pragma unroll %d", unrolls ? UNROLLED_STEPS : 1);
-    dref_emit_line(e, "for (i64 n%d = 0; n%d < %s%s; n%d++) {", index, index, steps.text,
-                   exit_of(e, body, index), index);
+/* The thread's share of `count` runs of `width` steps of loop `number`, from step `start`. */
+typedef struct stretch {
+    int number;
+    const char *start;
+    const char *count;
+    int width;
+} stretch;
+
+static dref_code emit_step_count(dref_emitter *e, const walk *w, stretch s)
+{
+    if (!w->shares.text[0])
+        return dref_code_format("%s", s.count);
+    return dref_emit_variable(e, "i64", "%s[%d].steps(%s)", w->shares.text, s.number, s.count);
+}
+
+static void declare_index(dref_emitter *e, const walk *w, stretch s, dref_code step)
+{
+    int index = w->nest.loops[s.number].index;
     if (w->shares.text[0])
-        dref_emit_line(e, "const i64 k%d = %s + %s[%d].at(n%d) * %d;", index, start, w->shares.text,
-                       number, index, width);
+        dref_emit_line(e, "const i64 k%d = %s + %s[%d].at(%s) * %d;", index, s.start,
+                       w->shares.text, s.number, step.text, s.width);
     else
-        dref_emit_line(e, "const i64 k%d = n%d;", index, index);
+        dref_emit_line(e, "const i64 k%d = %s;", index, step.text);
     e->scope |= dref_index_bit(index);
+}
+
+/* Gives the loop's counter. */
+static dref_code open_loop(dref_emitter *e, const walk *w, stretch s, dref_code steps, int stride,
+                           int unrolled)
+{
+    dref_code step = dref_emit_variable(e, "i64", "0");
+    dref_emit_line(e, "#pragma unroll %d", unrolled);
+    dref_emit_line(e, "for (; %s < %s%s; %s += %d) {", step.text, steps.text,
+                   exit_of(e, w->body, w->nest.loops[s.number].index), step.text, stride);
+    return step;
+}
+
+static void emit_batches(dref_emitter *e, const walk *w, stretch s)
+{
+    const char *total = w->body->batched_total;
+    dref_code steps = emit_step_count(e, w, s);
+    dref_code first = open_loop(e, w, s, steps, UNROLLED_STEPS, 1);
+
+    dref_emit_line(e, "#pragma unroll");
+    dref_emit_line(e, "for (int n = 0; n < %d; n++) {", UNROLLED_STEPS);
+    dref_code spare = dref_emit_variable(e, "bool", "%s + n >= %s", first.text, steps.text);
+    dref_code before = dref_emit_variable(e, "auto", "%s", total);
+    declare_index(e, w, s, dref_code_format("%s + (%s ? 0 : n)", first.text, spare.text));
+    w->body->emit(e, w->body->context, s.width);
+    dref_emit_line(e, "if (%s) %s = %s;", spare.text, total, before.text);
+    dref_emit_line(e, "}");
+    dref_emit_line(e, "}");
+}
+
+static void emit_stretch(dref_emitter *e, const walk *w, stretch s)
+{
+    bool unrolls = w->shares.text[0] && is_short(w->body);
+    if (unrolls && w->body->batched_total) {
+        emit_batches(e, w, s);
+        return;
+    }
+
+    dref_code steps = emit_step_count(e, w, s);
+    declare_index(e, w, s, open_loop(e, w, s, steps, 1, unrolls ? UNROLLED_STEPS : 1));
+    w->body->emit(e, w->body->context, s.width);
+    dref_emit_line(e, "}");
 }
 
 static void emit_innermost(dref_emitter *e, const walk *w, dref_code bound)
@@ -89,16 +139,12 @@ static void emit_innermost(dref_emitter *e, const walk *w, dref_code bound)
     if (w->width > 1) {
         dref_code packs = dref_emit_variable(e, "i64", "%s ? (u64)%s / %d : 0",
                                              DREF_CUDA_COUNT(e, packed), bound.text, w->width);
-        open_loop(e, w, number, "0", packs.text, w->width);
-        body->emit(e, body->context, w->width);
-        dref_emit_line(e, "}");
+        emit_stretch(e, w, (stretch){number, "0", packs.text, w->width});
 
         done = dref_emit_variable(e, "i64", "%s * %d", packs.text, w->width);
         bound = dref_emit_variable(e, "i64", "%s - %s", bound.text, done.text);
     }
-    open_loop(e, w, number, done.text, bound.text, 1);
-    body->emit(e, body->context, 1);
-    dref_emit_line(e, "}");
+    emit_stretch(e, w, (stretch){number, done.text, bound.text, 1});
 
     dref_emit_line(e, "}");
     e->hoisted_count = hoisted_count;
@@ -112,7 +158,8 @@ static void emit_loops_from(dref_emitter *e, const walk *w, int number)
         return;
     }
 
-    open_loop(e, w, number, "0", bound.text, 1);
+    stretch whole = {number, "0", bound.text, 1};
+    declare_index(e, w, whole, open_loop(e, w, whole, emit_step_count(e, w, whole), 1, 1));
     emit_loops_from(e, w, number + 1);
     dref_emit_line(e, "}");
 }
@@ -154,7 +201,7 @@ static void emit_store_step(dref_emitter *e, const void *context, int width)
 dref_cuda_body dref_cuda_store_body(const dref_emitter *e)
 {
     const dref_statement *statement = e->stage->statement;
-    return (dref_cuda_body){statement->value, &statement->target, emit_store_step, NULL};
+    return (dref_cuda_body){statement->value, &statement->target, .emit = emit_store_step};
 }
 
 /* ---- Reductions ---- */
@@ -247,7 +294,7 @@ dref_code dref_cuda_emit_reduce(dref_emitter *e, const dref_expr *expr)
         r.count = dref_emit_variable(e, "i64", "0");
 
     dref_cuda_emit_loops(e, (dref_nest){reduce->loop_count, reduce->loops}, NULL, 1,
-                         &(dref_cuda_body){reduce->body, NULL, emit_lone_step, &r});
+                         &(dref_cuda_body){reduce->body, .emit = emit_lone_step, .context = &r});
     return dref_emit_variable(e, dref_c_type(expr->dtype), "%s%s", r.total.text,
                               gives_place ? ".place" : "");
 }

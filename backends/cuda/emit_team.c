@@ -69,7 +69,11 @@ static void emit_steps(dref_emitter *e, const total *t)
     if (t->lanes > 1)
         e->scope &= ~dref_index_bit(routine->box.count - 1);
 
-    dref_cuda_body body = {reduce->body, NULL, across ? emit_step_across : emit_step_along, t};
+    /* The first total brings a row in from memory. Later ones find it in the cache. */
+    dref_code own = total_at(t, "0");
+    dref_cuda_body body = {reduce->body, .emit = across ? emit_step_across : emit_step_along,
+                           .context = t,
+                           .batched_total = !across && t->number == 0 ? own.text : NULL};
     dref_cuda_emit_loops(e, (dref_nest){reduce->loop_count, reduce->loops}, shares.text,
                          across ? 1 : routine->width, &body);
     e->scope = scope;

@@ -28,15 +28,9 @@ typedef struct build {
     char *spilled;         /* those of the current launch */
 } build;
 
-/* What a const dref_kernel can still change. */
-typedef struct builds {
-    build *usual;
-    build *checking; /* NULL until a binding needs it */
-} builds;
-
 typedef struct cuda_kernel {
-    builds *builds;
-    builds own;
+    build *usual;
+    build *checking;       /* NULL until a binding needs it */
     CUdeviceptr tensors[]; /* those of the current launch */
 } cuda_kernel;
 
@@ -112,9 +106,7 @@ dref_status dref_cuda_kernel_compile(dref_backend *backend, const dref_typed_tas
     if (!self)
         return no_memory(err);
 
-    self->builds = &self->own;
-    dref_status status =
-        create_build(dref_cuda_device_of(backend), task, false, &self->own.usual, err);
+    dref_status status = create_build(dref_cuda_device_of(backend), task, false, &self->usual, err);
     if (status != DREF_OK) {
         dref_dealloc(self);
         return status;
@@ -126,15 +118,15 @@ dref_status dref_cuda_kernel_compile(dref_backend *backend, const dref_typed_tas
 void dref_cuda_kernel_destroy(dref_backend *backend, dref_kernel *kernel)
 {
     cuda_kernel *self = (cuda_kernel *)kernel;
-    destroy_build(dref_cuda_device_of(backend), self->own.usual);
-    destroy_build(dref_cuda_device_of(backend), self->own.checking);
+    destroy_build(dref_cuda_device_of(backend), self->usual);
+    destroy_build(dref_cuda_device_of(backend), self->checking);
     dref_dealloc(self);
 }
 
 static dref_status find_build(dref_cuda_device *device, const dref_kernel *kernel,
                               const dref_binding *binding, build **out_build, dref_error *err)
 {
-    builds *known = ((const cuda_kernel *)kernel)->builds;
+    cuda_kernel *known = (cuda_kernel *)kernel; /* its builds are a cache */
     bool is_usual = dref_schedule_serves(&known->usual->program.schedule, binding);
     if (!is_usual && !known->checking)
         DREF_TRY(create_build(device, binding->typed, true, &known->checking, err));
@@ -308,6 +300,19 @@ static dref_status launch_pass(launcher *l, const dref_cuda_pass *pass, dref_err
     return launch_routine(l, &geometry, err);
 }
 
+/* A ragged let often has no gaps in one launch, as attention's have none for a single query. */
+static bool needs_zeros(const dref_binding *binding, int tensor)
+{
+    const dref_typed_task *task = binding->typed;
+    if (!task->tensors[tensor].zeroed || task->tensors[tensor].role != DREF_ROLE_LET)
+        return task->tensors[tensor].zeroed;
+
+    const dref_statement *writer = task->statements;
+    while (writer->target.tensor != tensor)
+        writer++;
+    return !dref_statement_fills_let(writer, binding);
+}
+
 static dref_status launch_passes(launcher *l, const dref_launch_memory *memory, dref_error *err)
 {
     const dref_typed_task *task = l->binding->typed;
@@ -320,7 +325,7 @@ static dref_status launch_passes(launcher *l, const dref_launch_memory *memory, 
         else
             l->tensors[i] = dref_cuda_address(memory->outputs[tensor->position]);
 
-        if (tensor->zeroed)
+        if (needs_zeros(l->binding, i))
             DREF_TRY(dref_cuda_zero(l->device, l->tensors[i],
                                     dref_type_bytes(&l->binding->types[i]), err));
     }

@@ -32,12 +32,13 @@ static __device__ __noinline__ void report_fault(dref_cuda_fault *record, int si
     const int order_bits = 38;
     u64 precedence = ~(launch << order_bits | order % (1ULL << order_bits))
                      << DREF_FAULT_PIECE_BITS;
-    if (*(volatile u64 *)&record->site[0] > precedence)
+    u64 first = precedence | (u16)site;
+    if (atomicMax(&record->site[0], first) > first)
         return;
 
     for (int i = 0; i < DREF_FAULT_VALUE_PIECES; i++)
         atomicMax(&record->value[i], precedence | (u16)(value >> i * DREF_FAULT_PIECE_BITS));
-    for (int i = 0; i < DREF_FAULT_SITE_PIECES; i++)
+    for (int i = 1; i < DREF_FAULT_SITE_PIECES; i++)
         atomicMax(&record->site[i], precedence | (u16)(site >> i * DREF_FAULT_PIECE_BITS));
 }
 

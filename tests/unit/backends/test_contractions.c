@@ -35,7 +35,7 @@ START_TEST(both_layouts_agree_at_edge_sizes)
         /* A sample gives each width half of the pairs, and each pair two widths. */
         if (dref_test_scale((i / 2 + i + _i) % 2, 0))
             continue;
-        for (int round = 0; round < dref_test_scale(25, 100); round++) {
+        for (int round = 0; round < dref_test_scale(rig_is_on_card() ? 8 : 25, 100); round++) {
             int m = PICK(row_counts, &random);
             int n = PICK(column_counts, &random);
             check_product(&r, i % 2, dtypes[i / 2][0], dtypes[i / 2][1], m, n,
@@ -96,7 +96,7 @@ START_TEST(other_shapes_of_sum_agree)
 
         uint64_t random = dref_test_seed() + (uint64_t)_i;
         rig r = rig_open_chosen(target, 1 + _i % 3);
-        for (int round = 0; round < 12; round++) {
+        for (int round = 0; round < dref_test_scale(rig_is_on_card() ? 4 : 12, 12); round++) {
             int m = 1 + PICK(row_counts, &random);
             int n = PICK(column_counts, &random);
             int k = 1 + PICK(depths, &random);

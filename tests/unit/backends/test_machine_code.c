@@ -1,5 +1,6 @@
 /* What the real NVRTC makes of the kernels that must run at the speed of memory. No card is needed,
  * and no result would show a split access or a spilled register. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,7 +109,7 @@ START_TEST(accesses_are_wide_and_nothing_spills)
     static const dref_dynlib_symbol symbols[] = {LISTING_SYMBOLS(LISTING_ENTRY){0}};
     dref_error err;
     listing_api api;
-    if (dref_dynlib_open_toolkit("libnvrtc", 0, symbols, &api, &err) != DREF_OK) {
+    if (dref_dynlib_open_toolkit("libnvrtc", INT_MAX, symbols, &api, &err) != DREF_OK) {
         printf("Skipped a case of machine code: %s\n", err.message);
         return;
     }

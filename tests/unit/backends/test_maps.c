@@ -1,4 +1,4 @@
-/* Maps and reductions against the interpreter, at every width. */
+/* Maps and reductions against the interpreter, at every width or on a card. */
 #include <float.h>
 #include <string.h>
 
@@ -10,12 +10,13 @@
 
 static void check_random_task(rig *r, random_grade grade, uint64_t *random)
 {
-    static const int shapes[][2] = {{1, 1}, {3, 16}, {2, 37}, {7, 5}, {0, 3}, {6, 18}};
+    static const int shapes[][2] = {{1, 1}, {3, 16}, {2, 37}, {7, 5}, {0, 3}, {6, 18}, {22, 32}};
     random_task task;
     random_task_init(&task, grade, random);
     uint64_t compiles = r->backend->compiles;
 
-    for (size_t i = 0; i < DREF_COUNT(shapes); i++) {
+    /* The last shape is for a card's squares and tiles. */
+    for (size_t i = 0; i < DREF_COUNT(shapes) - !rig_is_on_card(); i++) {
         int m = shapes[i][0];
         int n = shapes[i][1];
         call c;

@@ -1,4 +1,5 @@
-/* Vector maths against libm in f64, and 16-bit floats against common/half.h, at every width. */
+/* Vector maths against libm in f64, and 16-bit floats against common/half.h, at every width or on a
+ * card. */
 #include <float.h>
 #include <math.h>
 
@@ -38,26 +39,28 @@ static double gelu_tanh(double x)
     return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
 }
 
-/* An error may be `ulps` units in the last place, plus `floor`. */
+/* An error may be `ulps` units in the last place, plus `floor`. A card builds some functions from
+ * those of CUDA's library, whose own errors are larger. */
 static const struct {
     const char *name;
     double (*expected)(double);
     double ulps;
     double floor;
+    double more_on_card;
 } functions[] = {
-    {"exp", exp, 2, 0},
-    {"log", log, 3, 0},
-    {"tanh", tanh, 3, 0},
-    {"erf", erf, 3, 0},
-    {"sigmoid", sigmoid, 4, 0},
-    {"silu", silu, 5, 1e-42},
-    {"gelu", gelu, 8, 1e-8},
-    {"gelu_tanh", gelu_tanh, 8, 1e-8},
-    {"sqrt", sqrt, 0, 0},
-    {"floor", floor, 0, 0},
-    {"ceil", ceil, 0, 0},
-    {"round", nearbyint, 0, 0},
-    {"rsqrt", inverse_root, 2, 0},
+    {"exp", exp, 2, 0, 0},
+    {"log", log, 3, 0, 0},
+    {"tanh", tanh, 3, 0, 0},
+    {"erf", erf, 3, 0, 0},
+    {"sigmoid", sigmoid, 4, 0, 4},
+    {"silu", silu, 5, 1e-42, 3},
+    {"gelu", gelu, 8, 1e-8, 8},
+    {"gelu_tanh", gelu_tanh, 8, 1e-8, 8},
+    {"sqrt", sqrt, 0, 0, 0},
+    {"floor", floor, 0, 0, 0},
+    {"ceil", ceil, 0, 0, 0},
+    {"round", nearbyint, 0, 0, 0},
+    {"rsqrt", inverse_root, 2, 0, 0},
 };
 
 static void fill_arguments(float *x, int count)
@@ -106,9 +109,10 @@ START_TEST(functions_are_close_to_libm)
     ASSERT_OK(rig_run(&r, &c, &got, &err));
     for (size_t f = 0; f < DREF_COUNT(functions); f++) {
         const float *y = (const float *)got.data[0] + f * (size_t)count;
+        double ulps = functions[f].ulps + (rig_is_on_card() ? functions[f].more_on_card : 0);
         for (int i = 0; i < count; i++) {
             double exact = functions[f].expected(x[i]);
-            if (!is_close(y[i], exact, functions[f].ulps, functions[f].floor))
+            if (!is_close(y[i], exact, ulps, functions[f].floor))
                 ck_abort_msg("%s(%.9g) is %.9g, not %.9g", functions[f].name, x[i], y[i], exact);
         }
     }
