@@ -6,7 +6,7 @@
 #include "common/map.h"
 
 /* Its number changes whenever this file or machine.h does. */
-#define FAKE_IMAGE_MAGIC "\177ELF of a fake 3"
+#define FAKE_IMAGE_MAGIC "\177ELF of a fake 4"
 
 typedef struct fake_image {
     char magic[sizeof FAKE_IMAGE_MAGIC - 1];

@@ -281,6 +281,8 @@ static void trap(fake_trap kind, unsigned line)
         stop(CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned access on line %u", line);
     else if (kind == FAKE_TRAP_OUT_OF_BOUNDS)
         stop(CUDA_ERROR_ILLEGAL_ADDRESS, "an index outside its array on line %u", line);
+    else if (kind == FAKE_TRAP_UNDEFINED_ARITHMETIC)
+        stop(CUDA_SUCCESS, "an overflow, or a shift too far, on line %u", line);
     else if (kind == FAKE_TRAP_SHUFFLE_WIDTH)
         stop(CUDA_SUCCESS, "a shuffle's width is no power of two up to 32");
     else

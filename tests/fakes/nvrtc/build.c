@@ -31,7 +31,8 @@ static const char prelude[] = {
     "-fno-sanitize-recover=all -Wl,-z,defs"
 
 #define AUDIT_FLAGS                                                                                \
-    "-fsanitize=thread --param=tsan-instrument-func-entry-exit=0 "                                 \
+    "-fsanitize=thread,signed-integer-overflow,shift-exponent,float-cast-overflow "                \
+    "-fno-sanitize-recover=all --param=tsan-instrument-func-entry-exit=0 "                         \
     "--param=tsan-distinguish-volatile=1"
 
 enum {

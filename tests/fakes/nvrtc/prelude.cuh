@@ -31,17 +31,25 @@ struct fake_check {
     unsigned line;
 };
 
-extern "C" void __ubsan_handle_type_mismatch_v1_abort(void *check, void *)
-{
-    fake_machine_state.trap(FAKE_TRAP_MISALIGNED, static_cast<fake_check *>(check)->line);
-    __builtin_trap();
-}
+#define FAKE_HANDLER(name, kind, ...)                                                              \
+    extern "C" void __ubsan_handle_##name##_abort(void *check, __VA_ARGS__)                        \
+    {                                                                                              \
+        fake_machine_state.trap(kind, static_cast<fake_check *>(check)->line);                     \
+        __builtin_trap();                                                                          \
+    }
 
-extern "C" void __ubsan_handle_out_of_bounds_abort(void *check, void *)
-{
-    fake_machine_state.trap(FAKE_TRAP_OUT_OF_BOUNDS, static_cast<fake_check *>(check)->line);
-    __builtin_trap();
-}
+FAKE_HANDLER(type_mismatch_v1, FAKE_TRAP_MISALIGNED, void *)
+FAKE_HANDLER(out_of_bounds, FAKE_TRAP_OUT_OF_BOUNDS, void *)
+
+#ifdef FAKE_AUDITED
+FAKE_HANDLER(add_overflow, FAKE_TRAP_UNDEFINED_ARITHMETIC, void *, void *)
+FAKE_HANDLER(sub_overflow, FAKE_TRAP_UNDEFINED_ARITHMETIC, void *, void *)
+FAKE_HANDLER(mul_overflow, FAKE_TRAP_UNDEFINED_ARITHMETIC, void *, void *)
+FAKE_HANDLER(divrem_overflow, FAKE_TRAP_UNDEFINED_ARITHMETIC, void *, void *)
+FAKE_HANDLER(shift_out_of_bounds, FAKE_TRAP_UNDEFINED_ARITHMETIC, void *, void *)
+FAKE_HANDLER(negate_overflow, FAKE_TRAP_UNDEFINED_ARITHMETIC, void *)
+FAKE_HANDLER(float_cast_overflow, FAKE_TRAP_UNDEFINED_ARITHMETIC, void *)
+#endif
 
 #define __trap() fake_machine_state.trap(FAKE_TRAP_ASKED_FOR, __LINE__)
 

@@ -55,6 +55,23 @@ START_TEST(bounds_are_exact)
 }
 END_TEST
 
+static const char *const undefined[] = {
+    "out[t] = (t + 1) * 0x40000000;",
+    "out[t] = 1U << t;",
+    "out[t] = t * 1e9f;",
+};
+
+static void run_undefined(int index)
+{
+    run_audited(undefined[index]);
+}
+
+START_TEST(arithmetic_that_differs_between_machines_is_reported)
+{
+    direct_expect_death(run_undefined, _i, SIGABRT, "an overflow, or a shift too far, on line 1");
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -62,5 +79,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_race_is_reported, 0, DREF_COUNT(races));
     tcase_add_test(tests, ordered_atomic_and_equal_accesses_are_no_race);
     tcase_add_loop_test(tests, bounds_are_exact, 0, DREF_COUNT(strays));
+    tcase_add_loop_test(tests, arithmetic_that_differs_between_machines_is_reported, 0,
+                        DREF_COUNT(undefined));
     return suite;
 }
