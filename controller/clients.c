@@ -81,14 +81,17 @@ int dref_clients_rank(const dref_client *client, const dref_worker *worker)
 
 static void tell_workers(dref_core *core, const dref_client *client, const dref_message *message)
 {
+    if (!client->is_known)
+        return;
+
     dref_order_flush(core);
     for (int rank = 0; rank < client->size; rank++)
         dref_core_send(core, client->seats[rank].worker->connection, message);
 }
 
-void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t connection)
+static dref_message describe(const dref_core *core, const dref_client *client,
+                             dref_member_info members[DREF_MAX_WORKERS])
 {
-    dref_member_info members[DREF_MAX_WORKERS];
     for (int rank = 0; rank < client->size; rank++) {
         const dref_worker *worker = client->seats[rank].worker;
         members[rank] = (dref_member_info){
@@ -100,7 +103,7 @@ void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t 
         };
     }
 
-    dref_message message = {
+    return (dref_message){
         .kind = DREF_MESSAGE_SESSION,
         .session = {.id = client->id,
                     .members = members,
@@ -109,8 +112,23 @@ void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t 
                     .heartbeat_limit_ns = core->config.heartbeat_limit_ns,
                     .max_registers = core->config.quotas.registers},
     };
+}
+
+void dref_clients_announce(dref_core *core, const dref_client *client)
+{
+    dref_member_info members[DREF_MAX_WORKERS];
+    dref_message message = describe(core, client, members);
     tell_workers(core, client, &message);
-    dref_core_send(core, connection, &message);
+}
+
+/* Sessions that only ask for reports thus leave nothing in the queue of a busy worker. */
+void dref_clients_introduce(dref_core *core, dref_client *client)
+{
+    if (client->is_known)
+        return;
+
+    client->is_known = true;
+    dref_clients_announce(core, client);
 }
 
 dref_status dref_clients_connect(dref_core *core, uint64_t connection,
@@ -144,7 +162,10 @@ dref_status dref_clients_connect(dref_core *core, uint64_t connection,
     dref_log(DREF_LOG_DEBUG, "a session of %d workers began", client->size);
     dref_registers_lease(core, client);
     dref_registers_lease(core, client);
-    dref_clients_announce(core, client, connection);
+
+    dref_member_info members[DREF_MAX_WORKERS];
+    dref_message opening = describe(core, client, members);
+    dref_core_send(core, connection, &opening);
     *out_client = client;
     return DREF_OK;
 }
@@ -227,8 +248,11 @@ dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message
     switch (message->kind) {
     case DREF_MESSAGE_COMMAND:
         DREF_TRY(dref_command_check(&message->command, client->size, err));
-        if (message->command.op == DREF_OPCODE_CANCEL)
+        if (message->command.op == DREF_OPCODE_CANCEL) {
+            client->cancels++;
+            dref_clients_introduce(core, client);
             halt(core, client, false);
+        }
         return dref_order_submit(core, client, message, frame, err);
     case DREF_MESSAGE_CLOSE:
         client->closing = true;

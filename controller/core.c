@@ -10,6 +10,7 @@
 enum {
     COUNTER_BITS = 40,
     TICKS_IN_LIMIT = 10,
+    MOST_CANCELS = 1024, /* in one session's queue */
 };
 
 #define LONGEST_TICK (500 * DREF_MILLISECOND)
@@ -94,7 +95,8 @@ bool dref_core_has_room(const dref_core *core, uint64_t connection)
 {
     const dref_connection *known = dref_map_get(&core->connections, connection);
     const dref_client *client = known ? known->client : NULL;
-    return !client || client->queue.size - client->queue_start < 2 * DREF_CLIENT_CREDIT;
+    return !client || (client->queue.size - client->queue_start < 2 * DREF_CLIENT_CREDIT &&
+                       client->cancels < MOST_CANCELS);
 }
 
 void dref_core_send(dref_core *core, uint64_t connection, const dref_message *message)
@@ -305,6 +307,8 @@ static void tick(dref_core *core)
         forget(core, overdue, reason);
     }
 
+    DREF_MAP_EACH (entry, &core->clients)
+        dref_pace_tick(entry->value);
     dref_workers_ping(core);
     dref_reports_review(core, true);
 }
@@ -330,6 +334,7 @@ void dref_core_step(dref_core *core, const dref_event *event)
         tick(core);
         break;
     case DREF_EVENT_QUIET:
+        dref_order_resume(core);
         dref_order_flush(core);
         break;
     }

@@ -54,7 +54,18 @@ typedef struct dref_core_config {
 
     uint64_t started; /* in ns since 1970; no other controller of these workers has had the same */
     dref_quotas quotas;
+
+    /* Optional: whether so much waits to be read on a connection that its commands should be held
+     * back. After a yes, a QUIET event must follow once that may have changed. */
+    bool (*is_clogged)(void *context, uint64_t connection);
 } dref_core_config;
+
+/* A session has at most DREF_OPEN_SLICES slices of commands at a worker. */
+enum {
+    DREF_OPEN_SLICES = 4,
+    DREF_LEAST_SLICE = 8,
+    DREF_MOST_SLICE = 512,
+};
 
 /* Ids start below 2^52, so that readers of JSON who have only doubles get them right. */
 enum {

@@ -155,6 +155,7 @@ static dref_status keep(dref_core *core, dref_client *client, const dref_request
     dref_order_flush(core);
     dref_moment now = {core->config.started, ++core->last_sequence};
     client->last_visible = now.sequence;
+    client->has_shared = true;
 
     dref_shared *target;
     DREF_TRY(share(core, client, request->reg, now, &target, err));
@@ -204,6 +205,7 @@ static dref_status open_name(dref_core *core, dref_client *client, const char *n
 
     if (hold->count++ == 0)
         target->references++;
+    client->has_shared = true;
     *out_reg = target->reg;
     return DREF_OK;
 }

@@ -1,9 +1,9 @@
 /* The one global order.
  *
- * A command is admitted when all its session's live workers have credit: it takes the next sequence
- * number and joins the open batch. Otherwise it waits in its session's queue, and sessions that
- * wait are served in turn as credit comes back. A client gets its own credit back on admission, so
- * a slow worker holds its clients back, and no queue grows without bound. */
+ * A command is admitted when all its session's live workers have credit, and its pace allows: it
+ * takes the next sequence number and joins the open batch. Otherwise it waits in its session's
+ * queue, and sessions that wait are served in turn. A client gets its own credit back on admission,
+ * so a slow worker holds its clients back, and no queue grows without bound. */
 #include <string.h>
 
 #include "controller/state.h"
@@ -134,6 +134,8 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
 {
     dref_command *command = &message->command;
     repay(core, client, dref_command_cost(command, frame.size));
+    client->cancels -= command->op == DREF_OPCODE_CANCEL;
+    dref_clients_introduce(core, client);
     if (client->has_gpu)
         dref_fences_precede(core, client, command);
 
@@ -146,6 +148,7 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
     place(core, client, command, frame);
     dref_registers_stamp(core, client, command);
     dref_definitions_follow(client, command, frame);
+    dref_pace_count(core, client, command);
     return DREF_OK;
 }
 
@@ -173,17 +176,28 @@ static bool has_credit(const dref_client *client)
     return true;
 }
 
+static bool may_go_on(const dref_core *core, dref_client *client)
+{
+    return dref_pace_allows(core, client) && has_credit(client);
+}
+
 static bool is_waiting(const dref_client *client)
 {
     return client->queue.size > 0;
+}
+
+static bool is_admissible(const dref_core *core, dref_client *client, dref_message_kind kind)
+{
+    if (kind == DREF_MESSAGE_COMMAND)
+        return may_go_on(core, client);
+    return kind != DREF_MESSAGE_KEEP || has_credit(client);
 }
 
 dref_status dref_order_submit(dref_core *core, dref_client *client, dref_message *message,
                               dref_view frame, dref_error *err)
 {
     bool was_waiting = is_waiting(client);
-    bool needs_credit = message->kind == DREF_MESSAGE_COMMAND || message->kind == DREF_MESSAGE_KEEP;
-    if (!was_waiting && (!needs_credit || has_credit(client)))
+    if (!was_waiting && is_admissible(core, client, message->kind))
         return admit(core, client, message, frame, err);
 
     dref_bytes_append(&client->queue, frame.data, frame.size);
@@ -234,7 +248,7 @@ static void take_turn(dref_core *core, dref_client *client)
             return;
         if (message.kind == DREF_MESSAGE_COMMAND)
             spent += dref_command_cost(&message.command, frame.size);
-        else if (message.kind == DREF_MESSAGE_KEEP)
+        if (message.kind == DREF_MESSAGE_KEEP || !dref_pace_allows(core, client))
             break;
     }
     end_turn(core, client);
@@ -244,7 +258,7 @@ static dref_client *next_in_turn(const dref_core *core)
 {
     dref_client *client;
     TAILQ_FOREACH (client, &core->turns, in_turn) {
-        if (has_credit(client))
+        if (may_go_on(core, client))
             break;
     }
     return client;

@@ -6,7 +6,8 @@
 #include "controller/state.h"
 
 enum {
-    PATIENCE_TICKS = 2 /* then a status makes do with the figures of the last heartbeat */
+    PATIENCE_TICKS = 2, /* then a status makes do with the figures of the last heartbeat */
+    MOST_POLLS = 16,    /* of one session; further ones make do with them at once */
 };
 
 /* ---- Recent failures ---- */
@@ -171,18 +172,29 @@ static void answer(dref_core *core, const dref_client *client, uint64_t request,
     free(text);
 }
 
-static bool all_have_answered(const dref_core *core, uint64_t ping)
+/* The latest ping that all workers have answered. */
+static uint64_t answered_ping(const dref_core *core)
 {
+    uint64_t ping = core->last_ping;
     dref_worker *worker;
     TAILQ_FOREACH (worker, &core->workers, in_order) {
-        if (worker->connection && worker->state.ping < ping)
-            return false;
+        if (worker->connection)
+            ping = DREF_MIN_OF(ping, worker->state.ping);
     }
-    return true;
+    return ping;
+}
+
+static bool may_poll(const dref_core *core, const dref_client *client)
+{
+    int own = 0;
+    for (size_t i = 0; i < core->poll_count; i++)
+        own += core->polls[i].session == client->id;
+    return own < MOST_POLLS && core->poll_count < DREF_MAX_POLLS;
 }
 
 void dref_reports_review(dref_core *core, bool ticked)
 {
+    uint64_t answered = core->poll_count > 0 ? answered_ping(core) : 0;
     size_t waiting = 0;
 
     for (size_t i = 0; i < core->poll_count; i++) {
@@ -192,7 +204,7 @@ void dref_reports_review(dref_core *core, bool ticked)
             continue;
 
         poll.ticks += ticked;
-        if (poll.ticks >= PATIENCE_TICKS || all_have_answered(core, poll.ping))
+        if (poll.ticks >= PATIENCE_TICKS || poll.ping <= answered)
             answer(core, client, poll.request, describe_status(core));
         else
             core->polls[waiting++] = poll;
@@ -206,7 +218,7 @@ void dref_reports_request(dref_core *core, const dref_client *client, const dref
         answer(core, client, request->id, describe_names(core));
     } else if (request->topic == DREF_TOPIC_FAILURES) {
         answer(core, client, request->id, describe_failures(core));
-    } else if (core->poll_count == DREF_MAX_POLLS) {
+    } else if (!may_poll(core, client)) {
         answer(core, client, request->id, describe_status(core));
     } else {
         dref_workers_ping(core);

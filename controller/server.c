@@ -62,6 +62,13 @@ static void perform(void *context, const dref_action *action)
     }
 }
 
+static bool is_clogged(void *context, uint64_t id)
+{
+    server *self = context;
+    connection *peer = dref_map_get(&self->connections, id);
+    return peer && dref_link_await_backlog(peer->link, FULL_BACKLOG);
+}
+
 static void destroy_connection(connection *peer)
 {
     dref_link_destroy(peer->link);
@@ -118,8 +125,9 @@ static void accept_some(server *self, dref_listener *listener)
     }
 }
 
-/* Gives the core one message, or the end of the connection. False if there was no message. */
-static bool hear_one(server *self, connection *peer)
+/* Gives the core one message, or the end of the connection. Returns how much of a turn that has
+ * taken, which is 0 if there is nothing more to hear. */
+static int hear_one(server *self, connection *peer)
 {
     dref_received received;
     dref_error err;
@@ -136,11 +144,14 @@ static bool hear_one(server *self, connection *peer)
         event.message = &received.message;
         event.frame = received.frame;
     } else {
-        return false;
+        return 0;
     }
 
+    bool is_report = event.message && event.message->kind == DREF_MESSAGE_REPORT;
     dref_core_step(self->core, &event);
-    return !peer->ended;
+    if (peer->ended)
+        return 0;
+    return is_report ? MESSAGES_IN_TURN : 1;
 }
 
 /* One that the core has no room for stays readable, and is tried again at the next wake-up. */
@@ -149,7 +160,7 @@ static void hear_some(server *self, connection *peer)
     if (peer->ended || !atomic_exchange(&peer->readable, false))
         return;
 
-    for (int heard = 0; heard < MESSAGES_IN_TURN; heard++) {
+    for (int heard = 0; heard < MESSAGES_IN_TURN;) {
         if (!dref_core_has_room(self->core, peer->id)) {
             peer->readable = true;
             return;
@@ -158,8 +169,11 @@ static void hear_some(server *self, connection *peer)
             if (dref_link_await_backlog(peer->link, FULL_BACKLOG))
                 return;
         }
-        if (!hear_one(self, peer))
+
+        int taken = hear_one(self, peer);
+        if (taken == 0)
             return;
+        heard += taken;
     }
     wake_connection(peer);
 }
@@ -222,6 +236,7 @@ static dref_status start(server *self, const dref_server_config *config, dref_er
         .heartbeat_limit_ns = config->heartbeat_limit_ns,
         .quotas = config->quotas,
         .perform = perform,
+        .is_clogged = is_clogged,
         .context = self,
     };
     DREF_TRY(dref_core_create(&core, &self->core, err));

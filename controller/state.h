@@ -47,13 +47,26 @@ typedef struct dref_seat {
     dref_worker *worker;
     bool loss_told; /* the client knows that this worker is lost */
     int fetches;    /* unanswered */
+    int open_slices;
+    uint64_t slice; /* the size that would suit this worker, or 0 if that is not known */
 } dref_seat;
+
+typedef struct dref_pace {
+    uint64_t slice;    /* the size of the one in hand, if that is above the least */
+    uint64_t commands; /* in it so far */
+    int requests;      /* among them */
+    int full_seats;    /* that may have no more slices */
+    bool clogged;      /* the client is not reading its answers */
+    bool active;       /* it has had a command since the last tick */
+} dref_pace;
 
 typedef struct dref_client {
     uint64_t id;         /* the session's */
     uint64_t connection; /* 0 once it has gone */
     bool check_finite;
-    bool closing; /* it has said goodbye, so its queue outlives its connection */
+    bool closing;    /* it has said goodbye, so its queue outlives its connection */
+    bool is_known;   /* to its workers, which hear of it with its first command */
+    bool has_shared; /* it has given or opened a name */
 
     /* Its commands after this place have no effect on any register that has had a name. */
     uint64_t last_visible;
@@ -72,6 +85,8 @@ typedef struct dref_client {
     size_t queue_start;
     TAILQ_ENTRY(dref_client) in_turn; /* while its queue is not empty */
     int64_t credit_owed;
+    int cancels; /* in its queue; the workers have had a notice of each */
+    dref_pace pace;
 
     int fetches;
     int size;
@@ -184,8 +199,11 @@ dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message
 void dref_clients_end(dref_core *core, dref_client *client);
 void dref_clients_destroy(dref_client *client);
 
-/* Describes the session to its live workers, and to `connection` too. */
-void dref_clients_announce(dref_core *core, const dref_client *client, uint64_t connection);
+/* Describes the session to its live workers, if they are to know of it. */
+void dref_clients_announce(dref_core *core, const dref_client *client);
+
+/* From now on they are. */
+void dref_clients_introduce(dref_core *core, dref_client *client);
 
 /* The worker's rank in the session, or -1. */
 int dref_clients_rank(const dref_client *client, const dref_worker *worker);
@@ -275,6 +293,19 @@ void dref_order_repeat(dref_core *core, const dref_client *client, dref_worker *
 
 /* Frees a register that no session holds. */
 void dref_order_free(dref_core *core, const dref_shared *shared);
+
+/* ---- pace.c ---- */
+
+/* Whether the session may send its workers another command. */
+bool dref_pace_allows(const dref_core *core, dref_client *client);
+
+/* Counts a command that has its place. */
+void dref_pace_count(dref_core *core, dref_client *client, const dref_command *command);
+void dref_pace_hear(dref_core *core, const dref_worker *worker, const dref_pace_mark *done);
+void dref_pace_lose(dref_client *client, dref_seat *seat);
+
+/* A session that has paused starts slowly again, since its next commands may be of another kind. */
+void dref_pace_tick(dref_client *client);
 
 /* ---- fences.c ---- */
 

@@ -68,7 +68,7 @@ dref_worker *dref_workers_expect(dref_core *core, const char *name)
 
     DREF_MAP_EACH (entry, &core->clients) {
         if (dref_clients_rank(entry->value, worker) >= 0)
-            dref_clients_announce(core, entry->value, 0);
+            dref_clients_announce(core, entry->value);
     }
     return worker;
 }
@@ -80,7 +80,7 @@ static void reseat(dref_core *core, dref_worker *worker)
         dref_client *client = entry->value;
         if (dref_clients_rank(client, worker) >= 0) {
             client->has_gpu |= dref_is_gpu(&worker->info.gpu);
-            dref_clients_announce(core, client, 0);
+            dref_clients_announce(core, client);
             dref_definitions_restore(core, client, worker);
         }
     }
@@ -180,6 +180,9 @@ dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_m
         worker->credit += message->credit;
         dref_order_resume(core);
         return DREF_OK;
+    case DREF_MESSAGE_PACE:
+        dref_pace_hear(core, worker, &message->slice);
+        return DREF_OK;
     case DREF_MESSAGE_STATE:
         worker->state = message->state;
         dref_reports_review(core, false);
@@ -233,6 +236,7 @@ static void announce_loss(dref_core *core, const dref_worker *lost)
         client->fetches -= seat->fetches;
         seat->fetches = 0;
         seat->loss_told = true;
+        dref_pace_lose(client, seat);
 
         dref_error loss = dref_workers_loss(lost, rank);
         notice.notice.error = &loss;

@@ -54,6 +54,7 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_UNNAME,
     DREF_MESSAGE_HEIRLOOM,
     DREF_MESSAGE_ADOPT,
+    DREF_MESSAGE_PACE,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -123,6 +124,13 @@ typedef struct dref_batch {
     uint64_t sequence;
     dref_view commands;
 } dref_batch;
+
+/* PACE follows a slice of a session's commands. A worker that has run them sends it back. */
+typedef struct dref_pace_mark {
+    uint64_t session;
+    uint64_t commands;
+    uint64_t busy_ns; /* how long they took the worker */
+} dref_pace_mark;
 
 /* One of a session's commands. In a FAULT it has failed late, so the session needs a fence. */
 typedef struct dref_place {
@@ -290,6 +298,7 @@ typedef struct dref_message {
         dref_lease lease;
         int64_t credit;
         dref_batch batch;
+        dref_pace_mark slice;
         dref_place place;
         dref_halt halt;
         dref_naming naming;

@@ -171,6 +171,8 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_HEIRLOOM] = RECORD(NAMING),
     [DREF_MESSAGE_ADOPT] = RECORD(PLAIN(U64, adoption.reg), PLAIN(U64, adoption.heirloom),
                                   MAYBE(adoption.claim, error)),
+    [DREF_MESSAGE_PACE] =
+        RECORD(PLAIN(U64, slice.session), PLAIN(U64, slice.commands), PLAIN(U64, slice.busy_ns)),
 };
 
 /* ---- Commands ---- */

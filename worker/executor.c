@@ -1,5 +1,6 @@
 #include "worker/executor.h"
 
+#include "common/clock.h"
 #include "common/memory.h"
 #include "common/text.h"
 #include "protocol/codec.h"
@@ -266,6 +267,7 @@ static dref_status run_batch(dref_executor *executor, const dref_batch *batch, d
     dref_roster *roster = dref_map_get(&executor->rosters, batch->session);
     dref_view rest = batch->commands;
     dref_view frame;
+    int64_t start = dref_clock_ns();
 
     for (uint64_t sequence = batch->sequence; dref_frame_take(&rest, &frame); sequence++) {
         if (atomic_load_explicit(&executor->stopping, memory_order_relaxed))
@@ -273,9 +275,21 @@ static dref_status run_batch(dref_executor *executor, const dref_batch *batch, d
         DREF_TRY(run_command(executor, roster, frame, sequence, err));
     }
 
+    if (roster)
+        roster->busy_ns += dref_clock_ns() - start;
     if (rest.size > 0)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a batch ends within a command");
     return DREF_OK;
+}
+
+static void end_slice(dref_executor *executor, dref_message *mark)
+{
+    dref_roster *roster = dref_map_get(&executor->rosters, mark->slice.session);
+    if (roster) {
+        mark->slice.busy_ns = (uint64_t)roster->busy_ns;
+        roster->busy_ns = 0;
+    }
+    dref_outlet_send(&executor->shop.outlet, mark);
 }
 
 /* ---- Sessions ---- */
@@ -324,6 +338,9 @@ dref_status dref_executor_run(dref_executor *executor, dref_view frame, dref_err
     switch (message.kind) {
     case DREF_MESSAGE_BATCH:
         return run_batch(executor, &message.batch, err);
+    case DREF_MESSAGE_PACE:
+        end_slice(executor, &message);
+        return DREF_OK;
     case DREF_MESSAGE_SESSION:
         return open_session(executor, &message.session, err);
     case DREF_MESSAGE_END:

@@ -25,6 +25,7 @@ typedef struct dref_roster {
     dref_map uploads;      /* staged values, by the client's number for them */
     dref_account *tensors; /* NULL without a limit for sessions */
     dref_account *text;
+    int64_t busy_ns; /* with its commands, since its last PACE */
 
     /* Since the session's last fence: */
     size_t open_risks;     /* commands that may yet fail late on this worker */

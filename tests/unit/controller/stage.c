@@ -95,6 +95,7 @@ static void perform(void *context, const dref_action *action)
         break;
     case DREF_MESSAGE_SESSION:
         to->session = message->session.id;
+        to->sessions_heard++;
         break;
     case DREF_MESSAGE_LEASE:
         if (to->leases++ == 0)
@@ -117,6 +118,11 @@ static void perform(void *context, const dref_action *action)
     case DREF_MESSAGE_NAME:
         to->debt += dref_naming_cost(&message->naming);
         break;
+    case DREF_MESSAGE_PACE:
+        if (to->slice_count == DREF_COUNT(to->slices))
+            to->slice_count--;
+        to->slices[to->slice_count++] = message->slice;
+        break;
     case DREF_MESSAGE_BATCH:
         obey_batch(to, message->batch);
         break;
@@ -127,10 +133,45 @@ static void perform(void *context, const dref_action *action)
 
 /* ---- What the ends do ---- */
 
+static bool is_clogged(void *context, uint64_t who)
+{
+    (void)context;
+    return ends[who].is_clogged;
+}
+
+void finish_slices(uint64_t worker, int64_t command_ns)
+{
+    end *self = &ends[worker];
+    for (int left = self->slice_count; left > 0; left--) {
+        dref_message mark = {.kind = DREF_MESSAGE_PACE, .slice = self->slices[0]};
+        mark.slice.busy_ns = mark.slice.commands * (uint64_t)command_ns;
+        memmove(self->slices, self->slices + 1,
+                (size_t)--self->slice_count * sizeof(dref_pace_mark));
+        dref_core_step(
+            core,
+            &(dref_event){.kind = DREF_EVENT_MESSAGE, .connection = worker, .message = &mark});
+    }
+    dref_core_step(core, &(dref_event){.kind = DREF_EVENT_QUIET});
+}
+
+static bool finish_quick_slices(void)
+{
+    bool any = false;
+    for (uint64_t who = 0; who < ENDS; who++) {
+        if (ends[who].slice_count > 0 && !ends[who].is_slow) {
+            finish_slices(who, 1);
+            any = true;
+        }
+    }
+    return any;
+}
+
 void happen(dref_event_kind kind, uint64_t who)
 {
     dref_core_step(core, &(dref_event){.kind = kind, .connection = who, .reason = "it hung up"});
     dref_core_step(core, &(dref_event){.kind = DREF_EVENT_QUIET});
+    while (finish_quick_slices())
+        continue;
 }
 
 void say(uint64_t who, dref_message message)
@@ -218,6 +259,7 @@ void start_core(void)
                                .pid = 1,
                                .heartbeat_limit_ns = 5 * DREF_SECOND,
                                .perform = perform,
+                               .is_clogged = is_clogged,
                                .started = STARTED};
     memset(ends, 0, sizeof ends);
     ASSERT_OK(dref_core_create(&config, &core, &err));

@@ -29,12 +29,17 @@ typedef struct end {
     int64_t credit_returned;
     uint64_t opened;
     char report[2048];
+    bool is_clogged;
 
     /* As a worker: */
     uint64_t incarnation;
     uint64_t ping;
     uint64_t sequence;
     int64_t debt;
+    bool is_slow; /* it leaves slices unanswered */
+    dref_pace_mark slices[2 * DREF_OPEN_SLICES];
+    int slice_count;
+    int sessions_heard;
     uint64_t registers[MAX_REGISTERS];
     size_t register_count;
     int stale_uses;
@@ -60,6 +65,9 @@ void use(uint64_t who, uint64_t reg, dref_use how);
 dref_status request(uint64_t who, dref_message_kind kind, const char *name, uint64_t reg);
 void repay(uint64_t worker);
 void answer_ping(uint64_t worker);
+
+/* A slow worker answers the slices that it has, as if each command had taken this long. */
+void finish_slices(uint64_t worker, int64_t command_ns);
 void flood(uint64_t who, int count);
 
 /* A core alone; and a fixture in which ALICE and BOB have sessions on W0 and W1. */
