@@ -11,8 +11,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/clock.h"
+
 enum {
-    EXIT_CANNOT_RUN = 127
+    EXIT_CANNOT_RUN = 127,
+    MOST_RESTARTS = 5,
+    SHORT_LIFE_SECONDS = 10,
+    FIRST_DELAY_MS = 50, /* it doubles with each restart in a row */
 };
 
 static _Noreturn void become_daemon(const char *const *arguments, int printed, int output,
@@ -44,8 +49,13 @@ static _Noreturn void become_daemon(const char *const *arguments, int printed, i
 dref_status cli_daemon_start(cli_daemon *daemon, const char *const *arguments, int printed,
                              dref_error *err)
 {
-    int ends[2];
+    if (daemon->started_at && daemon->output >= 0)
+        close(daemon->output);
     daemon->output = -1;
+    daemon->started_at = dref_clock_ns();
+    daemon->restart_at = 0;
+
+    int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return dref_fail_errno(err, errno, "cannot start %s", daemon->label);
 
@@ -92,26 +102,47 @@ bool cli_daemon_relay(cli_daemon *daemon)
     return true;
 }
 
-static void await_end(cli_daemon *daemon, int flags)
+void cli_daemon_bury(cli_daemon *daemon, int ending)
 {
-    if (daemon->pid == 0 || waitpid(daemon->pid, &daemon->ending, flags) == 0)
-        return;
-
     daemon->pid = 0;
+    daemon->ending = ending;
     while (cli_daemon_relay(daemon))
         continue;
 }
 
-void cli_daemon_reap(cli_daemon *daemon)
-{
-    await_end(daemon, WNOHANG);
-}
-
 void cli_daemon_kill(cli_daemon *daemon)
 {
-    if (daemon->pid != 0)
-        kill(daemon->pid, SIGKILL);
-    await_end(daemon, 0);
+    if (daemon->pid == 0)
+        return;
+
+    int ending = 0;
+    kill(daemon->pid, SIGKILL);
+    waitpid(daemon->pid, &ending, 0);
+    cli_daemon_bury(daemon, ending);
+}
+
+void cli_daemon_plan_restart(cli_daemon *daemon)
+{
+    int ending = daemon->ending;
+    if (WIFSIGNALED(ending))
+        fprintf(stderr, "dref: %s died (%s)", daemon->label, strsignal(WTERMSIG(ending)));
+    else
+        fprintf(stderr, "dref: %s ended (exit status %d)", daemon->label, WEXITSTATUS(ending));
+
+    int64_t now = dref_clock_ns();
+    if (now - daemon->started_at >= SHORT_LIFE_SECONDS * DREF_SECOND)
+        daemon->restarts = 0;
+
+    if (WIFEXITED(ending) && WEXITSTATUS(ending) == EXIT_SUCCESS) {
+        fputs("; it was told to stop, and is not started again\n", stderr);
+    } else if (daemon->restarts == MOST_RESTARTS) {
+        fprintf(stderr, "; it has failed within %d s of each of %d restarts, and is given up\n",
+                SHORT_LIFE_SECONDS, MOST_RESTARTS);
+    } else {
+        int delay_ms = FIRST_DELAY_MS << daemon->restarts++;
+        daemon->restart_at = now + delay_ms * DREF_MILLISECOND;
+        fprintf(stderr, "; it starts again in %d ms\n", delay_ms);
+    }
 }
 
 /* A daemon that gives up logs "PROGRAM: error: CODE: message". Gives that message, or NULL. */

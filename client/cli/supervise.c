@@ -1,9 +1,9 @@
 /* `dref supervise`: the parent of a local cluster's daemons (see client/local.h).
  *
  * It makes a private folder, finds the devices, starts the controller and then the workers, and
- * answers once all have joined. It then sleeps until its owner or the controller is gone or it is
- * told to stop, ends the daemons and removes the folder. A worker that dies is only lost: the
- * others carry on. If the supervisor itself is killed, the kernel kills the daemons. */
+ * answers once all have joined. From then on it restarts daemons that fail, until its owner is
+ * gone, it is told to stop, or the controller has ended for good. It then ends the daemons and
+ * removes the folder. If the supervisor itself is killed, the kernel kills the daemons. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -45,6 +45,7 @@ typedef struct supervisor {
     bool background;
     pid_t owner; /* 0 once it no longer matters */
     int signals;
+    bool in_service;
     bool stopping;
     char folder[PATH_MAX]; /* empty until it is ours */
     char url[PATH_MAX + 32];
@@ -74,6 +75,22 @@ static dref_status watch_signals(supervisor *self, dref_error *err)
     return self->signals < 0 ? dref_fail_errno(err, errno, "cannot watch signals") : DREF_OK;
 }
 
+/* Orphans end here too, such as the compiler of a worker that was killed. */
+static void reap(supervisor *self)
+{
+    int ending;
+    for (pid_t ended; (ended = waitpid(-1, &ending, WNOHANG)) > 0;) {
+        for (size_t i = 0; i < self->daemon_count; i++) {
+            if (self->daemons[i].pid != ended)
+                continue;
+
+            cli_daemon_bury(&self->daemons[i], ending);
+            if (self->in_service && !self->stopping)
+                cli_daemon_plan_restart(&self->daemons[i]);
+        }
+    }
+}
+
 static void take_signals(supervisor *self)
 {
     struct signalfd_siginfo info;
@@ -84,8 +101,7 @@ static void take_signals(supervisor *self)
 
     if (self->owner && getppid() != self->owner)
         self->stopping = true;
-    for (size_t i = 0; i < self->daemon_count; i++)
-        cli_daemon_reap(&self->daemons[i]);
+    reap(self);
 }
 
 /* The log of `dref up` may be in memory, so it starts afresh when it is full. */
@@ -227,7 +243,7 @@ static dref_status place_workers(supervisor *self, dref_error *err)
 
 static dref_status start_controller(supervisor *self, dref_error *err)
 {
-    cli_daemon *daemon = &self->daemons[self->daemon_count++];
+    cli_daemon *daemon = &self->daemons[0];
     snprintf(daemon->label, sizeof daemon->label, "the controller");
     snprintf(self->url, sizeof self->url, "ipc://%s/" DREF_SOCKET_FILE, self->folder);
     return cli_daemon_start(daemon,
@@ -270,9 +286,15 @@ static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
         NULL,
     };
 
-    cli_daemon *daemon = &self->daemons[self->daemon_count++];
+    cli_daemon *daemon = &self->daemons[1 + rank];
     snprintf(daemon->label, sizeof daemon->label, "worker %s", name);
     return cli_daemon_start(daemon, arguments, STDOUT_FILENO, err);
+}
+
+static dref_status start_daemon(supervisor *self, size_t index, dref_error *err)
+{
+    self->daemon_count = DREF_MAX_OF(self->daemon_count, index + 1);
+    return index == 0 ? start_controller(self, err) : start_worker(self, index - 1, err);
 }
 
 static bool controller_listens(supervisor *self)
@@ -331,11 +353,11 @@ static dref_status start(supervisor *self, dref_error *err)
     DREF_TRY(place_workers(self, err));
 
     /* Workers that dialled too early would wait before they tried again. */
-    DREF_TRY(start_controller(self, err));
+    DREF_TRY(start_daemon(self, 0, err));
     DREF_TRY(await(self, controller_listens, err));
 
     for (size_t rank = 0; rank < worker_count(self); rank++)
-        DREF_TRY(start_worker(self, rank, err));
+        DREF_TRY(start_daemon(self, 1 + rank, err));
     return await(self, workers_have_joined, err);
 }
 
@@ -346,16 +368,51 @@ static void answer(dref_status status, const char *text)
     send(STDIN_FILENO, line, strlen(line) + 1, MSG_NOSIGNAL);
 }
 
-/* ---- Stopping ---- */
+/* ---- In service ---- */
 
-static void log_controller_end(const supervisor *self)
+/* Returns the milliseconds until the next is due, or -1. */
+static int restart_those_due(supervisor *self)
 {
-    int ending = self->daemons[0].ending;
-    if (WIFSIGNALED(ending))
-        fprintf(stderr, "dref: the controller died (%s)\n", strsignal(WTERMSIG(ending)));
-    else
-        fprintf(stderr, "dref: the controller ended (exit status %d)\n", WEXITSTATUS(ending));
+    int64_t now = dref_clock_ns();
+    int64_t next = INT64_MAX;
+
+    for (size_t i = 0; i < self->daemon_count; i++) {
+        cli_daemon *daemon = &self->daemons[i];
+        dref_error err;
+        if (daemon->restart_at && daemon->restart_at <= now &&
+            start_daemon(self, i, &err) != DREF_OK) {
+            fprintf(stderr, "dref: %s\n", err.message);
+            cli_daemon_plan_restart(daemon);
+        }
+        if (daemon->restart_at)
+            next = DREF_MIN_OF(next, daemon->restart_at);
+    }
+    return next == INT64_MAX ? -1 : (int)((next - now) / DREF_MILLISECOND) + 1;
 }
+
+static void serve(supervisor *self)
+{
+    const cli_daemon *controller = &self->daemons[0];
+    self->in_service = true;
+
+    /* One may have been reaped while the last look at the starting cluster was under way. */
+    for (size_t i = 0; i < self->daemon_count; i++) {
+        if (self->daemons[i].pid == 0)
+            cli_daemon_plan_restart(&self->daemons[i]);
+    }
+
+    while (!self->stopping) {
+        int timeout_ms = restart_those_due(self);
+        if (controller->pid == 0 && !controller->restart_at)
+            return;
+        step(self, timeout_ms);
+    }
+
+    if (self->background)
+        dref_locate_expect(self->folder, false);
+}
+
+/* ---- Stopping ---- */
 
 static void stop(supervisor *self)
 {
@@ -399,13 +456,8 @@ dref_status cli_supervise(cli_command *command, dref_error *err)
     if (self.background)
         self.owner = 0;
 
-    while (status == DREF_OK && !self.stopping && self.daemons[0].pid != 0)
-        step(&self, -1);
-
-    if (status == DREF_OK && !self.stopping)
-        log_controller_end(&self);
-    else if (status == DREF_OK && self.background)
-        dref_locate_expect(self.folder, false);
+    if (status == DREF_OK)
+        serve(&self);
     stop(&self);
     return status;
 }

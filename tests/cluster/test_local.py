@@ -37,8 +37,11 @@ class Sandbox:
                     found[int(entry.name)] = (entry / "cmdline").read_text().split("\0")
         return found
 
+    def pids_of(self, word):
+        return [pid for pid, line in self.processes().items() if word in line]
+
     def pid_of(self, word):
-        (pid,) = [pid for pid, line in self.processes().items() if word in line]
+        (pid,) = self.pids_of(word)
         return pid
 
     def leftovers(self):
@@ -231,13 +234,58 @@ def test_a_killed_supervisor_takes_the_daemons_along(sandbox):
     assert sandbox.leftovers() == []
 
 
-def test_a_killed_worker_leaves_the_others_running(sandbox):
-    with contextlib.closing(dref.local(workers=2)) as session:
-        x = session.put(np.ones(1))
-        os.kill(sandbox.pid_of("w0"), signal.SIGKILL)
-        with raises("worker_lost"):
-            session.allreduce(x).get(1)
-        assert x.get(1) == 1
+def test_a_worker_that_keeps_dying_is_given_up_and_the_others_run_on(sandbox, cli):
+    cli("up", "-n", 3)
+    log = sandbox.folder / "dref/log"
+    os.kill(sandbox.pid_of("w2"), signal.SIGTERM)
+
+    for delay in (50, 100, 200, 400, 800):
+        os.kill(pid := sandbox.pid_of("w0"), signal.SIGKILL)
+        wait_until(lambda old=pid: sandbox.pids_of("w0") not in ([], [old]), "the restart")
+        assert f"worker w0 died (Killed); it starts again in {delay} ms" in log.read_text()
+
+    os.kill(sandbox.pid_of("w0"), signal.SIGKILL)
+    wait_until(lambda: "of 5 restarts, and is given up" in log.read_text(), "the limit")
+    assert "worker w2 ended (exit status 0); it was told to stop" in log.read_text()
+    assert sandbox.pids_of("w0") == sandbox.pids_of("w2") == []
+    cli("barrier", "--workers", "w1")
+    cli("down")
+
+
+@devices.needs_fakes
+def test_a_poisoned_worker_starts_again_on_its_card(sandbox, monkeypatch, tmp_path):
+    trigger = tmp_path / "trigger"
+    poison = {"DREF_FAKE_FAIL": "kernel:1:700:1", "DREF_FAKE_FAIL_WHILE": str(trigger)}
+    for name, value in (devices.environment("fake") | poison).items():
+        monkeypatch.setenv(name, value)
+
+    with contextlib.closing(dref.local(2, "cuda")) as session:
+        before = session.status()["workers"][1]
+        trigger.touch()
+        with raises("worker_lost", "poisoned"):
+            (session.put(np.ones(1, np.float32)) + 1).get(1)
+        trigger.unlink()
+
+        wait_until(lambda: session.status()["workers"][1]["pid"] != before["pid"], "the restart")
+        assert session.status()["workers"][1]["gpu"] == before["gpu"]
+        assert works(session)
+
+
+def test_names_outlive_a_local_clusters_controller(sandbox):
+    def both_are_back():
+        with contextlib.suppress(dref.Error), contextlib.closing(dref.connect(first.url)) as later:
+            return later.num_workers == 2
+
+    with contextlib.closing(dref.local(workers=2)) as first:
+        first.put(np.arange(4), shard=0).keep("x")
+        first.sync()
+        os.kill(sandbox.pid_of("dref-controller"), signal.SIGKILL)
+        with raises("unavailable"):
+            first.sync()
+
+        wait_until(both_are_back, "the restart")
+        with dref.connect(first.url) as second:
+            assert second.open("x").get(concat=0).tolist() == [0, 1, 2, 3]
     assert sandbox.leftovers() == []
 
 
@@ -356,15 +404,15 @@ def test_up_starts_afresh_after_a_crash(sandbox, cli):
     assert "has ended" not in cli.fails("unavailable", "status")
 
 
-def test_the_death_of_ups_controller_is_told_until_down(sandbox, cli):
+def test_the_end_of_ups_controller_is_told_until_down(sandbox, cli):
     cli("up")
-    os.kill(sandbox.pid_of("dref-controller"), signal.SIGKILL)
+    os.kill(sandbox.pid_of("dref-controller"), signal.SIGTERM)
     sandbox.wait_until_empty()
 
     log = sandbox.folder / "dref/log"
     with raises("unavailable", f"cluster has ended, and its log is {log}"):
         dref.connect()
-    assert "the controller died (Killed)" in log.read_text()
+    assert "the controller ended (exit status 0)" in log.read_text()
     elsewhere = f"ipc://{sandbox.folder}/other"
     assert "has ended" not in cli.fails("unavailable", "status", "--controller", elsewhere)
 
