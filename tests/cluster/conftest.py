@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("scenarios", "support")
 
 import conformance  # noqa: E402
 import devices  # noqa: E402
@@ -78,6 +78,15 @@ def private_environment():
 def rng(request):
     """A generator that depends on DREF_TEST_SEED and the test's name alone."""
     return np.random.default_rng([support.SEED, zlib.crc32(request.node.name.encode())])
+
+
+@pytest.fixture(params=["shm", "nng"] if support.FULL else ["drawn"])
+def shm_or_nng(request, monkeypatch):
+    """Daemons that the test starts use shared memory, and then do not. A sample draws which."""
+    transport = request.param
+    if transport == "drawn":
+        transport = random.Random(f"{support.SEED}:{request.node.name}").choice(["shm", "nng"])
+    monkeypatch.setenv("DREF_NO_SHM", str(int(transport == "nng")))
 
 
 @pytest.fixture

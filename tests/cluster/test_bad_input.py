@@ -279,17 +279,3 @@ def test_bad_flags(command, status, words):
     result = run(*command.split())
     assert result.returncode == status
     assert words in result.stderr
-
-
-def test_a_second_daemon_fails_and_the_first_goes_on(daemons):
-    daemons.start(2)
-    controller = run("dref-controller", "--listen", daemons.url)
-    worker = run("dref-worker", "--controller", daemons.url, "--name", "w1")
-    assert (controller.returncode, worker.returncode) == (1, 1)
-    assert "another process is listening" in controller.stderr
-    assert "'w1' is in service already" in worker.stderr
-
-    for _ in range(300):
-        dial(daemons).close()
-    with daemons.connect() as session:
-        assert_works(session)

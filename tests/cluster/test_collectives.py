@@ -446,50 +446,6 @@ def test_one_members_lack_of_memory_is_voted(daemons, transport):
             assert_working(session)
 
 
-@pytest.mark.parametrize(
-    ("victim", "size"), support.sample(itertools.product(range(3), [4, 300_000]), 2)
-)
-def test_a_worker_killed_in_a_loop_of_collectives(daemons, transport, victim, size):
-    daemons.start(3, env=ENVIRONMENTS[transport])
-    survivors = [rank for rank in range(3) if rank != victim]
-
-    with join(daemons, range(3)) as session:
-        x = session.put(np.arange(size, dtype="float32"))
-        for turn in range(60):
-            x = session.allreduce(session.allgather(session.reduce_scatter(x, op="max")), "min")
-            if turn == 20:
-                under_way = x.get_async()
-            if turn == 50:
-                np.testing.assert_array_equal(under_way.result(), np.arange(size))
-                daemons.kill(f"w{victim}")
-
-        claims = [x.error(rank) for rank in survivors]
-        assert [(e.code, e.worker) for e in claims] == [("worker_lost", victim)] * 2
-        assert claims[0].root == claims[1].root
-
-        ones = session.put(np.ones(size, "float32"))
-        total = session.allreduce(ones, on=survivors)
-        assert all((total.get(rank) == 2).all() for rank in survivors)
-
-        daemons.wait_for(f"w{victim}", state="lost")
-        daemons.start_worker(f"w{victim}", env=ENVIRONMENTS[transport])
-        assert shared_claim(session.allreduce(ones), range(3)).code == "worker_lost"
-        assert_working(session)
-
-
-def test_a_silent_worker_ends_the_wait_for_it(daemons):
-    daemons.start_controller("--heartbeat-limit", "2")
-    for name in ("w0", "w1", "w2"):
-        daemons.start_worker(name)
-
-    with join(daemons, range(3)) as session:
-        assert_working(session)
-        daemons.signal("w2", signal.SIGSTOP)
-        claim = shared_claim(session.allreduce(session.put(np.ones(3))), [0, 1])
-        assert (claim.code, claim.worker) == ("worker_lost", 2)
-    daemons.kill("w2")
-
-
 def test_a_worker_that_cannot_be_called_fails_the_collective(daemons):
     daemons.start(3)
     for name in os.listdir(daemons.folder):

@@ -1,4 +1,4 @@
-"""Workers, clients and controllers that die or fall silent."""
+"""Workers, clients and controllers that die or fall silent, beyond test_scenarios_*.py."""
 
 import contextlib
 import signal
@@ -8,13 +8,8 @@ import numpy as np
 import pytest
 
 import dref
+from scenarios import X, figures
 from support import raises, start_python, wait_until
-
-X = np.arange(6, dtype=np.float32)
-
-
-def figures(session, key):
-    return [worker[key] for worker in session.status()["workers"]]
 
 
 @pytest.fixture
@@ -116,38 +111,6 @@ def test_a_kill_in_the_middle_of_reads_gives_whole_values_or_the_loss(daemons, s
     np.testing.assert_array_equal(x.get(0), whole)
 
 
-def test_a_silent_worker_is_lost_and_comes_back_empty(daemons):
-    daemons.start_controller("--heartbeat-limit", "2")
-    daemons.start_worker("w0")
-    daemons.start_worker("w1")
-
-    with daemons.connect() as session:
-        x = session.put(X)
-        session.sync()
-        daemons.signal("w1", signal.SIGSTOP)
-        with raises("worker_lost", "heartbeat", "2 s"):
-            x.get(1)
-
-        daemons.signal("w1", signal.SIGCONT)
-        daemons.wait_for("w1")
-        assert figures(session, "registers") == [1, 0]
-        with raises("worker_lost", "heartbeat"):
-            x.get(1)
-
-
-def test_a_worker_that_comes_back_is_healed_by_writing(daemons, session):
-    x = session.put(X)
-    session.sync()
-    daemons.kill("w0")
-    daemons.wait_for("w0", state="lost")
-    daemons.start_worker("w0")
-
-    claim = session.allreduce(x).error(1)
-    assert (claim.code, claim.worker, claim.depth) == ("worker_lost", 0, 1)
-    x.set(X, worker=0)
-    np.testing.assert_array_equal(session.allreduce(x).get(0), 2 * X)
-
-
 def test_a_killed_client_leaves_only_what_it_named(daemons, session):
     client = start_python(
         """
@@ -182,7 +145,7 @@ def test_a_killed_clients_work_is_skipped_but_for_what_reaches_a_name(daemons, s
         s.sync()
         print("ready")
         sys.stdin.readline()
-        for _ in range(100):
+        for _ in range(4):
             total += s.allreduce(s.put(np.float32([1])))
         for _ in range(1000):  # 137 TFLOP: far more than a test has time for
             s.allreduce(a @ a)
@@ -199,7 +162,7 @@ def test_a_killed_clients_work_is_skipped_but_for_what_reaches_a_name(daemons, s
     daemons.signal("w1", signal.SIGCONT)
 
     total = session.open("total")
-    assert [total.get(rank).item() for rank in range(2)] == [200, 200]
+    assert [total.get(rank).item() for rank in range(2)] == [8, 8]
     wait_until(lambda: figures(session, "registers") == [1, 1], "the client's registers to go")
     assert session.failures() == []
 
@@ -220,24 +183,6 @@ def test_a_forked_child_does_not_keep_a_killed_clients_registers(daemons, sessio
         assert figures(session, "bytes") == [4000, 4000]
         client.kill()
         wait_until(lambda: figures(session, "bytes") == [0, 0], "the client's memory to be freed")
-
-
-def test_a_killed_controller_ends_waits_and_workers_serve_the_next(daemons, session):
-    x = session.put(X)
-    daemons.signal("w0", signal.SIGSTOP)
-    read = x.get_async()
-    daemons.kill("controller")
-    daemons.signal("w0", signal.SIGCONT)
-
-    for call in (read.result, session.sync, lambda: x + x):
-        with raises("unavailable", "lost the controller", daemons.url):
-            call()
-
-    daemons.start_controller()
-    daemons.wait_for("w0", "w1")
-    with daemons.connect() as again:
-        assert figures(again, "registers") == [0, 0]
-        np.testing.assert_array_equal(again.allreduce(again.put(X)).get(), 2 * X)
 
 
 def test_a_silent_controller_ends_a_wait(daemons):

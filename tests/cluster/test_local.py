@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import devices
 import dref
 import support
 from cli import DREF, Cli

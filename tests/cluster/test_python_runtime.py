@@ -1,4 +1,4 @@
-"""The Python package and its interpreter: threads, signals, reference counts, fork and exit."""
+"""The Python package and its interpreter: threads, signals, reference counts and exit."""
 
 import contextlib
 import gc
@@ -10,13 +10,13 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dref
 import support
+from scenarios import stopped
 from support import raises
 
 
@@ -26,16 +26,6 @@ def cluster(daemons):
     daemons.start_controller("--heartbeat-limit", 600)
     daemons.start_worker("w0")
     return daemons
-
-
-@contextlib.contextmanager
-def stalled(cluster):
-    cluster.signal("w0", signal.SIGSTOP)
-    os.waitid(os.P_PID, cluster.processes["w0"].pid, os.WSTOPPED)
-    try:
-        yield
-    finally:
-        cluster.signal("w0", signal.SIGCONT)
 
 
 def flood(x):
@@ -64,7 +54,7 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_session_usable(cluster, wait):
         ctrl_c = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            with stalled(cluster), pytest.raises(KeyboardInterrupt):
+            with stopped(cluster, "w0"), pytest.raises(KeyboardInterrupt):
                 ctrl_c.start()
                 WAITS[wait](x)
         finally:
@@ -107,7 +97,7 @@ def test_ctrl_c_anywhere_in_result_leaves_the_future_usable(session):
 def test_a_wait_that_times_out_may_be_repeated(cluster):
     with cluster.connect() as s:
         x = s.put([1, 2])
-        with stalled(cluster):
+        with stopped(cluster, "w0"):
             future = x.get_async()
             for wait in (x.get, x.last().get, x.error, future.result, s.sync):
                 for timeout in (-1, 0.02):
@@ -120,7 +110,7 @@ def test_a_wait_that_times_out_may_be_repeated(cluster):
 def test_closing_ends_the_waits_of_other_threads(cluster):
     s = cluster.connect()
     x = s.put(1)
-    with stalled(cluster), ThreadPoolExecutor() as threads:
+    with stopped(cluster, "w0"), ThreadPoolExecutor() as threads:
         waits = [threads.submit(wait) for wait in (x.get, x.get_async().result, s.sync)]
         support.wait_until(lambda: all(wait.running() for wait in waits), "the threads to start")
         s.close()
@@ -217,33 +207,6 @@ def finish(child):
     return output
 
 
-def test_an_interpreter_exits_cleanly_with_all_still_alive():
-    child = support.start_python(
-        """
-        import threading, dref
-        s = dref.local(workers=2, device="cpu")
-        x = s.put([1.0])
-        cycle = [x.get_async(), x.get(), x.last()]
-        cycle.append(cycle)
-
-        def busy():
-            try:
-                while True:
-                    s.allreduce(x.copy()).get()
-            except dref.Error:
-                pass
-
-        threading.Thread(target=busy, daemon=True).start()
-        status = s.status()
-        print(status["pid"], *(worker["pid"] for worker in status["workers"]))
-        """,
-        stderr=subprocess.PIPE,
-    )
-    pids = finish(child).split()
-    assert len(pids) == 3
-    assert not any(Path("/proc", pid).exists() for pid in pids)
-
-
 def test_commands_queued_at_exit_still_run(session):
     x = session.put([0]).keep("python/exit")
     code = """
@@ -255,24 +218,3 @@ def test_commands_queued_at_exit_still_run(session):
     finish(support.start_python(code, session.url, stderr=subprocess.PIPE))
     session.forget("python/exit")
     support.wait_until(lambda: x.get(1) == 1000, "all the additions")
-
-
-def test_a_forked_child_gets_an_error_and_leaves_its_parent_alone():
-    child = support.start_python(
-        """
-        import os, sys, warnings, dref
-        warnings.simplefilter("ignore", DeprecationWarning)
-        s = dref.local(workers=1, device="cpu")
-        x = s.put(5)
-        future = x.get_async()
-        if os.fork() == 0:
-            try:
-                x.get()
-            except dref.Error as error:
-                print(error.code)
-            sys.exit()
-        print(os.wait()[1], x.get(), future.result())
-        """,
-        stderr=subprocess.PIPE,
-    )
-    assert finish(child).split() == ["unavailable", "0", "5", "5"]

@@ -10,7 +10,7 @@ X = np.arange(6, dtype=np.float32)
 MEBIBYTE = (1 << 18,)  # of f32
 
 
-def test_a_session_has_only_so_many_registers(daemons):
+def test_scenario_7_a_session_has_only_so_many_registers(daemons):
     daemons.start_controller("--max-registers", 3)
     daemons.start_worker("w0")
     with daemons.connect() as session, daemons.connect() as other:
@@ -25,7 +25,7 @@ def test_a_session_has_only_so_many_registers(daemons):
         np.testing.assert_array_equal((held[0] + 1).get(), X + 2)
 
 
-def test_a_cluster_has_only_so_many_names(daemons):
+def test_scenario_7_a_cluster_has_only_so_many_names(daemons):
     daemons.start_controller("--max-names", 2)
     daemons.start_worker("w0")
     with daemons.connect() as session:
@@ -40,13 +40,13 @@ def test_a_cluster_has_only_so_many_names(daemons):
         assert session.names() == ["b", "c"]
 
 
-def test_a_cluster_has_only_so_many_sessions(daemons):
+def test_scenario_7_a_cluster_has_only_so_many_sessions(daemons):
     daemons.start_controller("--max-sessions", 2)
     with daemons.connect(), daemons.connect(), raises("limit_exceeded", "2 sessions"):
         daemons.connect()
 
 
-def test_a_session_has_only_its_share_of_memory(daemons):
+def test_scenario_7_a_session_has_only_its_share_of_memory(daemons):
     daemons.start(1, "--session-memory-limit", "2M")
     with contextlib.closing(daemons.connect()) as session, daemons.connect() as other:
         named, kept = (session.zeros(MEBIBYTE, "f32") for _ in range(2))
@@ -67,7 +67,7 @@ def test_a_session_has_only_its_share_of_memory(daemons):
         wait_until(lambda: later.status()["workers"][0]["bytes"] == 0, "the memory to go back")
 
 
-def test_a_session_has_only_so_much_text(connect):
+def test_scenario_7_a_session_has_only_so_much_text(connect):
     session = connect(1)
     text = "x" * ((256 << 10) - 1)
     held = [session.put(text) for _ in range(1024)]

@@ -1,4 +1,4 @@
-"""Named registers that outlive their controller."""
+"""Scenario 5: a controller that is killed and restarted, and the names that outlive it."""
 
 import contextlib
 import signal
@@ -6,15 +6,12 @@ import signal
 import numpy as np
 import pytest
 
-import devices
+from scenarios import X, assert_working, either_transport, figures, held, stopped
 from support import raises, wait_until
 
-X = np.arange(6, dtype=np.float32)
+pytestmark = either_transport
+
 NAMES = ("w0", "w1")
-
-
-def figures(daemons, key):
-    return [worker[key] for worker in daemons.status()["workers"]]
 
 
 def restart(daemons, *names):
@@ -39,7 +36,24 @@ def session(daemons):
         yield opened
 
 
-def test_named_registers_stay_and_the_rest_go(daemons, session):
+def test_scenario_5_clients_get_unavailable_and_workers_serve_the_next(daemons, session):
+    x = session.allreduce(session.put(X))
+    with stopped(daemons, "w0"):
+        read = x.get_async()
+        daemons.kill("controller")
+
+    for call in (read.result, session.sync, lambda: x + x):
+        with raises("unavailable", "lost the controller", daemons.url):
+            call()
+
+    daemons.start_controller()
+    daemons.wait_for(*NAMES)
+    with daemons.connect() as again:
+        assert_working(again)
+        np.testing.assert_array_equal(again.allgather(again.open("x")).get(1), X)
+
+
+def test_scenario_5_named_registers_stay_and_the_rest_go(daemons, session):
     unnamed = session.put(X)
     session.open("x").keep("alias")
     session.put("text", on=[1]).keep("string")
@@ -88,20 +102,15 @@ def test_a_write_on_one_rank_and_a_claim_are_kept(daemons, session):
         assert later.open("x").error(1).message == cause
 
 
-@devices.needs_cpu  # on a GPU, a read of one rank waits for all
-def test_a_register_caught_half_written_is_claimed_everywhere(daemons, session):
+def test_scenario_5_a_register_caught_half_written_is_claimed_everywhere(daemons, session):
     x = session.open("x")
     session.put(X).keep("whole")
     session.sync()
 
-    # Rank 1 is sent a collective that it will never pass, so it cannot run the write after it.
-    daemons.start_worker("w2")
-    with contextlib.closing(daemons.connect(workers=["w1", "w2"])) as blocker:
-        daemons.signal("w2", signal.SIGSTOP)
-        blocker.barrier()
-        wait_until(lambda: figures(daemons, "waiting_for")[1] == ["w2"], "rank 1 to wait")
+    with held(daemons, "w1"):
         x += 1
-        np.testing.assert_array_equal(x.get(0), X[:3] + 1)
+        session.barrier()
+        wait_until(lambda: figures(daemons, "waiting_for")[0] == ["w1"], "rank 0 to have written")
         restart(daemons, *NAMES)
 
     assert_holds(daemons, "whole", X, X)

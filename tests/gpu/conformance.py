@@ -18,7 +18,9 @@ SHARED = {
     "python_idioms",
     "python_runtime",
     "quotas",
-    "restart",
+    "scenarios_clients",
+    "scenarios_controller",
+    "scenarios_workers",
     "sessions",
     "tasks",
 }

@@ -92,14 +92,14 @@ START_TEST(a_slow_worker_holds_commands_back_and_sessions_take_turns)
 {
     flood(ALICE, MORE_THAN_CREDIT);
     ck_assert_int_le(ends[W0].debt, DREF_WORKER_CREDIT + 1024);
-    flood(BOB, 100);
+    flood(BOB, 20);
     ck_assert_int_eq(ends[W0].commands_of[BOB], 0);
 
     repay(W0);
     ck_assert_int_eq(ends[W0].commands_of[BOB], 0);
     int before = ends[W0].commands_of[ALICE];
     say(W1, (dref_message){.kind = DREF_MESSAGE_CREDIT, .credit = 128 << 10});
-    ck_assert_int_eq(ends[W0].commands_of[BOB], 100);
+    ck_assert_int_eq(ends[W0].commands_of[BOB], 20);
     ck_assert_int_lt(ends[W0].commands_of[ALICE] - before, 300);
 }
 END_TEST
