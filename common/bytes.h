@@ -26,7 +26,7 @@ void *dref_bytes_extend(dref_bytes *bytes, size_t size);
 
 void dref_bytes_append(dref_bytes *bytes, const void *data, size_t size);
 void dref_bytes_printf(dref_bytes *bytes, const char *format, ...) DREF_PRINTF(2);
-void dref_bytes_vprintf(dref_bytes *bytes, const char *format, va_list arguments);
+void dref_bytes_vprintf(dref_bytes *bytes, const char *format, va_list arguments) DREF_VPRINTF(2);
 
 /* Keeps the first `size` bytes and the memory, and forgets a failure. */
 void dref_bytes_truncate(dref_bytes *bytes, size_t size);

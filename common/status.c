@@ -11,6 +11,7 @@ enum {
     MIN_CONTEXT = 128
 };
 
+DREF_VPRINTF(3)
 static void set(dref_error *err, dref_status code, const char *format, va_list arguments)
 {
     /* The arguments may point into `err`, so it is overwritten last. */

@@ -5,6 +5,7 @@
 #include <dref/base.h>
 
 #define DREF_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define DREF_VPRINTF(format_index) __attribute__((format(printf, format_index, 0)))
 #define DREF_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define DREF_MIN_OF(a, b) ((a) < (b) ? (a) : (b))
 #define DREF_MAX_OF(a, b) ((a) > (b) ? (a) : (b))

@@ -208,7 +208,8 @@ dref_status dref_heirlooms_merge(dref_core *core, const char *from, dref_view of
 dref_status dref_heirlooms_hand_back(dref_core *core, dref_worker *worker, dref_view offers,
                                      dref_error *err)
 {
-    for (const dref_name *name = core->names; name < core->names + core->name_count; name++) {
+    for (size_t i = 0; i < core->name_count; i++) {
+        const dref_name *name = &core->names[i];
         int rank = dref_shared_rank(name->target, worker);
         if (rank < 0)
             continue;

@@ -1,10 +1,9 @@
 /* Neither a lack of memory nor any text may crash the compiler, or make it leak. */
 #include <stdio.h>
 
-#include "common/type.h"
-#include "task/affine.h"
 #include "task/lexer.h"
 #include "tests/unit/task/harness.h"
+#include "tests/unit/task/steps.h"
 
 static const struct {
     const char *text;
@@ -81,8 +80,7 @@ END_TEST
 /* ---- Mutated text ---- */
 
 enum {
-    CAPACITY = 2048,
-    MOST_STEPS = 100000,
+    CAPACITY = 2048
 };
 
 static dref_span random_token(const char *text, uint64_t *random)
@@ -126,55 +124,6 @@ static void mutate(char *text, uint64_t *random)
         memcpy(text, mutated, strlen(mutated) + 1);
 }
 
-static double steps_of(dref_domain *domain, const dref_expr *expr);
-
-static double steps_of_loops(dref_domain *domain, const dref_loop *loops, int count,
-                             const dref_expr *body)
-{
-    if (count == 0)
-        return steps_of(domain, body);
-
-    /* What the inputs hold is small, since they count up from 0. */
-    dref_form form = dref_domain_form(domain, loops->bound);
-    double bound =
-        loops->bound->op == DREF_OP_LOAD ? 16 : (double)dref_domain_range(domain, &form).high;
-
-    int fact_count = domain->fact_count;
-    dref_domain_enter(domain, loops);
-    double steps = DREF_MAX_OF(bound, 1) * steps_of_loops(domain, loops + 1, count - 1, body);
-    domain->depth--;
-    domain->fact_count = fact_count;
-    return steps;
-}
-
-static double steps_of(dref_domain *domain, const dref_expr *expr)
-{
-    if (expr->op == DREF_OP_REDUCE)
-        return steps_of_loops(domain, expr->reduce->loops, expr->reduce->loop_count,
-                              expr->reduce->body);
-
-    double steps = 1;
-    for (int i = 0; i < expr->operand_count; i++)
-        steps += steps_of(domain, expr->operands[i]);
-    return steps;
-}
-
-static bool is_small(const dref_binding *binding)
-{
-    const dref_typed_task *typed = binding->typed;
-    dref_domain domain;
-    dref_domain_init(&domain, binding);
-
-    double steps = 0;
-    for (int i = 0; i < typed->tensor_count; i++)
-        steps += (double)dref_type_elements(&binding->types[i]);
-    for (int i = 0; i < typed->statement_count; i++) {
-        const dref_statement *statement = &typed->statements[i];
-        steps += steps_of_loops(&domain, statement->loops, statement->loop_count, statement->value);
-    }
-    return steps < MOST_STEPS;
-}
-
 /* Takes `text` as far as it goes. True if it ran. */
 static bool try_text(const char *text, const dref_task_arg *args, size_t count)
 {
@@ -189,7 +138,7 @@ static bool try_text(const char *text, const dref_task_arg *args, size_t count)
 
     bool runs = task && dref_typed_task_create(task, args, count, &typed, &err) == DREF_OK &&
                 dref_binding_create(typed, args, count, 0, 1, &binding, &err) == DREF_OK &&
-                is_small(binding);
+                dref_test_is_small(binding);
     if (runs)
         dref_test_interpret(binding, &err);
 
