@@ -33,8 +33,8 @@ COMPILE = $(CC) $(DIALECT) $(WARNINGS) $(INCLUDES) -fPIC -fvisibility=hidden -pt
 	$(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) -pthread -Wl,--as-needed $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
 
-CLIENT_LIBS := -lnng -lmsgpackc -ljansson -lm -ldl
-DAEMON_LIBS := $(CLIENT_LIBS) -luv -lmbedcrypto
+CLIENT_LIBS := -lnng -lmsgpackc -ljansson -lmbedcrypto -lm -ldl
+DAEMON_LIBS := $(CLIENT_LIBS) -luv
 PYTHON_INCLUDE := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))" 2>/dev/null)
 
 .PHONY: all native python demo llm test test-full test-models check check-unit check-cluster \
@@ -109,7 +109,7 @@ $(BUILD)/bin/dref-%: $(BUILD)/obj/%/main.o $$($$*)
 $(BUILD)/bin/dref: $(BUILD)/obj/client/cli/main.o $(call objects,client/cli) $(client)
 	@mkdir -p $(@D)
 	@echo "LINK $@"
-	@$(LINK) $^ $(CLIENT_LIBS) -o $@
+	@$(LINK) $^ -lmbedx509 $(CLIENT_LIBS) -o $@
 
 # nodelete: nng's threads run our callbacks, so the library must outlive a dlclose.
 $(LIBDREF): $(LIBDREF_OBJECTS)

@@ -59,7 +59,8 @@ typedef struct dref_session_options {
     const char *like;  /* instead: the workers of this named register, alive or not */
     bool check_finite; /* claim the first output that holds a NaN or an infinity */
     dref_interrupt interrupt;
-    uint64_t reserved[8];
+    const char *key_file; /* for TCP; NULL: DREF_KEY_FILE, or the systemd credential client.key */
+    uint64_t reserved[7];
 } dref_session_options;
 
 /* A cluster with no live worker gives a session of none, which can only ask for reports. */

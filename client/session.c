@@ -6,6 +6,7 @@
 #include "client/locate.h"
 #include "client/reserved.h"
 #include "common/clock.h"
+#include "common/config.h"
 #include "common/memory.h"
 #include "common/text.h"
 #include "protocol/stream.h"
@@ -214,6 +215,24 @@ static void on_wake(void *context)
 
 /* ---- Lifetime ---- */
 
+static dref_status dial(dref_session *session, const char *key_file, dref_error *err)
+{
+    dref_address address;
+    dref_waker waker = {on_wake, session};
+    DREF_TRY(dref_address_parse(session->url, &address, err));
+    if (address.scheme == DREF_SCHEME_IPC)
+        return dref_link_dial(session->url, NULL, waker, &session->link, err);
+
+    dref_keyring keys;
+    const char *path = key_file ? key_file : dref_config_text("DREF_KEY_FILE");
+    DREF_TRY(dref_keyring_load(&keys, DREF_HOLDER_CLIENT, path, session->url, err));
+
+    dref_access access = {&keys, DREF_ROLE_CLIENT};
+    dref_status status = dref_link_dial(session->url, &access, waker, &session->link, err);
+    dref_keyring_fini(&keys);
+    return status;
+}
+
 static dref_status introduce(dref_session *session, const dref_session_options *options,
                              dref_error *err)
 {
@@ -223,7 +242,7 @@ static dref_status introduce(dref_session *session, const dref_session_options *
         .connect = {options->workers, options->worker_count, options->like, options->check_finite},
     };
 
-    DREF_TRY(dref_link_dial(session->url, (dref_waker){on_wake, session}, &session->link, err));
+    DREF_TRY(dial(session, options->key_file, err));
     DREF_TRY(dref_link_queue(session->link, &hello, NULL, err));
     DREF_TRY(dref_link_queue(session->link, &request, NULL, err));
 

@@ -162,11 +162,12 @@ static void forget(dref_core *core, dref_connection *connection, const char *rea
 
 /* ---- Events ---- */
 
-static void open_connection(dref_core *core, uint64_t id)
+static void open_connection(dref_core *core, uint64_t id, dref_role role)
 {
     dref_connection *connection = dref_calloc(1, sizeof *connection);
     if (connection && dref_map_put(&core->connections, id, connection)) {
         connection->id = id;
+        connection->role = role;
         return;
     }
 
@@ -185,10 +186,23 @@ static dref_status greet(dref_core *core, dref_connection *connection, const dre
     return DREF_OK;
 }
 
+/* Across a network, the worker in service under an applicant's name may be its own last life. The
+ * applicant waits until that has answered a later ping, or is lost. */
+static bool must_wait(const dref_core *core, dref_applicant *applicant)
+{
+    const dref_worker *holder = dref_workers_find(core, applicant->join.name);
+    if (!applicant->join.is_remote || !holder || !holder->connection)
+        return false;
+
+    if (!applicant->ping)
+        applicant->ping = core->last_ping + 1;
+    return holder->state.ping < applicant->ping;
+}
+
 static dref_status join_if_complete(dref_core *core, dref_connection *connection, dref_error *err)
 {
-    const dref_applicant *applicant = connection->applicant;
-    if (applicant->join.heirlooms > 0)
+    dref_applicant *applicant = connection->applicant;
+    if (applicant->join.heirlooms > 0 || must_wait(core, applicant))
         return DREF_OK;
 
     connection->phase = DREF_PHASE_WORKER;
@@ -220,6 +234,8 @@ static dref_status take_offer(dref_core *core, dref_connection *connection, cons
                               dref_error *err)
 {
     dref_applicant *applicant = connection->applicant;
+    if (applicant->join.heirlooms == 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a worker spoke before it was welcomed");
     if (event->message->kind != DREF_MESSAGE_HEIRLOOM)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a join lacks some of its heirlooms");
 
@@ -236,6 +252,11 @@ static dref_status take_offer(dref_core *core, dref_connection *connection, cons
 static dref_status identify(dref_core *core, dref_connection *connection,
                             const dref_message *message, dref_error *err)
 {
+    if (message->kind == DREF_MESSAGE_JOIN && connection->role == DREF_ROLE_CLIENT)
+        return dref_fail(err, DREF_PERMISSION_DENIED, "a client key cannot join as a worker");
+    if (message->kind == DREF_MESSAGE_CONNECT && connection->role == DREF_ROLE_WORKER)
+        return dref_fail(err, DREF_PERMISSION_DENIED, "a worker key cannot open a session");
+
     if (message->kind == DREF_MESSAGE_JOIN)
         return begin_join(core, connection, message->join, err);
     if (message->kind == DREF_MESSAGE_CONNECT) {
@@ -287,6 +308,18 @@ static dref_connection *find_overdue(const dref_core *core)
     return NULL;
 }
 
+static void review_applicant(dref_core *core, dref_connection *connection)
+{
+    if (!connection->applicant || !connection->applicant->ping)
+        return;
+
+    dref_error err;
+    connection->silent_ticks = 0;
+    dref_core_send(core, connection->id, &(dref_message){.kind = DREF_MESSAGE_PING});
+    if (join_if_complete(core, connection, &err) != DREF_OK)
+        refuse(core, connection, &err);
+}
+
 /* Silence is counted in ticks and not in time, so that a controller that was itself stopped blames
  * nobody. A client may be silent for ever, as under a debugger; it hears pings all the same. */
 static void tick(dref_core *core)
@@ -309,6 +342,9 @@ static void tick(dref_core *core)
 
     DREF_MAP_EACH (entry, &core->clients)
         dref_pace_tick(entry->value);
+    DREF_MAP_EACH (entry, &core->connections)
+        review_applicant(core, entry->value);
+
     dref_workers_ping(core);
     dref_reports_review(core, true);
 }
@@ -320,7 +356,7 @@ void dref_core_step(dref_core *core, const dref_event *event)
 
     switch (event->kind) {
     case DREF_EVENT_OPENED:
-        open_connection(core, event->connection);
+        open_connection(core, event->connection, event->role);
         break;
     case DREF_EVENT_MESSAGE:
         if (connection && hear(core, connection, event, &err) != DREF_OK)

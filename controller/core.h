@@ -21,6 +21,7 @@ typedef struct dref_event {
     dref_message *message; /* which the core may change, and its frame */
     dref_view frame;
     const char *reason; /* why it ended */
+    dref_role role;     /* that an opened one has proved; 0 if it may be anything */
 } dref_event;
 
 /* Sends `message`, which is borrowed; or, if that is NULL, closes the connection. No more events

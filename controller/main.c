@@ -22,7 +22,9 @@ static const char usage[] =
     "\n"
     "Puts the commands of dref's clients in one order, and sends them to its workers.\n"
     "\n"
-    "  --listen URL               where clients and workers connect: ipc://PATH; may be repeated\n"
+    "  --listen URL               where clients and workers connect; may be repeated:\n"
+    "                             ipc://PATH, tcp://HOST:PORT or tls+tcp://HOST:PORT\n"
+    "  --key-file FILE            the controller.key of 'dref keygen', which TCP needs\n"
     "  --heartbeat-limit SECONDS  how long a worker may be silent before it is lost (default 5)\n"
     "  --max-sessions N           at once (default 4096)\n"
     "  --max-registers N          that one session may hold (default 4194304)\n"
@@ -72,6 +74,9 @@ static dref_status apply_flag(dref_server_config *config, int flag, dref_error *
         return add_url(config, optarg, err);
     case 'l':
         return add_url(config, optarg, err);
+    case 'k':
+        config->key_file = optarg;
+        return DREF_OK;
     case 'b':
         return parse_limit(optarg, &config->heartbeat_limit_ns, err);
     case 's':
@@ -95,6 +100,7 @@ static dref_status parse_flags(int argc, char **argv, dref_server_config *config
 {
     static const struct option flags[] = {
         {"listen", required_argument, NULL, 'l'},
+        {"key-file", required_argument, NULL, 'k'},
         {"heartbeat-limit", required_argument, NULL, 'b'},
         {"max-sessions", required_argument, NULL, 's'},
         {"max-registers", required_argument, NULL, 'r'},

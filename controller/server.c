@@ -111,7 +111,12 @@ static bool accept_one(server *self, dref_listener *listener)
     }
 
     peer->process = pidfd_open(dref_link_pid(peer->link), 0);
-    dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_OPENED, .connection = peer->id});
+    dref_event opened = {
+        .kind = DREF_EVENT_OPENED,
+        .connection = peer->id,
+        .role = dref_link_role(peer->link),
+    };
+    dref_core_step(self->core, &opened);
     return true;
 }
 
@@ -202,8 +207,11 @@ static void close_if_orphaned(connection *peer)
 static void on_tick(void *context)
 {
     server *self = context;
-    DREF_MAP_EACH (entry, &self->connections)
-        close_if_orphaned(entry->value);
+    DREF_MAP_EACH (entry, &self->connections) {
+        connection *peer = entry->value;
+        close_if_orphaned(peer);
+        dref_link_inspect(peer->link);
+    }
 
     dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_TICK});
     serve(self);
@@ -222,6 +230,23 @@ static void on_stop(void *context)
 static uint16_t choose_epoch(void)
 {
     return (uint16_t)(1 + dref_clock_ns() / DREF_MILLISECOND % DREF_MAX_EPOCH);
+}
+
+static dref_status listen_on(server *self, const char *url, const char *key_file,
+                             dref_listener **out_listener, dref_error *err)
+{
+    dref_keyring keys = {0};
+    if (dref_scheme_of(url) != DREF_SCHEME_IPC)
+        DREF_TRY(dref_keyring_load(&keys, DREF_HOLDER_CONTROLLER, key_file, url, err));
+
+    dref_access access = {&keys, DREF_ROLE_CLIENT | DREF_ROLE_WORKER};
+    dref_status status =
+        dref_listener_create(url, &access, dref_loop_waker(&self->loop), out_listener, err);
+    if (status == DREF_OK)
+        dref_log(DREF_LOG_INFO, "listening on %s", dref_listener_url(*out_listener));
+
+    dref_keyring_fini(&keys);
+    return status;
 }
 
 static dref_status start(server *self, const dref_server_config *config, dref_error *err)
@@ -244,11 +269,8 @@ static dref_status start(server *self, const dref_server_config *config, dref_er
     uint64_t tick_ms = (uint64_t)(dref_core_tick_ns(self->core) / DREF_MILLISECOND);
     dref_loop_set_timer(&self->loop, tick_ms, tick_ms);
 
-    for (size_t i = 0; i < config->url_count; i++) {
-        DREF_TRY(dref_listener_create(config->urls[i], dref_loop_waker(&self->loop),
-                                      &self->listeners[i], err));
-        dref_log(DREF_LOG_INFO, "listening on %s", config->urls[i]);
-    }
+    for (size_t i = 0; i < config->url_count; i++)
+        DREF_TRY(listen_on(self, config->urls[i], config->key_file, &self->listeners[i], err));
     return DREF_OK;
 }
 

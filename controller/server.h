@@ -12,6 +12,7 @@ enum {
 typedef struct dref_server_config {
     const char *urls[DREF_MAX_LISTENERS];
     size_t url_count;
+    const char *key_file; /* or NULL */
     int64_t heartbeat_limit_ns;
     dref_quotas quotas;
 } dref_server_config;

@@ -106,10 +106,12 @@ typedef enum dref_phase {
 typedef struct dref_applicant {
     dref_join join; /* its `heirlooms` counts down */
     dref_bytes offers;
+    uint64_t ping; /* or 0: the one that the worker in service under its name must answer */
 } dref_applicant;
 
 typedef struct dref_connection {
     uint64_t id;
+    dref_role role;
     dref_phase phase;
     int64_t silent_ticks;
     dref_applicant *applicant;

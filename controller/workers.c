@@ -120,10 +120,12 @@ dref_status dref_workers_join(dref_core *core, uint64_t connection, const dref_j
 
     dref_log(DREF_LOG_INFO, "worker '%s' joined: %s, pid %d on %s", join->name, join->device,
              join->pid, join->host);
-    dref_core_send(core, connection,
-                   &(dref_message){.kind = DREF_MESSAGE_WELCOME,
-                                   .welcome = {worker->incarnation, DREF_PROTOCOL_REVISION,
-                                               core->config.started}});
+    dref_core_send(
+        core, connection,
+        &(dref_message){.kind = DREF_MESSAGE_WELCOME,
+                        .welcome = {worker->incarnation, DREF_PROTOCOL_REVISION,
+                                    core->config.started, core->config.heartbeat_limit_ns,
+                                    dref_core_tick_ns(core)}});
     reseat(core, worker);
     return dref_heirlooms_hand_back(core, worker, offers, err);
 }
@@ -149,6 +151,17 @@ static void spread_abandon(dref_core *core, const dref_worker *from, const dref_
     TAILQ_FOREACH (worker, &core->workers, in_order) {
         if (worker != from && (!client || dref_clients_rank(client, worker) >= 0))
             dref_core_send(core, worker->connection, message);
+    }
+}
+
+static void pass_sever(dref_core *core, const dref_worker *from, dref_message message)
+{
+    message.introduction.from = from->incarnation;
+
+    dref_worker *worker;
+    TAILQ_FOREACH (worker, &core->workers, in_order) {
+        if (worker->incarnation == message.introduction.to)
+            dref_core_send(core, worker->connection, &message);
     }
 }
 
@@ -195,6 +208,9 @@ dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_m
         return DREF_OK;
     case DREF_MESSAGE_ABANDON:
         spread_abandon(core, worker, message);
+        return DREF_OK;
+    case DREF_MESSAGE_SEVER:
+        pass_sever(core, worker, *message);
         return DREF_OK;
     case DREF_MESSAGE_ANSWER:
         return relay(core, worker, message->answer.session, message->answer.rank, message, err);

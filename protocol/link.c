@@ -15,6 +15,7 @@
 #include "common/memory.h"
 #include "protocol/alarm.h"
 #include "protocol/codec.h"
+#include "protocol/handshake.h"
 #include "protocol/stream.h"
 
 enum {
@@ -22,13 +23,18 @@ enum {
     KEPT_BUFFER = 4 << 20,    /* a send buffer that grew past this is given back */
     WORTH_SENDING = 32 << 10, /* this much gains nothing by waiting for more */
     REDIAL_MS = 5,            /* while the listener has too many callers waiting */
+    DIAL_MS = 3500,           /* Linux sends its third SYN after 3 s */
 };
 
 #define LINGER DREF_MILLISECOND
 
 struct dref_link {
     dref_waker waker;
+    dref_scheme scheme;
+    dref_role role;
     nng_stream_dialer *dialer;
+    dref_handshake *handshake; /* a caller's, on TCP */
+    dref_proof proof;
     nng_aio *dial_aio;
     nng_aio *redial_aio;
     nng_aio *send_aio;
@@ -36,6 +42,7 @@ struct dref_link {
 
     pthread_mutex_t lock; /* for all below */
     nng_stream *stream;   /* NULL until connected */
+    bool is_proving;      /* the stream is the handshake's */
     dref_error failure;
 
     dref_bytes waiting;
@@ -64,20 +71,24 @@ static void fail(dref_link *link, const dref_error *cause)
     link->failure = *cause;
     if (link->dialer)
         nng_stream_dialer_close(link->dialer);
+    if (link->is_proving && dref_handshake_abort(link->handshake, cause))
+        return;
     if (link->stream)
         nng_stream_close(link->stream);
 }
 
 static void fail_with_result(dref_link *link, int result)
 {
+    /* That is how nng's TLS reports an orderly close. */
+    bool is_closed = link->stream && result == NNG_ECONNREFUSED;
     dref_error cause;
-    dref_stream_fail(&cause, result);
+    dref_stream_fail(&cause, is_closed ? NNG_ECLOSED : result);
     fail(link, &cause);
 }
 
 static bool is_open(const dref_link *link)
 {
-    return link->stream && link->failure.code == DREF_OK;
+    return link->stream && !link->is_proving && link->failure.code == DREF_OK;
 }
 
 /* Ends a callback of nng's. */
@@ -279,8 +290,8 @@ static void on_read(void *context)
     link->reading = false;
 
     int result = nng_aio_result(link->receive_aio);
-    if (result != 0)
-        fail_with_result(link, result);
+    if (result != 0 || nng_aio_count(link->receive_aio) == 0)
+        fail_with_result(link, result ? result : NNG_ECLOSED);
     else
         link->filled += nng_aio_count(link->receive_aio);
 
@@ -334,6 +345,26 @@ dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref
 
 /* ---- Lifetime ---- */
 
+static void open_and_unlock(dref_link *link)
+{
+    write_flushed(link);
+    read_more(link);
+    unlock_and_wake(link, !link->reading);
+}
+
+static void on_handshake(void *context)
+{
+    dref_link *link = context;
+    pthread_mutex_lock(&link->lock);
+    link->is_proving = false;
+
+    dref_role role;
+    dref_error cause;
+    if (dref_handshake_result(link->handshake, &role, &cause) != DREF_OK)
+        fail(link, &cause);
+    open_and_unlock(link);
+}
+
 static void on_dialled(void *context)
 {
     dref_link *link = context;
@@ -346,10 +377,11 @@ static void on_dialled(void *context)
         fail_with_result(link, result);
     } else {
         link->stream = nng_aio_get_output(link->dial_aio, 0);
-        write_flushed(link);
-        read_more(link);
+        link->is_proving = link->handshake && link->failure.code == DREF_OK;
+        if (link->is_proving)
+            dref_handshake_start(link->handshake, link->stream, &link->proof);
     }
-    unlock_and_wake(link, !link->reading);
+    open_and_unlock(link);
 }
 
 static void on_redial(void *context)
@@ -379,28 +411,39 @@ static dref_link *create(dref_waker waker)
     return link;
 }
 
-dref_link *dref_link_adopt(nng_stream *stream, dref_waker waker)
+dref_link *dref_link_adopt(nng_stream *stream, dref_scheme scheme, dref_role role, dref_waker waker)
 {
     dref_link *link = create(waker);
-    if (link)
-        link->stream = stream;
-    else
+    if (!link) {
         nng_stream_free(stream);
+        return NULL;
+    }
+
+    link->stream = stream;
+    link->scheme = scheme;
+    link->role = role;
     return link;
 }
 
-dref_status dref_link_dial(const char *url, dref_waker waker, dref_link **out_link, dref_error *err)
+static bool prepare_proof(dref_link *link, const dref_access *access)
+{
+    nng_aio_set_timeout(link->dial_aio, DIAL_MS);
+    dref_proof_init(&link->proof, access, true, link->scheme == DREF_SCHEME_TLS);
+    link->handshake = dref_handshake_create((dref_waker){on_handshake, link});
+    return link->handshake != NULL;
+}
+
+dref_status dref_link_dial(const char *url, const dref_access *access, dref_waker waker,
+                           dref_link **out_link, dref_error *err)
 {
     *out_link = NULL;
-    const char *path;
-    DREF_TRY(dref_url_path(url, &path, err));
+    dref_address address;
+    DREF_TRY(dref_address_parse(url, &address, err));
     DREF_TRY(dref_stream_enter(err));
 
     /* This is also what starts nng, so it comes before the link's own operations are made. */
     nng_stream_dialer *dialer;
-    int result = nng_stream_dialer_alloc(&dialer, url);
-    if (result != 0)
-        return dref_stream_fail(err, result);
+    DREF_TRY(dref_stream_make_dialer(&address, access, &dialer, err));
 
     dref_link *link = create(waker);
     if (!link) {
@@ -409,9 +452,42 @@ dref_status dref_link_dial(const char *url, dref_waker waker, dref_link **out_li
     }
 
     link->dialer = dialer;
+    link->scheme = address.scheme;
+    if (link->scheme != DREF_SCHEME_IPC && !prepare_proof(link, access)) {
+        dref_link_destroy(link);
+        return dref_stream_fail(err, NNG_ENOMEM);
+    }
+
     *out_link = link;
     nng_stream_dialer_dial(dialer, link->dial_aio);
     return DREF_OK;
+}
+
+dref_role dref_link_role(const dref_link *link)
+{
+    return link->role;
+}
+
+dref_address dref_link_local_address(dref_link *link)
+{
+    dref_address address = {.scheme = link->scheme, .path = ""};
+    dref_host_text host;
+    if (link->scheme != DREF_SCHEME_IPC && dref_stream_host(link->stream, NNG_OPT_LOCADDR, &host))
+        memcpy(address.host, host.text, sizeof host.text);
+    return address;
+}
+
+void dref_link_inspect(dref_link *link)
+{
+    if (link->scheme != DREF_SCHEME_TLS)
+        return;
+
+    dref_host_text host;
+    pthread_mutex_lock(&link->lock);
+    bool is_gone = is_open(link) && !dref_stream_host(link->stream, NNG_OPT_REMADDR, &host);
+    if (is_gone)
+        fail_with_result(link, NNG_ECLOSED);
+    unlock_and_wake(link, is_gone);
 }
 
 int dref_link_pid(dref_link *link)
@@ -433,6 +509,8 @@ void dref_link_destroy(dref_link *link)
         return;
 
     dref_link_close(link);
+    dref_handshake_destroy(link->handshake);
+    dref_proof_fini(&link->proof);
     nng_aio *operations[] = {link->dial_aio, link->redial_aio, link->send_aio, link->receive_aio};
     for (size_t i = 0; i < DREF_COUNT(operations); i++)
         nng_aio_stop(operations[i]);

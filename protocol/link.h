@@ -4,12 +4,15 @@
  * Any thread may send. One thread at a time receives, by asking until nothing is left; the waker
  * then says when to ask again. A link that nobody asks reads nothing, which holds its sender back.
  *
+ * On TCP both ends first prove a key, and no message passes either way until they have.
+ *
  * The first failure sticks, and is reported by dref_link_receive. nng may drop what is unread when
  * the other end closes, so a last word needs an acknowledgement. */
 #ifndef DREF_PROTOCOL_LINK_H
 #define DREF_PROTOCOL_LINK_H
 
-#include "protocol/message.h"
+#include "protocol/address.h"
+#include "protocol/proof.h"
 
 typedef struct dref_link dref_link;
 typedef struct dref_listener dref_listener;
@@ -21,9 +24,10 @@ typedef struct dref_waker {
     void *context;
 } dref_waker;
 
-/* Starts to connect. Messages may be sent at once. Fails only for a bad URL or a lack of memory. */
-dref_status dref_link_dial(const char *url, dref_waker waker, dref_link **out_link,
-                           dref_error *err);
+/* Starts to connect. Messages may be sent at once. Fails only for a bad URL, a lack of keys or of
+ * memory. ipc:// needs no `access`. On TCP, a link that is not up within seconds fails. */
+dref_status dref_link_dial(const char *url, const dref_access *access, dref_waker waker,
+                           dref_link **out_link, dref_error *err);
 
 /* Breaks the link, and waits for its waker to return. Accepts NULL. */
 void dref_link_destroy(dref_link *link);
@@ -33,6 +37,16 @@ void dref_link_close(dref_link *link);
 
 /* The process at the other end of an accepted link, or 0 if that cannot be seen from here. */
 int dref_link_pid(dref_link *link);
+
+/* What an accepted caller has proved itself to be; 0 on ipc, where it may be anything. */
+dref_role dref_link_role(const dref_link *link);
+
+/* Gives the scheme, and on TCP the host, of this end of a link that has brought a message. */
+dref_address dref_link_local_address(dref_link *link);
+
+/* Call it now and then. nng's TLS misses a hang-up that comes between two operations, and never
+ * ends the next one; this breaks such a link, and calls its waker. */
+void dref_link_inspect(dref_link *link);
 
 /* Adds a message to those waiting, and gives the size of its frame if `out_size` is set. It leaves
  * with the next flush. A message that cannot be encoded is refused, and harms nothing. */
@@ -63,10 +77,13 @@ typedef struct dref_received {
 /* Gives the next message, if one has come. It lasts until the next call. */
 dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err);
 
-/* Listens on a socket that only its owner and group may open. A live socket or another kind of
- * file at the address is an error; a dead socket is replaced. */
-dref_status dref_listener_create(const char *url, dref_waker waker, dref_listener **out_listener,
-                                 dref_error *err);
+/* On ipc, listens on a socket that only its owner and group may open. A live socket or another kind
+ * of file at the address is an error; a dead socket is replaced. TCP needs `access`. */
+dref_status dref_listener_create(const char *url, const dref_access *access, dref_waker waker,
+                                 dref_listener **out_listener, dref_error *err);
+
+/* With the port that it got. */
+const char *dref_listener_url(const dref_listener *listener);
 
 /* Removes the socket. Accepts NULL. */
 void dref_listener_destroy(dref_listener *listener);

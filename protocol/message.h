@@ -15,6 +15,7 @@ enum {
     DREF_MAX_URL = 255,
     DREF_MAX_FETCHES = 16, /* that a session may have unanswered */
     DREF_PIECE = 64 << 10, /* bytes of a tensor in one message between workers */
+    DREF_PROOF_SIZE = 32,  /* bytes in a nonce, and in a MAC */
     DREF_TOKEN = 32,       /* hexadecimal digits in a random token */
 };
 
@@ -55,6 +56,9 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_HEIRLOOM,
     DREF_MESSAGE_ADOPT,
     DREF_MESSAGE_PACE,
+    DREF_MESSAGE_CHALLENGE,
+    DREF_MESSAGE_PROOF,
+    DREF_MESSAGE_SEVER,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -63,6 +67,19 @@ typedef struct dref_hello {
     uint64_t version;
     const char *release;
 } dref_hello;
+
+/* What a caller on TCP proves itself to be. They are bits, so that they make sets. */
+typedef enum dref_role {
+    DREF_ROLE_CLIENT = 1,
+    DREF_ROLE_WORKER = 2,
+    DREF_ROLE_PEER = 4, /* a worker that calls another */
+} dref_role;
+
+/* CHALLENGE has a nonce and the caller's role, and PROOF a MAC. */
+typedef struct dref_evidence {
+    dref_view bytes;
+    dref_role role;
+} dref_evidence;
 
 /* A worker offers itself. */
 typedef struct dref_join {
@@ -78,12 +95,15 @@ typedef struct dref_join {
     dref_gpu_info gpu;
     uint64_t controller; /* the last that welcomed it, or 0 */
     uint64_t heirlooms;  /* the HEIRLOOM messages that follow, and complete the join */
+    bool is_remote; /* on TCP, where the controller may not know that its last life has ended */
 } dref_join;
 
 typedef struct dref_welcome {
     uint64_t incarnation;
     uint64_t revision;
     uint64_t controller; /* as in dref_moment */
+    int64_t heartbeat_limit_ns;
+    int64_t tick_ns;
 } dref_welcome;
 
 /* A client asks for a session. */
@@ -243,11 +263,13 @@ typedef struct dref_ring_ticket {
     char nonce[DREF_TOKEN + 1];
 } dref_ring_ticket;
 
-/* A worker that has dialled another says which two incarnations the link joins. */
+/* A worker that has dialled another says which two incarnations the link joins. In a SEVER, `from`
+ * tells `to` that it has given that link up. */
 typedef struct dref_introduction {
     uint64_t from;
     uint64_t to;
     dref_ring_ticket ticket;
+    uint64_t link; /* the caller's number for it */
 } dref_introduction;
 
 /* The place of a message between workers. On one link, tags never fall. */
@@ -291,6 +313,7 @@ typedef struct dref_message {
     dref_message_kind kind;
     union {
         dref_hello hello;
+        dref_evidence evidence;
         const dref_join *join;
         dref_welcome welcome;
         dref_connect_request connect;

@@ -78,10 +78,10 @@ static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = 
 #undef OWNER
 
 #define OWNER dref_join
-static const dref_record join_info =
-    RECORD(CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend),
-           PLAIN(I32, pid), PLAIN(I32, threads), PLAIN(U64, memory_limit), PLAIN(U64, revision),
-           NESTED(gpu, gpu_info), PLAIN(U64, controller), PLAIN(U64, heirlooms));
+static const dref_record join_info = RECORD(
+    CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend), PLAIN(I32, pid),
+    PLAIN(I32, threads), PLAIN(U64, memory_limit), PLAIN(U64, revision), NESTED(gpu, gpu_info),
+    PLAIN(U64, controller), PLAIN(U64, heirlooms), PLAIN(BOOL, is_remote));
 #undef OWNER
 
 #define OWNER dref_holding
@@ -116,8 +116,10 @@ static const dref_record messages[] = {
         RECORD(PLAIN(U64, hello.version), UP_TO(TEXT, hello.release, MAX_RELEASE)),
     [DREF_MESSAGE_REFUSED] = RECORD(POINTER(notice.error, error)),
     [DREF_MESSAGE_JOIN] = RECORD(POINTER(join, join_info)),
-    [DREF_MESSAGE_WELCOME] = RECORD(PLAIN(U64, welcome.incarnation), PLAIN(U64, welcome.revision),
-                                    PLAIN(U64, welcome.controller)),
+    [DREF_MESSAGE_WELCOME] =
+        RECORD(PLAIN(U64, welcome.incarnation), PLAIN(U64, welcome.revision),
+               PLAIN(U64, welcome.controller), PLAIN(I64, welcome.heartbeat_limit_ns),
+               PLAIN(I64, welcome.tick_ns)),
     [DREF_MESSAGE_CONNECT] =
         RECORD(LIST(connect.workers, connect.worker_count, worker_name_item, DREF_MAX_WORKERS),
                MAYBE_TEXT(connect.like, DREF_MAX_NAME), PLAIN(BOOL, connect.check_finite)),
@@ -152,9 +154,9 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_OPEN] = RECORD(NAMED_REQUEST),
     [DREF_MESSAGE_FORGET] = RECORD(NAMED_REQUEST),
     [DREF_MESSAGE_CLOSE] = RECORD(PLAIN(U64, request.id)),
-    [DREF_MESSAGE_PEER] =
-        RECORD(PLAIN(U64, introduction.from), PLAIN(U64, introduction.to),
-               CHARS(introduction.ticket.address), CHARS(introduction.ticket.nonce)),
+    [DREF_MESSAGE_PEER] = RECORD(PLAIN(U64, introduction.from), PLAIN(U64, introduction.to),
+                                 CHARS(introduction.ticket.address),
+                                 CHARS(introduction.ticket.nonce), PLAIN(U64, introduction.link)),
     [DREF_MESSAGE_RING] = RECORD(PLAIN(BOOL, has_ring)),
     [DREF_MESSAGE_VOTE] = RECORD(TAG, MAYBE(parcel.claim, error), PLAIN(TYPE, parcel.type),
                                  MAYBE(parcel.holding, holding), PLAIN(U64, parcel.faulted_at),
@@ -173,6 +175,11 @@ static const dref_record messages[] = {
                                   MAYBE(adoption.claim, error)),
     [DREF_MESSAGE_PACE] =
         RECORD(PLAIN(U64, slice.session), PLAIN(U64, slice.commands), PLAIN(U64, slice.busy_ns)),
+    [DREF_MESSAGE_CHALLENGE] = RECORD(UP_TO(BYTES, evidence.bytes, DREF_PROOF_SIZE),
+                                      UP_TO(U32, evidence.role, DREF_ROLE_PEER)),
+    [DREF_MESSAGE_PROOF] = RECORD(UP_TO(BYTES, evidence.bytes, DREF_PROOF_SIZE)),
+    [DREF_MESSAGE_SEVER] = RECORD(PLAIN(U64, introduction.from), PLAIN(U64, introduction.to),
+                                  PLAIN(U64, introduction.link)),
 };
 
 /* ---- Commands ---- */

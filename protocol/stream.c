@@ -1,11 +1,9 @@
 #include "protocol/stream.h"
 
+#include <arpa/inet.h>
 #include <nng/nng.h>
 #include <pthread.h>
-#include <string.h>
-#include <sys/un.h>
-
-#define SCHEME "ipc://"
+#include <stdio.h>
 
 static bool forked;
 
@@ -36,21 +34,19 @@ dref_status dref_stream_enter(dref_error *err)
     return DREF_OK;
 }
 
-dref_status dref_url_path(const char *url, const char **out_path, dref_error *err)
+bool dref_stream_host(nng_stream *stream, const char *option, dref_host_text *out_host)
 {
-    if (strncmp(url, SCHEME, strlen(SCHEME)) != 0) {
-        dref_status code = strstr(url, "://") ? DREF_UNSUPPORTED : DREF_INVALID_ARGUMENT;
-        return dref_fail(err, code, "cannot use '%s': an address is " SCHEME "PATH", url);
-    }
+    *out_host = (dref_host_text){0};
+    nng_sockaddr address;
+    if (nng_stream_get_addr(stream, option, &address) != 0)
+        return false;
 
-    const char *path = url + strlen(SCHEME);
-    size_t limit = sizeof((struct sockaddr_un *)0)->sun_path - 1;
-    if (!*path || strlen(path) > limit)
-        return dref_fail(err, DREF_INVALID_ARGUMENT,
-                         "cannot use '%s': a socket's path has 1 to %zu bytes", url, limit);
-
-    *out_path = path;
-    return DREF_OK;
+    char ipv6[INET6_ADDRSTRLEN];
+    if (address.s_family == NNG_AF_INET)
+        inet_ntop(AF_INET, &address.s_in.sa_addr, out_host->text, sizeof out_host->text);
+    else if (inet_ntop(AF_INET6, address.s_in6.sa_addr, ipv6, sizeof ipv6))
+        snprintf(out_host->text, sizeof out_host->text, "[%s]", ipv6);
+    return true;
 }
 
 dref_status dref_stream_fail(dref_error *err, int result)
@@ -64,6 +60,10 @@ dref_status dref_stream_fail(dref_error *err, int result)
     case NNG_ECONNREFUSED:
     case NNG_ENOENT:
         return dref_fail(err, DREF_UNAVAILABLE, "nothing is listening there");
+    case NNG_ETIMEDOUT:
+        return dref_fail(err, DREF_UNAVAILABLE, "its host does not answer");
+    case NNG_EADDRINVAL:
+        return dref_fail(err, DREF_UNAVAILABLE, "its host cannot be found");
     case NNG_EPERM:
         return dref_fail(err, DREF_PERMISSION_DENIED, "permission denied");
     case NNG_ENOFILES:

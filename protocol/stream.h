@@ -2,12 +2,13 @@
 #ifndef DREF_PROTOCOL_STREAM_H
 #define DREF_PROTOCOL_STREAM_H
 
+#include <netinet/in.h>
+
 #include "protocol/link.h"
 
 struct nng_stream;
-
-/* Checks that `url` is one that dref can use, and gives its socket's path. */
-dref_status dref_url_path(const char *url, const char **out_path, dref_error *err);
+struct nng_stream_dialer;
+struct nng_stream_listener;
 
 /* Call before using nng. Fails in the child of a process that has used it, where nng would abort.
  */
@@ -19,7 +20,23 @@ bool dref_stream_forked(void);
 /* Fails with nng's words for `result`, and the code that suits it. */
 dref_status dref_stream_fail(dref_error *err, int result);
 
+typedef struct dref_host_text {
+    char text[INET6_ADDRSTRLEN + 2];
+} dref_host_text;
+
+/* Gives one end of a TCP stream as a URL's host. `option` is nng's name for that end's address.
+ * False, with an empty text, once the connection is gone. */
+bool dref_stream_host(struct nng_stream *stream, const char *option, dref_host_text *out_host);
+
+dref_status dref_stream_make_dialer(const dref_address *address, const dref_access *access,
+                                    struct nng_stream_dialer **out_dialer, dref_error *err);
+
+/* Fills in a port that was 0. The caller frees `out_socket` if it was set, after a failure too. */
+dref_status dref_stream_listen(dref_address *address, const dref_access *access,
+                               struct nng_stream_listener **out_socket, dref_error *err);
+
 /* Makes a link of a connected stream, which it owns from then on, even if it returns NULL. */
-dref_link *dref_link_adopt(struct nng_stream *stream, dref_waker waker);
+dref_link *dref_link_adopt(struct nng_stream *stream, dref_scheme scheme, dref_role role,
+                           dref_waker waker);
 
 #endif

@@ -1,8 +1,10 @@
 #include "worker/daemon.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "protocol/loop.h"
 
@@ -17,6 +19,8 @@ typedef struct io_thread {
     const dref_worker_setup *setup;
     dref_incarnation *incarnation;
     uint64_t retry_ms;
+    dref_error obstacle; /* the last that kept it from the controller */
+    int64_t tick_ns;     /* of the timer, while there is an incarnation */
     bool parting;
     dref_error failure;
 } io_thread;
@@ -27,12 +31,25 @@ static void give_up(io_thread *self, const dref_error *cause)
     dref_loop_stop(&self->loop);
 }
 
+static void keep_ticking(io_thread *self)
+{
+    int64_t tick_ns = dref_incarnation_tick_ns(self->incarnation);
+    if (self->parting || tick_ns == self->tick_ns)
+        return;
+
+    uint64_t tick_ms = (uint64_t)(tick_ns / DREF_MILLISECOND);
+    dref_loop_set_timer(&self->loop, tick_ms, tick_ms);
+    self->tick_ns = tick_ns;
+}
+
 static void dial(io_thread *self)
 {
     dref_error cause;
     if (dref_incarnation_create(self->setup, dref_loop_waker(&self->loop), &self->incarnation,
                                 &cause) != DREF_OK)
         give_up(self, &cause);
+    else
+        keep_ticking(self);
 }
 
 static void dial_later(io_thread *self, dref_life life, const dref_error *cause)
@@ -41,11 +58,14 @@ static void dial_later(io_thread *self, dref_life life, const dref_error *cause)
         dref_log(DREF_LOG_WARNING, "out of service, and unnamed registers are dropped: %s",
                  cause->message);
         self->retry_ms = FIRST_RETRY_MS;
-    } else if (self->retry_ms == FIRST_RETRY_MS) {
-        dref_log(DREF_LOG_INFO, "waiting for the controller at %s: %s", self->setup->controller,
-                 cause->message);
+        self->obstacle = (dref_error){0};
+    } else if (strcmp(cause->message, self->obstacle.message) != 0) {
+        self->obstacle = *cause;
+        dref_log(DREF_LOG_INFO, "waiting for the controller at %s: %s",
+                 self->setup->site.controller_url, cause->message);
     }
 
+    self->tick_ns = 0;
     dref_loop_set_timer(&self->loop, self->retry_ms, 0);
     self->retry_ms = DREF_MIN_OF(2 * self->retry_ms, (uint64_t)LONGEST_RETRY_MS);
 }
@@ -69,11 +89,15 @@ static void on_wake(void *context)
     io_thread *self = context;
     leave_if_poisoned(self);
 
-    dref_error cause;
-    dref_life life =
-        self->incarnation ? dref_incarnation_serve(self->incarnation, &cause) : DREF_LIFE_GOES_ON;
-    if (life == DREF_LIFE_GOES_ON)
+    if (!self->incarnation)
         return;
+
+    dref_error cause;
+    dref_life life = dref_incarnation_serve(self->incarnation, &cause);
+    if (life == DREF_LIFE_GOES_ON) {
+        keep_ticking(self);
+        return;
+    }
 
     dref_incarnation_destroy(self->incarnation);
     self->incarnation = NULL;
@@ -88,8 +112,11 @@ static void on_wake(void *context)
 static void on_timer(void *context)
 {
     io_thread *self = context;
-    if (!self->parting) {
+    if (!self->parting && !self->incarnation) {
         dial(self);
+    } else if (!self->parting) {
+        dref_incarnation_tick(self->incarnation);
+        on_wake(self);
     } else if (self->incarnation) {
         dref_log(DREF_LOG_WARNING, "leaving a command unfinished");
         if (self->failure.code == DREF_OK)

@@ -1,7 +1,9 @@
 #include "worker/incarnation.h"
 
+#include <string.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/text.h"
@@ -15,6 +17,13 @@ enum {
     MESSAGES_IN_TURN = 256
 };
 
+/* Until the controller has given its own. */
+#define FIRST_TICK (500 * DREF_MILLISECOND)
+#define FIRST_LIMIT (5 * DREF_SECOND)
+
+/* Leaving costs a worker its registers, so it outwaits a controller that is only slow. */
+#define LIMITS_OF_PATIENCE 2
+
 /* It has `peers` once the controller has said hello, and the rest once that has welcomed it. */
 struct dref_incarnation {
     const dref_worker_setup *setup;
@@ -23,6 +32,11 @@ struct dref_incarnation {
     dref_peers *peers;
     dref_executor *executor;
     dref_runner *runner;
+
+    int64_t tick_ns;
+    int64_t patience_ns;
+    int64_t silence_ns; /* counted in ticks, so that a worker that was stopped blames nobody */
+    uint64_t finished;  /* as of the last tick */
 
     dref_error ending;
     bool refused;
@@ -39,7 +53,12 @@ dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker w
 
     self->setup = setup;
     self->waker = waker;
-    dref_status status = dref_link_dial(setup->controller, waker, &self->link, err);
+    self->tick_ns = FIRST_TICK;
+    self->patience_ns = LIMITS_OF_PATIENCE * FIRST_LIMIT;
+
+    dref_access access = {setup->site.keys, DREF_ROLE_WORKER};
+    dref_status status =
+        dref_link_dial(setup->site.controller_url, &access, waker, &self->link, err);
     if (status != DREF_OK) {
         dref_incarnation_destroy(self);
         return status;
@@ -105,11 +124,30 @@ static void send_to_controller(void *context, const dref_message *message)
         dref_link_send(self->link, message);
 }
 
+static bool is_remote(const dref_incarnation *self)
+{
+    return dref_scheme_of(self->setup->site.controller_url) != DREF_SCHEME_IPC;
+}
+
+static dref_status listen_for_peers(dref_incarnation *self, dref_error *err)
+{
+    dref_peer_site site = self->setup->site;
+    dref_address local = dref_link_local_address(self->link);
+    if (is_remote(self) && !local.host[0])
+        return dref_fail(err, DREF_CANCELLED, "the connection was closed");
+
+    if (!site.bound.host[0])
+        memcpy(site.bound.host, local.host, sizeof local.host);
+    if (!site.advertised.host[0] && dref_address_is_wildcard(&site.bound))
+        memcpy(site.advertised.host, local.host, sizeof local.host);
+    return dref_peers_create(&site, &self->peers, err);
+}
+
 static dref_status join(dref_incarnation *self, const dref_message *hello, dref_error *err)
 {
     const dref_worker_setup *setup = self->setup;
     DREF_TRY(dref_hello_check(hello, "the controller", "this worker", err));
-    DREF_TRY(dref_peers_create(setup->controller, &self->peers, err));
+    DREF_TRY(listen_for_peers(self, err));
 
     dref_join offer = {
         .pid = getpid(),
@@ -117,6 +155,7 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
         .memory_limit = setup->memory_limit,
         .revision = DREF_PROTOCOL_REVISION,
         .gpu = setup->backend->gpu,
+        .is_remote = is_remote(self),
     };
     dref_estate_declare(setup->estate, &offer);
     gethostname(offer.host, sizeof offer.host - 1);
@@ -131,6 +170,8 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
 
 static dref_status begin(dref_incarnation *self, const dref_message *welcome, dref_error *err)
 {
+    if (welcome->kind == DREF_MESSAGE_PING)
+        return DREF_OK;
     if (welcome->kind != DREF_MESSAGE_WELCOME)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "the controller did not answer the join");
     DREF_TRY(dref_revision_check(welcome->welcome.revision, "the controller", "this worker", err));
@@ -147,12 +188,19 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
         .outlet = {send_to_controller, self},
     };
     dref_estate_serve(setup->estate, welcome->welcome.controller);
+    if (welcome->welcome.tick_ns > 0) {
+        self->tick_ns = welcome->welcome.tick_ns;
+        self->patience_ns = LIMITS_OF_PATIENCE * welcome->welcome.heartbeat_limit_ns;
+    }
+    dref_peers_pace(self->peers, &welcome->welcome, self->link);
     dref_peers_start(self->peers, config.incarnation);
     DREF_TRY(dref_executor_create(&config, &self->executor, err));
     DREF_TRY(dref_runner_create(self->executor, self->waker, &self->runner, err));
 
-    dref_log(DREF_LOG_INFO, "'%s' is in service at %s, on %s (%s)", setup->name, setup->controller,
-             setup->backend->device, setup->backend->description);
+    dref_log(DREF_LOG_INFO, "'%s' is in service at %s, on %s (%s)", setup->name,
+             setup->site.controller_url, setup->backend->device, setup->backend->description);
+    if (setup->site.bound.scheme != DREF_SCHEME_IPC)
+        dref_log(DREF_LOG_INFO, "other workers call it at %s", dref_peers_url(self->peers));
     return DREF_OK;
 }
 
@@ -195,14 +243,17 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
     case DREF_MESSAGE_HALT:
         dref_executor_halt(self->executor, &message->halt);
         return DREF_OK;
+    case DREF_MESSAGE_SEVER:
+        dref_peers_sever(self->peers, &message->introduction);
+        return DREF_OK;
     case DREF_MESSAGE_ABANDON:
-        if (message->notice.origin)
-            dref_groups_notify_abandon(dref_executor_groups(self->executor), &message->notice);
-        else
-            dref_peers_notify_abandon(self->peers, message->notice.error);
+        if (!message->notice.origin)
+            return dref_peers_notify_abandon(self->peers, message->notice.error, err);
+        dref_groups_notify_abandon(dref_executor_groups(self->executor), &message->notice);
         return DREF_OK;
     case DREF_MESSAGE_LOST: /* overtakes the queue, and has its place in it too */
-        dref_peers_notify_loss(self->peers, message->notice.incarnation, message->notice.error);
+        DREF_TRY(dref_peers_notify_loss(self->peers, message->notice.incarnation,
+                                        message->notice.error, err));
         dref_groups_notify_loss(dref_executor_groups(self->executor), &message->notice);
         return dref_runner_submit(self->runner, received->frame, err);
     default:
@@ -210,17 +261,61 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
     }
 }
 
+int64_t dref_incarnation_tick_ns(const dref_incarnation *incarnation)
+{
+    return incarnation->setup->site.bound.scheme == DREF_SCHEME_IPC ? 0 : incarnation->tick_ns;
+}
+
+static void beat(dref_incarnation *self)
+{
+    dref_worker_state state = dref_executor_state(self->executor);
+    dref_peers_tick(self->peers, state.doing[0] || state.finished != self->finished);
+    self->finished = state.finished;
+}
+
+/* On ipc a controller that has ended is always seen to, so one that is silent is waited for. */
+void dref_incarnation_tick(dref_incarnation *incarnation)
+{
+    if (incarnation->runner)
+        beat(incarnation);
+    if (!is_remote(incarnation))
+        return;
+
+    dref_link_inspect(incarnation->link);
+    incarnation->silence_ns += incarnation->tick_ns;
+    if (incarnation->silence_ns <= incarnation->patience_ns)
+        return;
+
+    dref_error cause;
+    dref_error_set(&cause, DREF_UNAVAILABLE, "the controller has said nothing for %g s",
+                   (double)incarnation->patience_ns / DREF_SECOND);
+    dref_incarnation_end(incarnation, &cause);
+}
+
+/* True for the failures of a link on TCP that dialling again would only repeat. */
+static bool is_refusal(const dref_incarnation *self, dref_status status)
+{
+    return is_remote(self) && !self->peers &&
+           (status == DREF_PERMISSION_DENIED || status == DREF_VERSION_MISMATCH);
+}
+
 static dref_status hear(dref_incarnation *self, dref_error *err)
 {
     for (int heard = 0; heard < MESSAGES_IN_TURN; heard++) {
         dref_received received;
-        DREF_TRY(dref_link_receive(self->link, &received, err));
-        if (received.frame.size == 0)
-            return DREF_OK;
+        dref_status status = dref_link_receive(self->link, &received, err);
+        if (is_refusal(self, status)) {
+            self->refused = true;
+            dref_error_prefix(err, "cannot join the controller at %s",
+                              self->setup->site.controller_url);
+        }
+        if (status != DREF_OK || received.frame.size == 0)
+            return status;
 
-        dref_status status = handle(self, &received, err);
+        self->silence_ns = 0;
+        status = handle(self, &received, err);
         if (status != DREF_OK) {
-            self->refused = !self->runner;
+            self->refused = !self->runner && status != DREF_CANCELLED;
             return status;
         }
     }

@@ -5,13 +5,13 @@
 
 #include "backends/function.h"
 #include "common/tensor_file.h"
-#include "protocol/link.h"
+#include "worker/peer_socket.h"
 
 typedef struct dref_incarnation dref_incarnation;
 
 /* What lasts from one life to the next. */
 typedef struct dref_worker_setup {
-    const char *controller;
+    dref_peer_site site; /* a host that it lacks is this end of the link to the controller */
     const char *name;
     uint64_t memory_limit;
     uint64_t session_memory_limit; /* or 0 */
@@ -37,6 +37,12 @@ void dref_incarnation_destroy(dref_incarnation *incarnation);
 
 /* Handles what has come from the controller. If the life has ended, `out_cause` says why. */
 dref_life dref_incarnation_serve(dref_incarnation *incarnation, dref_error *out_cause);
+
+/* How often it needs a tick, which may change whenever it is served; 0 if it uses no TCP. */
+int64_t dref_incarnation_tick_ns(const dref_incarnation *incarnation);
+
+/* Sends heartbeats, and ends a life whose controller is silent. Serve it afterwards. */
+void dref_incarnation_tick(dref_incarnation *incarnation);
 
 /* Leaves the cluster at once. The life ends when the command in progress has. */
 void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause);

@@ -1,13 +1,13 @@
 /* dref-worker: its flags, and what it opens once. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/config.h"
 #include "common/log.h"
 #include "common/service.h"
 #include "common/text.h"
-#include "protocol/stream.h"
 #include "worker/daemon.h"
 #include "worker/devices.h"
 #include "worker/estate.h"
@@ -23,7 +23,14 @@ static const char usage[] =
     "\n"
     "Holds tensors on one device, and runs a controller's commands on them.\n"
     "\n"
-    "  --controller URL     where the controller listens, or will: ipc://PATH\n"
+    "  --controller URL     where the controller listens, or will:\n"
+    "                       ipc://PATH, tcp://HOST:PORT or tls+tcp://HOST:PORT\n"
+    "  --key-file FILE      the worker.key of 'dref keygen', which TCP needs\n"
+    "  --bind [SCHEME://]HOST[:PORT]\n"
+    "                       where to listen for other workers (default: the controller's scheme,\n"
+    "                       the address from which the controller is reached, and any free port)\n"
+    "  --advertise HOST[:PORT]\n"
+    "                       what they are to dial, if that differs\n"
     "  --name NAME          unique in the cluster (default HOST-PID)\n"
     "  --device DEVICE      cpu (the default), cuda:N or cuda:UUID; cuda is cuda:0\n"
     "  --threads N          for kernels on the CPU (default: every usable core)\n"
@@ -40,20 +47,63 @@ typedef struct settings {
     dref_worker_setup setup;
     dref_backend_config backend;
     dref_folders allowed;
+    const char *key_file;
+    const char *bind;
+    dref_keyring keys;
     bool lists_devices;
     bool json;
     char default_name[DREF_MAX_WORKER_NAME + 1];
 } settings;
 
+static dref_status parse_host(const char *flag, const char *text, dref_address *address,
+                              dref_error *err)
+{
+    dref_status status = dref_address_parse_host(text, address, err);
+    if (status != DREF_OK)
+        dref_error_prefix(err, "%s cannot use '%s'", flag, text);
+    return status;
+}
+
+static dref_status choose_site(dref_peer_site *site, const char *bind, dref_error *err)
+{
+    dref_scheme own = bind ? dref_scheme_of(bind) : DREF_SCHEME_IPC;
+    dref_scheme controllers = dref_scheme_of(site->controller_url);
+    site->bound.scheme = own == DREF_SCHEME_IPC ? controllers : own;
+    if (site->bound.scheme == DREF_SCHEME_IPC && (bind || site->advertised.host[0]))
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "with a controller on ipc://, --bind must start with tcp:// or "
+                         "tls+tcp://, and --advertise needs it");
+
+    size_t prefix = own == DREF_SCHEME_IPC ? 0 : strlen(dref_scheme_prefix(own));
+    if (bind)
+        DREF_TRY(parse_host("--bind", bind + prefix, &site->bound, err));
+
+    bool can_tell_address = site->advertised.host[0] || controllers != DREF_SCHEME_IPC;
+    if (dref_address_is_wildcard(&site->advertised) ||
+        (dref_address_is_wildcard(&site->bound) && !can_tell_address))
+        return dref_fail(
+            err, DREF_INVALID_ARGUMENT,
+            "other workers cannot dial a wildcard; --advertise an address of this host");
+    return DREF_OK;
+}
+
 static dref_status apply_flag(settings *self, int flag, dref_error *err)
 {
-    const char *path;
+    dref_address address;
     int64_t threads;
 
     switch (flag) {
     case 'c':
-        self->setup.controller = optarg;
-        return dref_url_path(optarg, &path, err);
+        self->setup.site.controller_url = optarg;
+        return dref_address_parse(optarg, &address, err);
+    case 'k':
+        self->key_file = optarg;
+        return DREF_OK;
+    case 'b':
+        self->bind = optarg;
+        return DREF_OK;
+    case 'A':
+        return parse_host("--advertise", optarg, &self->setup.site.advertised, err);
     case 'n':
         self->setup.name = optarg;
         return dref_text_check_name("--name", optarg, DREF_MAX_WORKER_NAME, err);
@@ -94,6 +144,9 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
 {
     static const struct option flags[] = {
         {"controller", required_argument, NULL, 'c'},
+        {"key-file", required_argument, NULL, 'k'},
+        {"bind", required_argument, NULL, 'b'},
+        {"advertise", required_argument, NULL, 'A'},
         {"name", required_argument, NULL, 'n'},
         {"device", required_argument, NULL, 'd'},
         {"threads", required_argument, NULL, 't'},
@@ -114,9 +167,11 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
 
     if (self->json && !self->lists_devices)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "--json goes with --list-devices");
-    if (!self->setup.controller && !self->lists_devices)
+    if (self->lists_devices)
+        return DREF_OK;
+    if (!self->setup.site.controller_url)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "--controller is required");
-    return DREF_OK;
+    return choose_site(&self->setup.site, self->bind, err);
 }
 
 static void name_by_default(settings *self)
@@ -133,6 +188,12 @@ static dref_status run(settings *self, dref_error *err)
         return dref_devices_print(self->json, err);
 
     dref_worker_setup *setup = &self->setup;
+    if (setup->site.bound.scheme != DREF_SCHEME_IPC) {
+        const char *url = self->bind ? self->bind : setup->site.controller_url;
+        DREF_TRY(dref_keyring_load(&self->keys, DREF_HOLDER_WORKER, self->key_file, url, err));
+        setup->site.keys = &self->keys;
+    }
+
     DREF_TRY(dref_backend_create(&self->backend, &setup->backend, err));
     if (setup->memory_limit == 0)
         setup->memory_limit = setup->backend->memory_size;
@@ -166,5 +227,6 @@ int main(int argc, char **argv)
     }
 
     dref_folders_fini(&self.allowed);
+    dref_keyring_fini(&self.keys);
     return exit_code;
 }

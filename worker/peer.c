@@ -31,14 +31,16 @@ typedef enum stage {
 } stage;
 
 struct dref_peer {
-    const dref_peer_self *self;
+    dref_peer_self *self;
     uint64_t incarnation;
+    uint64_t number; /* among the caller's links */
     bool is_caller;
     stage stage;
     dref_error failure;
 
     dref_link *link;
     atomic_bool stirred; /* the link has something to say */
+    dref_pulse pulse;
     dref_ring_offer offer;
     dref_ring *ring;
 
@@ -48,6 +50,11 @@ struct dref_peer {
     dref_decoder decoder;
     char frame[MAX_RING_FRAME];
 };
+
+static bool is_on_network(const dref_peer *peer)
+{
+    return peer->self->scheme != DREF_SCHEME_IPC && !dref_peer_ring(peer);
+}
 
 void dref_peer_break(dref_peer *peer, const dref_error *cause)
 {
@@ -74,9 +81,11 @@ static void tell_of_ring(dref_peer *peer)
     dref_link_send(peer->link, &message);
 }
 
+/* On TCP the usual cause is that the other worker is on another host. */
 static void note_no_ring(const dref_peer *peer, const dref_error *cause)
 {
-    dref_log(DREF_LOG_INFO, "no shared memory with incarnation %" PRIu64 ": %s", peer->incarnation,
+    dref_log(is_on_network(peer) ? DREF_LOG_DEBUG : DREF_LOG_INFO,
+             "no shared memory with incarnation %" PRIu64 ": %s", peer->incarnation,
              cause->message);
 }
 
@@ -88,7 +97,8 @@ static void introduce(dref_peer *peer)
 
     dref_message message = {
         .kind = DREF_MESSAGE_PEER,
-        .introduction = {peer->self->incarnation, peer->incarnation, peer->offer.ticket},
+        .introduction = {peer->self->incarnation, peer->incarnation, peer->offer.ticket,
+                         peer->number},
     };
     dref_link_send(peer->link, &message);
 }
@@ -102,6 +112,7 @@ static dref_status hear_introduction(dref_peer *peer, const dref_introduction *i
                          "incarnation %" PRIu64 " called %" PRIu64 ", but reached %" PRIu64,
                          introduction->from, introduction->to, peer->self->incarnation);
     peer->incarnation = introduction->from;
+    peer->number = introduction->link;
 
     dref_error cause;
     if (peer->self->shares_memory && introduction->ticket.address[0] &&
@@ -128,6 +139,9 @@ static void hear_of_ring(dref_peer *peer, bool has_ring)
 
     peer->stage = READY;
     peer->stirred = true;
+    if (is_on_network(peer))
+        dref_pulse_start(&peer->self->pulses, &peer->pulse, peer->link, peer->incarnation,
+                         peer->number);
     dref_log(DREF_LOG_DEBUG, "linked to incarnation %" PRIu64 " by %s", peer->incarnation,
              peer->ring ? "shared memory" : "nng");
 }
@@ -161,6 +175,8 @@ static dref_status attend_link(dref_peer *peer, dref_error *err)
         DREF_TRY(dref_link_receive(peer->link, &received, err));
         if (received.frame.size == 0)
             break;
+
+        dref_pulse_hear(&peer->self->pulses, &peer->pulse);
         DREF_TRY(hear(peer, &received.message, err));
     }
     return DREF_OK;
@@ -178,18 +194,25 @@ static dref_status settle(dref_peer *peer, dref_status status, const dref_error 
 static dref_status shake_hands(dref_peer *peer, dref_error *err)
 {
     dref_error cause;
+    if (peer->pulse.is_severed)
+        return settle(
+            peer,
+            dref_fail(&cause, DREF_UNAVAILABLE, "its other end has heard nothing from this one"),
+            &cause, err);
+
     bool is_due = peer->stage != READY && peer->failure.code == DREF_OK;
     return settle(peer, is_due ? attend_link(peer, &cause) : DREF_OK, &cause, err);
 }
+
+static dref_status look(dref_peer *peer, dref_error *err);
 
 bool dref_peer_check(dref_peer *peer)
 {
     if (shake_hands(peer, NULL) != DREF_OK)
         return false;
 
-    const dref_message *message;
     if (!dref_peer_ring(peer))
-        return dref_peer_peek(peer, &message, NULL) == DREF_OK;
+        return look(peer, NULL) == DREF_OK;
 
     dref_error cause;
     bool stirred = peer->stirred && atomic_exchange(&peer->stirred, false);
@@ -215,7 +238,7 @@ static void on_link(void *context)
     peer->self->waker.wake(peer->self->waker.context);
 }
 
-static dref_status create(const dref_peer_self *self, dref_peer **out_peer, dref_error *err)
+static dref_status create(dref_peer_self *self, dref_peer **out_peer, dref_error *err)
 {
     *out_peer = dref_calloc(1, sizeof **out_peer);
     if (!*out_peer)
@@ -225,7 +248,7 @@ static dref_status create(const dref_peer_self *self, dref_peer **out_peer, dref
     return DREF_OK;
 }
 
-dref_status dref_peer_dial(const dref_peer_self *self, uint64_t incarnation, const char *url,
+dref_status dref_peer_dial(dref_peer_self *self, uint64_t incarnation, const char *url,
                            dref_peer **out_peer, dref_error *err)
 {
     *out_peer = NULL;
@@ -233,8 +256,13 @@ dref_status dref_peer_dial(const dref_peer_self *self, uint64_t incarnation, con
     DREF_TRY(create(self, &peer, err));
     peer->incarnation = incarnation;
     peer->is_caller = true;
+    if (self->scheme != DREF_SCHEME_IPC)
+        peer->number = ++self->dials;
+    dref_pulse_hear(&self->pulses, &peer->pulse);
 
-    dref_status status = dref_link_dial(url, (dref_waker){on_link, peer}, &peer->link, err);
+    dref_access access = {self->keys, DREF_ROLE_PEER};
+    dref_status status =
+        dref_link_dial(url, &access, (dref_waker){on_link, peer}, &peer->link, err);
     if (status != DREF_OK) {
         dref_peer_destroy(peer);
         return status;
@@ -246,8 +274,8 @@ dref_status dref_peer_dial(const dref_peer_self *self, uint64_t incarnation, con
     return DREF_OK;
 }
 
-dref_status dref_peer_accept(const dref_peer_self *self, dref_listener *listener,
-                             dref_peer **out_peer, dref_error *err)
+dref_status dref_peer_accept(dref_peer_self *self, dref_listener *listener, dref_peer **out_peer,
+                             dref_error *err)
 {
     *out_peer = NULL;
     dref_peer *peer;
@@ -269,6 +297,7 @@ void dref_peer_destroy(dref_peer *peer)
     if (!peer)
         return;
 
+    dref_pulse_stop(&peer->self->pulses, &peer->pulse);
     dref_link_destroy(peer->link);
     dref_ring_offer_fini(&peer->offer);
     dref_ring_destroy(peer->ring);
@@ -398,10 +427,20 @@ static dref_status receive_on_ring(dref_peer *peer, dref_error *err)
     return DREF_OK;
 }
 
+static dref_status receive_on_link(dref_peer *peer, dref_error *err)
+{
+    do {
+        DREF_TRY(dref_link_receive(peer->link, &peer->next, err));
+        if (peer->next.frame.size == 0)
+            break;
+        dref_pulse_hear(&peer->self->pulses, &peer->pulse);
+    } while (peer->next.message.kind == DREF_MESSAGE_PING);
+    return DREF_OK;
+}
+
 static dref_status receive(dref_peer *peer, dref_error *err)
 {
-    DREF_TRY(peer->ring ? receive_on_ring(peer, err)
-                        : dref_link_receive(peer->link, &peer->next, err));
+    DREF_TRY(peer->ring ? receive_on_ring(peer, err) : receive_on_link(peer, err));
 
     const dref_message *message = &peer->next.message;
     if (peer->next.frame.size == 0 || message->kind == DREF_MESSAGE_VOTE)
@@ -414,17 +453,38 @@ static dref_status receive(dref_peer *peer, dref_error *err)
     return DREF_OK;
 }
 
-dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dref_error *err)
+static dref_status look(dref_peer *peer, dref_error *err)
 {
-    *out_message = NULL;
     DREF_TRY(shake_hands(peer, err));
 
     dref_error cause;
     if (peer->stage == READY && peer->next.frame.size == 0)
-        DREF_TRY(settle(peer, receive(peer, &cause), &cause, err));
+        return settle(peer, receive(peer, &cause), &cause, err);
+    return DREF_OK;
+}
+
+static dref_status miss(dref_peer *peer, dref_error *err)
+{
+    dref_error cause;
+    dref_peer_self *self = peer->self;
+    dref_status status = dref_pulse_miss(&self->pulses, &peer->pulse, &cause);
+    if (status != DREF_OK) {
+        dref_introduction notice = {.to = peer->incarnation, .link = peer->number};
+        dref_link_send(self->controller,
+                       &(dref_message){.kind = DREF_MESSAGE_SEVER, .introduction = notice});
+    }
+    return settle(peer, status, &cause, err);
+}
+
+dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dref_error *err)
+{
+    *out_message = NULL;
+    DREF_TRY(look(peer, err));
 
     if (peer->next.frame.size > 0)
         *out_message = &peer->next.message;
+    else if (is_on_network(peer))
+        return miss(peer, err);
     return DREF_OK;
 }
 

@@ -6,6 +6,7 @@
 #include "common/split.h"
 #include "protocol/link.h"
 #include "protocol/ring.h"
+#include "worker/peer_pulse.h"
 
 typedef struct dref_peer dref_peer;
 
@@ -14,15 +15,22 @@ typedef struct dref_peer_self {
     uint64_t incarnation;
     bool shares_memory;
     dref_waker waker; /* for all that happens on links; a ring has its own doorbell */
+
+    /* On TCP: */
+    dref_scheme scheme;
+    const dref_keyring *keys;
+    dref_link *controller;
+    dref_pulses pulses;
+    uint64_t dials;
 } dref_peer_self;
 
 /* Starts to connect to the worker `incarnation`. `self` must outlive the peer. */
-dref_status dref_peer_dial(const dref_peer_self *self, uint64_t incarnation, const char *url,
+dref_status dref_peer_dial(dref_peer_self *self, uint64_t incarnation, const char *url,
                            dref_peer **out_peer, dref_error *err);
 
 /* The listener's next caller, or NULL if there is none. */
-dref_status dref_peer_accept(const dref_peer_self *self, dref_listener *listener,
-                             dref_peer **out_peer, dref_error *err);
+dref_status dref_peer_accept(dref_peer_self *self, dref_listener *listener, dref_peer **out_peer,
+                             dref_error *err);
 
 /* Accepts NULL. */
 void dref_peer_destroy(dref_peer *peer);
@@ -56,7 +64,7 @@ dref_status dref_peer_post(dref_peer *peer, const dref_message *message, const d
 void dref_peer_flush(dref_peer *peer);
 
 /* Gives the next VOTE or PIECE, or NULL if none has come. It stays the next one until it is
- * released. A piece's data may be unaligned. */
+ * released. A piece's data may be unaligned. On TCP it fails once it has found nothing for long. */
 dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dref_error *err);
 void dref_peer_release(dref_peer *peer);
 

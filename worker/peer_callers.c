@@ -5,23 +5,22 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "worker/peer_socket.h"
-
 static bool is_full(const dref_callers *callers)
 {
     return callers->count == DREF_COUNT(callers->peers);
 }
 
-/* The listener calls its waker again for each further caller. */
 static dref_status answer(dref_callers *callers, dref_error *err)
 {
     dref_status status = DREF_OK;
     pthread_mutex_lock(&callers->lock);
 
-    dref_peer *peer = NULL;
-    if (callers->answering && !is_full(callers))
+    while (callers->answering && !is_full(callers)) {
+        dref_peer *peer;
         status = dref_peer_accept(callers->self, callers->listener, &peer, err);
-    if (peer) {
+        if (!peer)
+            break;
+
         callers->peers[callers->count++] = peer;
         dref_peer_check(peer);
     }
@@ -37,12 +36,12 @@ static void on_call(void *context)
     callers->self->waker.wake(callers->self->waker.context);
 }
 
-dref_status dref_callers_init(dref_callers *callers, const dref_peer_self *self,
-                              const char *controller_url, dref_error *err)
+dref_status dref_callers_init(dref_callers *callers, dref_peer_self *self,
+                              const dref_peer_site *site, dref_error *err)
 {
     *callers = (dref_callers){.self = self, .lock = PTHREAD_MUTEX_INITIALIZER};
-    return dref_peer_socket_listen(controller_url, (dref_waker){on_call, callers},
-                                   &callers->listener, callers->url, err);
+    return dref_peer_socket_listen(site, (dref_waker){on_call, callers}, &callers->listener,
+                                   callers->url, err);
 }
 
 static void set_answering(dref_callers *callers, bool answering)

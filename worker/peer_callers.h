@@ -9,9 +9,10 @@
 #include <stdatomic.h>
 
 #include "worker/peer.h"
+#include "worker/peer_socket.h"
 
 typedef struct dref_callers {
-    const dref_peer_self *self;
+    dref_peer_self *self;
     char url[DREF_MAX_URL + 1];
     dref_listener *listener;
 
@@ -22,8 +23,8 @@ typedef struct dref_callers {
 } dref_callers;
 
 /* Starts to listen. `self` must outlive the callers. Call `fini` after a failure too. */
-dref_status dref_callers_init(dref_callers *callers, const dref_peer_self *self,
-                              const char *controller_url, dref_error *err);
+dref_status dref_callers_init(dref_callers *callers, dref_peer_self *self,
+                              const dref_peer_site *site, dref_error *err);
 void dref_callers_fini(dref_callers *callers);
 
 /* Starts to answer, now that `self` has its incarnation. */

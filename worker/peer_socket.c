@@ -15,7 +15,7 @@
 
 #include "common/config.h"
 #include "common/log.h"
-#include "protocol/stream.h"
+#include "common/text.h"
 #include "protocol/token.h"
 
 /* A socket's name is this, its maker's process id, a dash and some random digits. */
@@ -96,7 +96,7 @@ static dref_status listen_in(const char *folder, const request *wanted, dref_err
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%s is too long for a socket", absolute);
 
     sweep(absolute);
-    return dref_listener_create(wanted->out_url, wanted->waker, wanted->out_listener, err);
+    return dref_listener_create(wanted->out_url, NULL, wanted->waker, wanted->out_listener, err);
 }
 
 static dref_status listen_in_private(const char *parent, const request *wanted, dref_error *err)
@@ -113,16 +113,36 @@ static dref_status listen_in_private(const char *parent, const request *wanted, 
     return listen_in(folder, wanted, err);
 }
 
-dref_status dref_peer_socket_listen(const char *controller_url, dref_waker waker,
+static dref_status listen_on_tcp(const dref_peer_site *site, const request *wanted, dref_error *err)
+{
+    dref_access access = {site->keys, DREF_ROLE_PEER};
+    DREF_TRY(dref_listener_create(dref_address_format(&site->bound).text, &access, wanted->waker,
+                                  wanted->out_listener, err));
+
+    dref_address address;
+    DREF_TRY(dref_address_parse(dref_listener_url(*wanted->out_listener), &address, err));
+    if (site->advertised.host[0])
+        memcpy(address.host, site->advertised.host, sizeof address.host);
+    if (site->advertised.port)
+        address.port = site->advertised.port;
+
+    dref_text_format(wanted->out_url, DREF_MAX_URL + 1, "%s", dref_address_format(&address).text);
+    return DREF_OK;
+}
+
+dref_status dref_peer_socket_listen(const dref_peer_site *site, dref_waker waker,
                                     dref_listener **out_listener, char *out_url, dref_error *err)
 {
     *out_listener = NULL;
-    const char *controller_path;
-    DREF_TRY(dref_url_path(controller_url, &controller_path, err));
+    request wanted = {waker, out_listener, out_url};
+    if (site->bound.scheme != DREF_SCHEME_IPC)
+        return listen_on_tcp(site, &wanted, err);
+
+    dref_address controller;
+    DREF_TRY(dref_address_parse(site->controller_url, &controller, err));
 
     char path[DREF_MAX_URL + 1];
-    snprintf(path, sizeof path, "%s", controller_path);
-    request wanted = {waker, out_listener, out_url};
+    snprintf(path, sizeof path, "%s", controller.path);
     dref_error cause;
     if (listen_in(dirname(path), &wanted, &cause) == DREF_OK)
         return DREF_OK;

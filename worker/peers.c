@@ -65,9 +65,10 @@ static void unlock_news(dref_peers *peers)
     pthread_mutex_unlock(&peers->lock);
 }
 
-/* A wait could last for ever without the news that ends it, so dropping any ends them all. */
-static void record(dref_peers *peers, dref_map *news, uint64_t key, const dref_error *cause)
+static dref_status record(dref_peers *peers, dref_map *news, uint64_t key, const dref_error *cause,
+                          dref_error *err)
 {
+    dref_status status = DREF_OK;
     pthread_mutex_lock(&peers->lock);
     if (key != 0 && !dref_map_get(news, key)) {
         dref_error *copy = dref_malloc(sizeof *copy);
@@ -75,21 +76,23 @@ static void record(dref_peers *peers, dref_map *news, uint64_t key, const dref_e
             *copy = *cause;
         } else {
             dref_dealloc(copy);
-            dref_error_set(&peers->stop, DREF_OUT_OF_MEMORY, "no memory for news of other workers");
+            status = dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for news of other workers");
         }
     }
     unlock_news(peers);
     wake(peers);
+    return status;
 }
 
-void dref_peers_notify_loss(dref_peers *peers, uint64_t incarnation, const dref_error *cause)
+dref_status dref_peers_notify_loss(dref_peers *peers, uint64_t incarnation, const dref_error *cause,
+                                   dref_error *err)
 {
-    record(peers, &peers->losses, incarnation, cause);
+    return record(peers, &peers->losses, incarnation, cause, err);
 }
 
-void dref_peers_notify_abandon(dref_peers *peers, const dref_error *cause)
+dref_status dref_peers_notify_abandon(dref_peers *peers, const dref_error *cause, dref_error *err)
 {
-    record(peers, &peers->abandons, cause->sequence, cause);
+    return record(peers, &peers->abandons, cause->sequence, cause, err);
 }
 
 void dref_peers_stop(dref_peers *peers)
@@ -156,17 +159,57 @@ dref_rankset dref_peers_awaited(dref_peers *peers)
     return ranks;
 }
 
+/* ---- Heartbeats ---- */
+
+void dref_peers_pace(dref_peers *peers, const dref_welcome *welcome, dref_link *controller)
+{
+    peers->self.pulses.tick_ns = welcome->tick_ns;
+    peers->self.pulses.limit_ns = welcome->heartbeat_limit_ns;
+    peers->self.controller = controller;
+}
+
+void dref_peers_tick(dref_peers *peers, bool has_work)
+{
+    dref_pulses_tick(&peers->self.pulses, has_work);
+    wake(peers);
+}
+
+void dref_peers_sever(dref_peers *peers, const dref_introduction *notice)
+{
+    dref_pulses_sever(&peers->self.pulses, notice);
+    wake(peers);
+}
+
 /* ---- Connections ---- */
+
+/* A dial on TCP that an earlier collective left unanswered is deep in the system's backoff. */
+static bool is_usable(const dref_peers *peers, dref_peer *peer)
+{
+    return dref_peer_check(peer) &&
+           (peers->self.scheme == DREF_SCHEME_IPC || dref_peer_incarnation(peer) != 0);
+}
+
+/* Either may be the one to dial, so each must be able to; and neither may be led out of TLS. */
+static dref_status check_scheme(const dref_peers *peers, const char *url, dref_error *err)
+{
+    if (dref_scheme_of(url) == peers->self.scheme)
+        return DREF_OK;
+    return dref_fail(err, DREF_UNSUPPORTED,
+                     "it listens at %s, but this worker at %s; workers that work together need one "
+                     "scheme, which dref-worker --bind sets",
+                     url, peers->callers.url);
+}
 
 dref_status dref_peers_reach(dref_peers *peers, uint64_t incarnation, const char *url,
                              dref_peer **out_peer, dref_error *err)
 {
     *out_peer = dref_map_get(&peers->known, incarnation);
-    if (*out_peer && dref_peer_check(*out_peer))
+    if (*out_peer && is_usable(peers, *out_peer))
         return DREF_OK;
 
     dref_peer_destroy(dref_map_remove(&peers->known, incarnation));
     *out_peer = NULL;
+    DREF_TRY(check_scheme(peers, url, err));
 
     dref_peer *peer = NULL;
     if (peers->self.incarnation < incarnation)
@@ -204,7 +247,7 @@ static dref_status open_doorbell(dref_peers *peers, dref_error *err)
     return peers->doorbell < 0 ? dref_fail_errno(err, errno, "cannot make an eventfd") : DREF_OK;
 }
 
-dref_status dref_peers_create(const char *controller_url, dref_peers **out_peers, dref_error *err)
+dref_status dref_peers_create(const dref_peer_site *site, dref_peers **out_peers, dref_error *err)
 {
     *out_peers = NULL;
     dref_peers *peers = dref_calloc(1, sizeof *peers);
@@ -214,9 +257,12 @@ dref_status dref_peers_create(const char *controller_url, dref_peers **out_peers
     pthread_mutex_init(&peers->lock, NULL);
     peers->self.shares_memory = !dref_config_flag("DREF_NO_SHM");
     peers->self.waker = (dref_waker){on_link, peers};
+    peers->self.scheme = site->bound.scheme;
+    peers->self.keys = site->keys;
+    pthread_mutex_init(&peers->self.pulses.lock, NULL);
     peers->doorbell = -1;
 
-    dref_status status = dref_callers_init(&peers->callers, &peers->self, controller_url, err);
+    dref_status status = dref_callers_init(&peers->callers, &peers->self, site, err);
     if (status == DREF_OK)
         status = open_doorbell(peers, err);
     if (status != DREF_OK) {
@@ -248,6 +294,7 @@ void dref_peers_destroy(dref_peers *peers)
     discard_news(&peers->losses);
     discard_news(&peers->abandons);
     pthread_mutex_destroy(&peers->lock);
+    pthread_mutex_destroy(&peers->self.pulses.lock);
     if (peers->doorbell >= 0)
         close(peers->doorbell);
     dref_dealloc(peers);

@@ -4,11 +4,13 @@
 #define DREF_WORKER_PEERS_H
 
 #include "worker/peer.h"
+#include "worker/peer_socket.h"
 
 typedef struct dref_peers dref_peers;
 
-/* Listens beside the controller's socket. Called, as is the destructor, while no executor runs. */
-dref_status dref_peers_create(const char *controller_url, dref_peers **out_peers, dref_error *err);
+/* Starts to listen. Called, as is the destructor, while no executor runs. The site's keys must
+ * outlive the peers. */
+dref_status dref_peers_create(const dref_peer_site *site, dref_peers **out_peers, dref_error *err);
 
 /* Accepts NULL. */
 void dref_peers_destroy(dref_peers *peers);
@@ -19,10 +21,18 @@ const char *dref_peers_url(const dref_peers *peers);
 /* Says who this worker is, before the first command. */
 void dref_peers_start(dref_peers *peers, uint64_t incarnation);
 
+/* Links on TCP need heartbeats (peer_pulse.h). The first of these comes before the start, with a
+ * link that outlives the peers. The others are the I/O thread's: at each tick, and for a SEVER. */
+void dref_peers_pace(dref_peers *peers, const dref_welcome *welcome, dref_link *controller);
+void dref_peers_tick(dref_peers *peers, bool has_work);
+void dref_peers_sever(dref_peers *peers, const dref_introduction *notice);
+
 /* Any thread: news that overtakes queued commands, and ends waits. The first is a LOST notice and
- * the second an ABANDON. After the third, every wait fails at once. */
-void dref_peers_notify_loss(dref_peers *peers, uint64_t incarnation, const dref_error *cause);
-void dref_peers_notify_abandon(dref_peers *peers, const dref_error *cause);
+ * the second an ABANDON. After the third, every wait fails at once. A wait could last for ever
+ * without its news, so the incarnation must end if there is no memory for that. */
+dref_status dref_peers_notify_loss(dref_peers *peers, uint64_t incarnation, const dref_error *cause,
+                                   dref_error *err);
+dref_status dref_peers_notify_abandon(dref_peers *peers, const dref_error *cause, dref_error *err);
 void dref_peers_stop(dref_peers *peers);
 
 /* The executor has reached the loss in order, so no roster names this incarnation any more. */

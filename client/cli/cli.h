@@ -34,6 +34,8 @@ typedef enum cli_option {
     CLI_WORKERS,
     CLI_TIMEOUT,
     CLI_CONTROLLER,
+    CLI_KEY_FILE,
+    CLI_FORCE,
     CLI_HELP,
     CLI_VERSION,
     CLI_OWNER,
@@ -124,7 +126,7 @@ dref_status cli_show(cli_command *command, dref_reg reg, dref_error *err);
 
 /* ---- Verbs ---- */
 
-cli_action cli_up, cli_down, cli_run, cli_supervise;
+cli_action cli_up, cli_down, cli_run, cli_supervise, cli_keygen;
 cli_action cli_status, cli_ls, cli_why;
 cli_action cli_put, cli_get, cli_alloc, cli_copy, cli_free, cli_rollback;
 cli_action cli_call, cli_collect;

@@ -35,7 +35,11 @@ dref_status cli_connect(cli_command *command, const char *name, bool may_be_new,
     dref_close(command->session);
     command->session = NULL;
 
-    dref_session_options options = {.url = command->texts[CLI_CONTROLLER], .like = name};
+    dref_session_options options = {
+        .url = command->texts[CLI_CONTROLLER],
+        .like = name,
+        .key_file = command->texts[CLI_KEY_FILE],
+    };
     if (command->texts[CLI_WORKERS]) {
         const char **workers;
         DREF_TRY(cli_split_list(command, command->texts[CLI_WORKERS], &workers,

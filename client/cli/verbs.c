@@ -7,8 +7,9 @@
 #define CLUSTER                                                                                    \
     (CLI_BIT(CLI_NUM_WORKERS) | CLI_BIT(CLI_DEVICE) | CLI_BIT(CLI_THREADS) |                       \
      CLI_BIT(CLI_MEMORY_LIMIT))
-#define REPORT (CLI_BIT(CLI_CONTROLLER) | CLI_BIT(CLI_JSON))
-#define WORK (CLI_BIT(CLI_CONTROLLER) | CLI_BIT(CLI_TIMEOUT))
+#define CONNECT (CLI_BIT(CLI_CONTROLLER) | CLI_BIT(CLI_KEY_FILE))
+#define REPORT (CONNECT | CLI_BIT(CLI_JSON))
+#define WORK (CONNECT | CLI_BIT(CLI_TIMEOUT))
 #define PLACEMENT (CLI_BIT(CLI_SHARD) | CLI_BIT(CLI_WORKER) | CLI_BIT(CLI_WORKERS))
 #define CALL (CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_SCALAR) | CLI_BIT(CLI_ATTR))
 
@@ -43,6 +44,15 @@ static const cli_verb verbs[] = {
         .max_words = SIZE_MAX,
         .options = CLUSTER,
         .takes_command = true,
+    },
+    {
+        .name = "keygen",
+        .synopsis = "FOLDER [--force]",
+        .summary = "Make the keys and certificates of a cluster that uses TCP",
+        .action = cli_keygen,
+        .min_words = 1,
+        .max_words = 1,
+        .options = CLI_BIT(CLI_FORCE),
     },
     {
         .name = "status",
@@ -119,7 +129,7 @@ static const cli_verb verbs[] = {
         .action = cli_rollback,
         .min_words = 1,
         .max_words = 1,
-        .options = CLI_BIT(CLI_CONTROLLER),
+        .options = CONNECT,
     },
     {
         .name = "call",

@@ -55,8 +55,8 @@ static PyObject *session_connect(PyTypeObject *type, PyObject *args)
     dref_session_options options = {.workers = names};
     PyObject *workers;
     int finite;
-    if (!PyArg_ParseTuple(args, "zO!zp:connect", &options.url, &PyTuple_Type, &workers,
-                          &options.like, &finite))
+    if (!PyArg_ParseTuple(args, "zO!zpz:connect", &options.url, &PyTuple_Type, &workers,
+                          &options.like, &finite, &options.key_file))
         return NULL;
 
     options.check_finite = finite;

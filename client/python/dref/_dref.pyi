@@ -119,7 +119,13 @@ class Connection:
     def _scope(self) -> ContextVar[tuple[int, ...]]: ...
     @classmethod
     def _connect(
-        cls, url: str | None, workers: tuple[str, ...], like: str | None, finite: bool, /
+        cls,
+        url: str | None,
+        workers: tuple[str, ...],
+        like: str | None,
+        finite: bool,
+        key_file: str | None,
+        /,
     ) -> Self: ...
     @classmethod
     def _start(

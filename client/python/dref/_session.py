@@ -300,11 +300,14 @@ def connect(
     workers: Sequence[str] | None = None,
     like: str | None = None,
     check: str | None = None,
+    *,
+    key_file: str | os.PathLike[str] | None = None,
 ) -> Session:
     """Joins a running cluster: `url`, DREF_CONTROLLER, this user's `dref up`, or the system's.
 
     `workers` names the workers in rank order, and `like` takes those of a named register; the
     default is every live one. `check="finite"` claims the first output with a NaN or an infinity.
+    TCP needs the client.key of `dref keygen`: `key_file`, or else DREF_KEY_FILE.
     """
     url = _arguments.text("url", 'a str such as "ipc://PATH"', url)
     like = _arguments.text("like", "the name that keep() gave a register", like)
@@ -314,7 +317,8 @@ def connect(
         _arguments.text("each of workers", 'a name, such as "w0"', name)
     if workers is not None and not names:
         raise Error("invalid_argument", "workers is empty; None stands for every live worker")
-    session = Session._connect(url, names, like, _checks_finite(check))
+    key_path = None if key_file is None else os.fspath(key_file)
+    session = Session._connect(url, names, like, _checks_finite(check), key_path)
     _sessions.add(session)
     return session
 

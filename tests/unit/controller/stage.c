@@ -179,8 +179,8 @@ void say(uint64_t who, dref_message message)
     dref_bytes_truncate(&frame, 0);
     if (dref_encode(&frame, &message, &err) != DREF_OK)
         ck_abort_msg("%s", err.message);
-    dref_core_step(core,
-                   &(dref_event){DREF_EVENT_MESSAGE, who, &message, dref_bytes_view(&frame), NULL});
+    dref_core_step(
+        core, &(dref_event){DREF_EVENT_MESSAGE, who, &message, dref_bytes_view(&frame), NULL, 0});
     happen(DREF_EVENT_QUIET, 0);
 }
 

@@ -44,8 +44,8 @@ static void tear_down(void)
 static void connect_both(void)
 {
     if (!listener)
-        ASSERT_OK(dref_listener_create(url, waker, &listener, &err));
-    ASSERT_OK(dref_link_dial(url, waker, &near, &err));
+        ASSERT_OK(dref_listener_create(url, NULL, waker, &listener, &err));
+    ASSERT_OK(dref_link_dial(url, NULL, waker, &near, &err));
     while (!(far = dref_listener_accept(listener, waker)))
         sem_wait(&woken);
 }
@@ -126,10 +126,10 @@ END_TEST
 START_TEST(dialling_says_what_is_wrong)
 {
     dref_message message;
-    ASSERT_FAILS(dref_link_dial("tcp://127.0.0.1:1", waker, &near, &err), DREF_UNSUPPORTED,
+    ASSERT_FAILS(dref_link_dial("http://127.0.0.1:1", NULL, waker, &near, &err), DREF_UNSUPPORTED,
                  "ipc://");
-    ASSERT_FAILS(dref_link_dial("ipc://", waker, &near, &err), DREF_INVALID_ARGUMENT, "107");
-    ASSERT_OK(dref_link_dial(url, waker, &near, &err));
+    ASSERT_FAILS(dref_link_dial("ipc://", NULL, waker, &near, &err), DREF_INVALID_ARGUMENT, "107");
+    ASSERT_OK(dref_link_dial(url, NULL, waker, &near, &err));
     ASSERT_FAILS(receive(near, &message), DREF_UNAVAILABLE, "nothing is listening");
 }
 END_TEST
@@ -138,9 +138,9 @@ START_TEST(more_callers_than_the_system_queues_all_get_through)
 {
     dref_link *callers[200];
     dref_message message = numbered(1, 1);
-    ASSERT_OK(dref_listener_create(url, waker, &listener, &err));
+    ASSERT_OK(dref_listener_create(url, NULL, waker, &listener, &err));
     for (size_t i = 0; i < DREF_COUNT(callers); i++) {
-        ASSERT_OK(dref_link_dial(url, waker, &callers[i], &err));
+        ASSERT_OK(dref_link_dial(url, NULL, waker, &callers[i], &err));
         dref_link_send(callers[i], &message);
     }
 
@@ -160,8 +160,8 @@ START_TEST(a_socket_is_private_and_has_one_listener)
 {
     struct stat file;
     dref_listener *second;
-    ASSERT_OK(dref_listener_create(url, waker, &listener, &err));
-    ASSERT_FAILS(dref_listener_create(url, waker, &second, &err), DREF_UNAVAILABLE,
+    ASSERT_OK(dref_listener_create(url, NULL, waker, &listener, &err));
+    ASSERT_FAILS(dref_listener_create(url, NULL, waker, &second, &err), DREF_UNAVAILABLE,
                  "another process");
 
     ck_assert_int_eq(stat(path, &file), 0);
@@ -172,7 +172,7 @@ END_TEST
 START_TEST(listening_never_deletes_a_file)
 {
     fclose(fopen(path, "w"));
-    ASSERT_FAILS(dref_listener_create(url, waker, &listener, &err), DREF_INVALID_ARGUMENT,
+    ASSERT_FAILS(dref_listener_create(url, NULL, waker, &listener, &err), DREF_INVALID_ARGUMENT,
                  "not a socket");
     ck_assert_int_eq(unlink(path), 0);
 }

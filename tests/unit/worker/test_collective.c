@@ -52,7 +52,7 @@ static void hear_worker(void *sender, const dref_message *message)
 
     for (worker *other = workers; other < workers + SIZE; other++) {
         if (message->kind == DREF_MESSAGE_ABANDON && other != sender)
-            dref_peers_notify_abandon(other->shop.peers, message->notice.error);
+            ck_assert(!dref_peers_notify_abandon(other->shop.peers, message->notice.error, NULL));
     }
 }
 
@@ -71,7 +71,7 @@ static void start_cluster(unsigned on_nng)
         setenv("DREF_NO_SHM", on_nng >> rank & 1 ? "1" : "0", true);
         ASSERT_OK(dref_backend_create(&(dref_backend_config){"cpu", 1}, &shop->backend, &err));
         ASSERT_OK(dref_pool_create(shop->backend, UINT32_MAX, &shop->pool, &err));
-        ASSERT_OK(dref_peers_create(url, &shop->peers, &err));
+        ASSERT_OK(dref_peers_create(&(dref_peer_site){.controller_url = url}, &shop->peers, &err));
         dref_peers_start(shop->peers, incarnation_of(rank));
         members[rank] =
             (dref_member_info){"w", incarnation_of(rank), dref_peers_url(shop->peers), NULL, NULL};
@@ -207,7 +207,7 @@ static void expect_loss_of(int lost, int rank)
 
 static void announce_loss_of(int lost, int rank)
 {
-    dref_peers_notify_loss(workers[rank].shop.peers, incarnation_of(lost), &loss);
+    ASSERT_OK(dref_peers_notify_loss(workers[rank].shop.peers, incarnation_of(lost), &loss, &err));
 }
 
 static dref_peer *connection(int from, int to)
@@ -465,7 +465,7 @@ START_TEST(an_abandon_may_come_before_its_collective)
     start_cluster(0);
     put(SMALL, 0);
     dref_error cause = {.code = DREF_UNAVAILABLE, .root = 2, .sequence = 2, .message = "no way"};
-    dref_peers_notify_abandon(workers[0].shop.peers, &cause);
+    ASSERT_OK(dref_peers_notify_abandon(workers[0].shop.peers, &cause, &err));
     expect_working(SIZE, SMALL);
 
     start(0, SIZE);

@@ -30,8 +30,8 @@ static void enter_folder(void)
 static dref_listener *listen_beside(const char *controller_url)
 {
     dref_listener *listener;
-    ASSERT_OK(
-        dref_peer_socket_listen(controller_url, (dref_waker){ignore, NULL}, &listener, url, &err));
+    ASSERT_OK(dref_peer_socket_listen(&(dref_peer_site){.controller_url = controller_url},
+                                      (dref_waker){ignore, NULL}, &listener, url, &err));
     return listener;
 }
 
