@@ -4,6 +4,8 @@ import functools
 
 import numpy as np
 
+import devices
+
 FLOATS = ["float16", "float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = [*FLOATS, *INTEGERS, "bool"]
@@ -49,6 +51,9 @@ def draw(rng, shape, dtype):
     if dtype in INTEGERS:
         limits = np.iinfo(dtype)
         return np.asarray(rng.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    if devices.ON_CUDA and devices.cards() > 1:
+        # NCCL combines members in an order of its own. These are exact in any, even in f16.
+        return np.asarray(rng.integers(-6, 7, shape) / 4, dtype)
     return np.asarray(rng.standard_normal(shape) * 10 ** rng.uniform(-2, 2, shape), dtype)
 
 

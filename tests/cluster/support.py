@@ -186,11 +186,10 @@ class Daemons:
         assert name not in self.processes, f"{name} is already running"
         # The daemon must not outlive a test run that is itself killed.
         tether = ["setpriv", "--pdeathsig", "KILL"]
-        if under:
-            tether = [*tether, *under, *tether]
+
         with open(self.folder / f"{name}.log", "ab") as log:
             self.processes[name] = subprocess.Popen(
-                [*tether, BUILD / "bin" / command[0], *map(str, command[1:])],
+                [*tether, *under, BUILD / "bin" / command[0], *map(str, command[1:])],
                 env=os.environ | (env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -61,11 +61,13 @@ def test_the_sanitizer_finds_nothing(daemons, rng, tool):
             env={"DREF_NO_CUBLAS": "1", "DREF_NO_NCCL": "1"},
             under=[*sanitizer, "--report-api-errors", "no"],
         )
-        with daemons.connect() as session:
-            exercise(session, rng)
-
-        # The sanitizer sums up only if the worker ends first.
-        os.kill(daemons.status()["workers"][0]["pid"], signal.SIGTERM)
+        pid = daemons.status()["workers"][0]["pid"]
+        try:
+            with daemons.connect() as session:
+                exercise(session, rng)
+        finally:
+            # The sanitizer sums up only if the worker ends first.
+            os.kill(pid, signal.SIGTERM)
         status = daemons.processes["w0"].wait(support.PATIENCE)
     finally:
         daemons.kill("w0")
