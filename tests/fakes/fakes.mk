@@ -17,6 +17,7 @@ ifdef WITH_CUDA
 fakes: $(FAKES)
 else
 fakes:
+	@rm -rf "$(BUILD)/fakes"
 	@echo "Skipped the stand-ins for CUDA and the tests on them: the toolkit's headers are missing."
 endif
 
