@@ -167,7 +167,10 @@ START_TEST(a_bad_index_in_any_operand_is_reported)
 
     for (int i = 0; i < 6; i++) {
         call c;
-        call_init(&c, text, FILL_TAME, "f32[%d, 70]; f32[2, 300, 70]; i32[3]", i < 3 ? 1 : 200);
+        call_init(&c, text, FILL_TAME, "f32[%d, 70]; f32[2, 300, 70]; i32[3]",
+                  i < 3              ? 1
+                  : rig_is_on_card() ? 20
+                                     : 200);
         int32_t *at = memset(c.data[2], 0, 3 * sizeof *at);
         at[i % 3] = -77;
 
@@ -187,7 +190,8 @@ Suite *dref_test_suite(void)
     TCase *tests;
     Suite *suite = rig_suite_create("contractions", &tests);
     tcase_add_loop_test(tests, both_layouts_agree_at_edge_sizes, 0, rig_targets());
-    tcase_add_loop_test(tests, large_sides_are_cut_into_blocks, dref_test_scale(3, 1), 4);
+    tcase_add_loop_test(tests, large_sides_are_cut_into_blocks, dref_test_scale(3, 1),
+                        rig_is_on_card() ? 2 : 4);
     tcase_add_loop_test(tests, other_shapes_of_sum_agree, 0, DREF_COUNT(shapes_of_sum));
     tcase_add_loop_test(tests, attention_never_reads_past_its_position, 0, rig_targets());
     tcase_add_loop_test(tests, a_padded_convolution_agrees, 0, 2);

@@ -32,12 +32,19 @@ typedef struct listing {
 static listing compile(const listing_api *api, const char *source)
 {
     static const char *const options[] = {"--gpu-architecture=sm_90", "--std=c++17", "--fmad=false",
-                                          "--ptxas-options=-v"};
+                                          "--ptxas-options=-v", "--no-cache"};
+
+    /* From version 13 on, the driver's cache could answer, and without the assembler's report. */
+    int major;
+    int minor;
+    ck_assert_int_eq(api->nvrtcVersion(&major, &minor), 0);
+    int option_count = (int)DREF_COUNT(options) - (major < 13);
+
     nvrtcProgram program;
     listing made;
     size_t size;
     ck_assert_int_eq(api->nvrtcCreateProgram(&program, source, "kernel.cu", 0, NULL, NULL), 0);
-    ck_assert_int_eq(api->nvrtcCompileProgram(program, DREF_COUNT(options), options), 0);
+    ck_assert_int_eq(api->nvrtcCompileProgram(program, option_count, options), 0);
 
     ck_assert_int_eq(api->nvrtcGetPTXSize(program, &size), 0);
     made.ptx = malloc(size);

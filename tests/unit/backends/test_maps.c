@@ -2,11 +2,24 @@
 #include <float.h>
 #include <string.h>
 
+#include "backends/extent.h"
 #include "tests/unit/backends/random_task.h"
 #include "tests/unit/backends/rig.h"
 
 #define EXACT 0
 #define SMOOTH 1e-4 /* for a few f32 roundings, in values of about 1 */
+
+/* Nested reductions could keep the interpreter busy for hours. */
+static bool is_affordable(const call *c)
+{
+    const double most_work = 1e7;
+    bound_call bound = call_bind(c);
+    double work = 0;
+    for (int i = 0; i < bound.typed->statement_count; i++)
+        work += dref_statement_work(&bound.typed->statements[i], bound.binding);
+    bound_call_fini(&bound);
+    return work < most_work;
+}
 
 static void check_random_task(rig *r, random_grade grade, uint64_t *random)
 {
@@ -15,8 +28,7 @@ static void check_random_task(rig *r, random_grade grade, uint64_t *random)
     random_task_init(&task, grade, random);
     uint64_t compiles = r->backend->compiles;
 
-    /* The last shape is for a card's squares and tiles. */
-    for (size_t i = 0; i < DREF_COUNT(shapes) - !rig_is_on_card(); i++) {
+    for (size_t i = 0; i < DREF_COUNT(shapes); i++) {
         int m = shapes[i][0];
         int n = shapes[i][1];
         call c;
@@ -24,7 +36,10 @@ static void check_random_task(rig *r, random_grade grade, uint64_t *random)
                   "%s[%d, %d]; %s[%d, %d]; %s[%d]; i32[%d]; %d", task.dtypes[0], m, n,
                   task.dtypes[1], n, m, task.dtypes[2], n, n,
                   (int)(dref_test_random(random) % 9) - 3);
-        ck_assert_int_eq(rig_compare(r, &c, grade == RANDOM_EXACT ? EXACT : SMOOTH), DREF_OK);
+
+        /* The last shape is for a card's squares and tiles. */
+        if (i + 1 < DREF_COUNT(shapes) || (rig_is_on_card() && is_affordable(&c)))
+            ck_assert_int_eq(rig_compare(r, &c, grade == RANDOM_EXACT ? EXACT : SMOOTH), DREF_OK);
         call_fini(&c);
     }
     ck_assert_uint_le(r->backend->compiles, compiles + 1);

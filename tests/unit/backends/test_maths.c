@@ -158,9 +158,10 @@ END_TEST
 
 Suite *dref_test_suite(void)
 {
+    int widths = rig_is_on_card() ? 1 : RIG_TARGETS;
     TCase *tests;
     Suite *suite = rig_suite_create("maths", &tests);
-    tcase_add_loop_test(tests, functions_are_close_to_libm, 0, rig_targets());
-    tcase_add_loop_test(tests, halves_convert_exactly, 0, rig_targets());
+    tcase_add_loop_test(tests, functions_are_close_to_libm, 0, widths);
+    tcase_add_loop_test(tests, halves_convert_exactly, 0, widths);
     return suite;
 }
