@@ -260,6 +260,8 @@ bench:
 
 -include tests/fakes/fakes.mk
 -include tests/fuzz/fuzz.mk
+-include tests/allocations/allocations.mk
+-include tests/soak/soak.mk
 
 # ---- Real GPUs ----
 

@@ -33,6 +33,7 @@ void dref_failures_add(dref_failures *failures, const dref_error *failure)
     }
 
     dref_dealloc(kept);
+    failures->lacked_memory |= failures->unseen.count < MAX_UNSEEN;
     if (failures->counted.count == MAX_COUNTED ||
         !dref_map_insert(&failures->counted, failure->root))
         failures->uncounted = true;
@@ -72,12 +73,12 @@ dref_status dref_failures_take(dref_failures *failures, dref_error *err)
     if (failures->counted.count == 0 && !failures->uncounted)
         return DREF_OK;
 
-    dref_error_set(err, DREF_LIMIT_EXCEEDED,
-                   "%s%zu more commands failed than the session had room to describe",
+    dref_status code = failures->lacked_memory ? DREF_OUT_OF_MEMORY : DREF_LIMIT_EXCEEDED;
+    dref_error_set(err, code, "%s%zu more commands failed than the session had room to describe",
                    failures->uncounted ? "over " : "", failures->counted.count);
     dref_map_fini(&failures->counted);
-    failures->uncounted = false;
-    return DREF_LIMIT_EXCEEDED;
+    failures->uncounted = failures->lacked_memory = false;
+    return code;
 }
 
 void dref_failures_fini(dref_failures *failures)

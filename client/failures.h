@@ -8,10 +8,11 @@
 #include "common/map.h"
 
 typedef struct dref_failures {
-    dref_map unseen;  /* errors, by root */
-    dref_map counted; /* the roots of further unseen ones */
-    bool uncounted;   /* and there were more still */
-    dref_map seen[2]; /* recent roots, and those before them: a slower rank may yet report one */
+    dref_map unseen;    /* errors, by root */
+    dref_map counted;   /* the roots of further unseen ones */
+    bool uncounted;     /* and there were more still */
+    bool lacked_memory; /* for one of those */
+    dref_map seen[2];   /* recent roots, and those before them: a slower rank may yet report one */
 } dref_failures;
 
 void dref_failures_add(dref_failures *failures, const dref_error *failure);

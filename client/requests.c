@@ -1,10 +1,10 @@
 /* The calls that the controller answers itself: names and reports. */
-#include <jansson.h>
 #include <string.h>
 
 #include "client/functions.h"
 #include "client/future.h"
 #include "client/string_list.h"
+#include "common/json.h"
 #include "common/text.h"
 
 static dref_status ask(dref_session *session, dref_message_kind kind, dref_request request,
@@ -87,7 +87,7 @@ static dref_status list_names(const json_t *report, const char *prefix, char ***
             dref_bytes_append(&names, name, strlen(name) + 1);
     }
 
-    dref_status status = !report || names.failed
+    dref_status status = names.failed
                              ? dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the list of names")
                              : dref_string_list_make(dref_bytes_view(&names), out_names, err);
     dref_bytes_fini(&names);
@@ -104,8 +104,11 @@ dref_status dref_names(dref_session *session, const char *prefix, char ***out_na
     char *text;
     DREF_TRY(dref_report(session, DREF_REPORT_NAMES, &text, err));
 
-    json_t *report = json_loads(text, 0, NULL);
-    dref_status status = list_names(report, prefix ? prefix : "", out_names, err);
+    json_t *report;
+    dref_status status =
+        dref_json_parse((dref_view){text, strlen(text)}, 0, "the list of names", &report, err);
+    if (status == DREF_OK)
+        status = list_names(report, prefix ? prefix : "", out_names, err);
     json_decref(report);
     dref_free_result(text);
     return status;

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "common/json.h"
 #include "common/memory.h"
 #include "common/text.h"
 
@@ -31,25 +32,21 @@ static dref_status read_object(const dref_source *source, uint64_t offset, uint6
     DREF_TRY(dref_source_read_header(source, offset, size, MAX_HEADER, &text, err));
 
     const char *start = dref_text_skip_bom(text);
-    json_error_t problem;
-    json_t *object = json_loadb(start, size - (size_t)(start - text),
-                                JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
+    json_t *object;
+    dref_status status =
+        dref_json_parse((dref_view){start, size - (size_t)(start - text)},
+                        JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, source->path, &object, err);
     dref_dealloc(text);
+    DREF_TRY(status);
 
-    if (json_is_object(object)) {
-        *out_object = object;
-        return DREF_OK;
-    }
-    if (object) {
+    if (!json_is_object(object)) {
+        const char *kind = json_is_array(object) ? "array" : "scalar";
         json_decref(object);
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s holds a JSON array, not an object",
-                         source->path);
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s holds a JSON %s, not an object",
+                         source->path, kind);
     }
-    if (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory)
-        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the header of %s", source->path);
-    return dref_fail(err, DREF_INVALID_ARGUMENT,
-                     "%s holds malformed JSON, at line %d, column %d: %s", source->path,
-                     problem.line, problem.column, problem.text);
+    *out_object = object;
+    return DREF_OK;
 }
 
 dref_status dref_safetensors_read_header(const dref_source *source, dref_safetensors *out_header,
@@ -99,8 +96,11 @@ static dref_status parse_entry(json_t *entry, dref_stored *out_stored, dref_erro
     json_int_t end;
     json_error_t problem;
     if (json_unpack_ex(entry, &problem, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape,
-                       "data_offsets", &begin, &end) != 0)
+                       "data_offsets", &begin, &end) != 0) {
+        if (json_error_code(&problem) == json_error_out_of_memory)
+            return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to read its entry");
         return dref_fail(err, DREF_INVALID_ARGUMENT, "its entry is malformed: %s", problem.text);
+    }
 
     size_t size;
     *out_stored = (dref_stored){.offset = (uint64_t)begin};
