@@ -186,6 +186,10 @@ void dref_clients_end(dref_core *core, dref_client *client)
     dref_log(DREF_LOG_DEBUG, "a session ended, holding %zu registers", client->holds.count);
     if (!client->closing)
         halt(core, client, true);
+
+    /* Workers have skipped what they could, and only a vote makes a name the same on all. */
+    if (client->cancels > 0 && client->is_known && client->last_visible)
+        dref_order_insert(core, client, &(dref_command){.op = DREF_OPCODE_CANCEL});
     if (client->last_visible > client->fenced_at)
         dref_fences_settle(core, client, NULL);
     dref_order_withdraw(core, client);

@@ -68,13 +68,22 @@ dref_status dref_run_cancel(dref_step *step, dref_error *err)
     return DREF_OK;
 }
 
+/* No vote has spread this cause, and the estate knows such a one by its having no root. */
+static void unsettle(const dref_late_fault *fault)
+{
+    if (fault->since)
+        fault->claim.cause->error.root = 0;
+}
+
 void dref_fence_cut_short(dref_table *table, dref_roster *roster)
 {
+    unsettle(&roster->skipped);
     if (roster->doubt) {
         dref_error cause;
         dref_error_set(&cause, DREF_UNAVAILABLE, "the controller was lost before a write settled");
         dref_late_fault_merge(&roster->fault,
                               (dref_late_fault){roster->doubt, dref_claim_make(&cause)});
     }
+    unsettle(&roster->fault);
     claim_since(table, roster, &roster->fault);
 }

@@ -25,7 +25,8 @@ dref_status dref_run_collective(dref_step *step, dref_error *err);
 dref_status dref_run_fence(dref_step *step, dref_error *err);
 dref_status dref_run_cancel(dref_step *step, dref_error *err);
 
-/* At the end of a life: claims what no fence has settled, with no root if it is only in doubt. */
+/* At the end of a life: claims what no fence has settled. Claims that no vote has spread lose their
+ * root. */
 void dref_fence_cut_short(dref_table *table, dref_roster *roster);
 
 /* These are requests. They look their input up themselves, and answer unless they fail; a

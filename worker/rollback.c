@@ -11,13 +11,17 @@ static dref_holding own_holding(const dref_step *step)
     if (!slot)
         return (dref_holding){.claimed = true, .ran_on = dref_rankset_of(step->roster->rank)};
 
-    return (dref_holding){
+    dref_holding holding = {
         .claimed = slot->claim.cause != NULL,
         .kept = slot->kept,
         .written_at = slot->written.sequence,
         .hidden_at = slot->hidden_at,
         .ran_on = slot->ran_on,
     };
+
+    /* A claim that has outlived a controller is of no command, and hides nothing. */
+    dref_rankset_add(&holding.ran_on, step->roster->rank);
+    return holding;
 }
 
 /* Why `holding` is not the value from before command `hidden_at`, or NULL if it is. */

@@ -125,10 +125,18 @@ static int compare_tags(dref_tag a, dref_tag b)
     return (a.step > b.step) - (a.step < b.step);
 }
 
+/* What a stopping worker has to say is spoiled by its stop. The others hear that it is lost. */
+static bool is_stopping(const dref_team *team)
+{
+    dref_peers *peers = team->step->shop->peers;
+    dref_error cause;
+    return dref_peers_have_news(peers) && dref_peers_find_stop(peers, &cause);
+}
+
 bool dref_team_post(dref_team *team, int index, dref_round round, dref_message *message,
                     const dref_source *source)
 {
-    dref_peer *peer = reach(team, index);
+    dref_peer *peer = is_stopping(team) ? NULL : reach(team, index);
     message->parcel.tag = tag_of(team, round);
 
     bool posted = false;

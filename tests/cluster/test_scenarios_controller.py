@@ -119,6 +119,10 @@ def test_scenario_5_a_register_caught_half_written_is_claimed_everywhere(daemons
         for rank in range(2):
             with raises("mismatch", "'x' was being written"):
                 x.get(rank)
+        with raises("mismatch", "cannot roll back"):
+            x.rollback()
+        with raises("mismatch", "'x' was being written"):
+            x.get(0)
         x.set(X)
 
     restart(daemons, *NAMES)

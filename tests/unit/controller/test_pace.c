@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "common/clock.h"
 #include "tests/unit/controller/stage.h"
 
@@ -122,6 +124,19 @@ START_TEST(cancels_that_wait_are_bounded)
 }
 END_TEST
 
+START_TEST(a_cancel_that_waits_is_voted_on_though_its_client_dies)
+{
+    ck_assert_int_eq(request(ALICE, DREF_MESSAGE_KEEP, "x", make(ALICE)), DREF_OK);
+    flood(ALICE, PLENTY);
+    ends[W0].trace[0] = '\0';
+    order(ALICE, (dref_command){.op = DREF_OPCODE_CANCEL});
+    ck_assert_str_eq(ends[W0].trace, "");
+
+    happen(DREF_EVENT_CLOSED, ALICE);
+    ck_assert_ptr_nonnull(strstr(ends[W0].trace, "cancel"));
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -135,5 +150,6 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, a_goodbye_hurries_only_a_session_that_has_used_a_name);
     tcase_add_test(tests, workers_hear_of_a_session_with_its_first_command);
     tcase_add_test(tests, cancels_that_wait_are_bounded);
+    tcase_add_test(tests, a_cancel_that_waits_is_voted_on_though_its_client_dies);
     return suite;
 }

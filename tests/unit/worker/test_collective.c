@@ -491,6 +491,21 @@ START_TEST(a_stopping_worker_leaves_its_wait_without_a_word)
     stop_cluster();
 }
 
+START_TEST(a_stopping_worker_casts_no_vote)
+{
+    start_either_way(_i);
+    expect_working(2, SMALL);
+    dref_peers_stop(workers[1].shop.peers);
+    start(0, 2);
+    start(1, 2);
+    finish(1);
+
+    announce_loss_of(1, 0);
+    finish(0);
+    expect_loss_of(1, 0);
+    stop_cluster();
+}
+
 /* An allreduce of all, in which the host cannot address the memory of rank 1. */
 static void allreduce_with_opaque_member(void)
 {
@@ -572,6 +587,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_link_that_breaks_between_collectives_costs_none, 0, 2);
     tcase_add_test(tests, an_abandon_may_come_before_its_collective);
     tcase_add_test(tests, a_stopping_worker_leaves_its_wait_without_a_word);
+    tcase_add_loop_test(tests, a_stopping_worker_casts_no_vote, 0, 2);
     tcase_add_loop_test(tests, opaque_memory_is_staged_and_the_staging_is_kept, 0, 2);
     tcase_add_test(tests, a_lack_of_staging_memory_is_voted);
     tcase_add_loop_test(tests, no_failed_allocation_hangs_or_gives_a_wrong_sum, 0,

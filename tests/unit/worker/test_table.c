@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "tests/unit/support.h"
-#include "worker/table.h"
+#include "worker/ops.h"
 
 enum {
     SESSION = 7,
@@ -400,6 +400,24 @@ START_TEST(a_late_fault_leaves_claims_alone_but_not_the_spoiled_values_under_the
 }
 END_TEST
 
+/* The other ranks may hold values under the same stamp, so it must not pass for settled. */
+START_TEST(a_claim_that_no_vote_has_spread_has_no_root_when_the_life_ends)
+{
+    dref_roster roster = {.session = SESSION, .size = 1};
+    dref_late_fault *unspread = _i ? &roster.skipped : &roster.fault;
+    *unspread = (dref_late_fault){5, make_claim(5, "only here")};
+
+    dref_item item = {.kind = DREF_KIND_INT};
+    ASSERT_OK(dref_table_register(&table, X, &item, (dref_place){SESSION, 5}, &err));
+    if (unspread == &roster.skipped)
+        ASSERT_OK(dref_table_set_claim(&table, X, &unspread->claim, &(dref_attempt){0}, &err));
+
+    dref_fence_cut_short(&table, &roster);
+    ck_assert_uint_eq(dref_table_claim(&table, X)->cause->error.root, 0);
+    dref_claim_fini(&roster.skipped.claim);
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -424,5 +442,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, the_earliest_root_wins_a_merge);
     tcase_add_test(tests, a_late_fault_claims_the_values_that_its_session_has_written_since);
     tcase_add_test(tests, a_late_fault_leaves_claims_alone_but_not_the_spoiled_values_under_them);
+    tcase_add_loop_test(tests, a_claim_that_no_vote_has_spread_has_no_root_when_the_life_ends, 0,
+                        2);
     return suite;
 }
