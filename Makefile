@@ -259,6 +259,7 @@ bench:
 	@$(IN_TREE) "$(ENVS)/peers/bin/python" tests/bench/run.py $(BENCH)
 
 -include tests/fakes/fakes.mk
+-include tests/sim/sim.mk
 -include tests/fuzz/fuzz.mk
 -include tests/allocations/allocations.mk
 -include tests/soak/soak.mk

@@ -1,0 +1,84 @@
+/* A client: one session's side of the wire protocol. It writes what it sees into the history, and
+ * leaves what to do next to its owner. */
+#ifndef DREF_TESTS_SIM_CLIENT_H
+#define DREF_TESTS_SIM_CLIENT_H
+
+#include "tests/sim/world.h"
+
+enum {
+    SIM_MAX_HANDLES = 8,
+    SIM_MAX_REQUESTS = 4,
+};
+
+typedef struct sim_handle {
+    uint64_t id; /* 0 if it is unused */
+    sim_register *reg;
+} sim_handle;
+
+/* An op that some rank has yet to answer. */
+typedef struct sim_request {
+    sim_op *op; /* NULL if it is unused */
+    unsigned awaited;
+    bool is_clean;
+    bool is_pinned;
+    uint32_t *elements[SIM_MAX_WORKERS]; /* of reads that are being fetched */
+} sim_request;
+
+typedef struct sim_client {
+    sim_session session;
+    sim_socket *socket;
+    void (*on_news)(struct sim_client *client); /* after anything has come */
+    bool is_closing;
+    bool has_ended;
+
+    int64_t credit;
+    uint64_t next_id;
+    sim_handle handles[SIM_MAX_HANDLES];
+    sim_request requests[SIM_MAX_REQUESTS];
+    int request_count;
+    const sim_op *definition;
+    uint64_t function;
+} sim_client;
+
+/* `client` is zeroed, and lasts for the run. */
+void sim_client_connect(sim_client *client, const sim_lineup *lineup,
+                        void (*on_news)(sim_client *client));
+void sim_client_close(sim_client *client);
+void sim_client_kill(sim_client *client);
+
+/* The registers that an op works on. A handle that is an output and is unused gets a fresh one. */
+typedef struct sim_operands {
+    sim_handle *inputs[2];
+    sim_handle *output;
+    bool gives_up_first;
+} sim_operands;
+
+/* Sends an op, whose other fields are set. A request needs room, and an OPEN an unused handle. */
+void sim_client_issue(sim_client *client, sim_op *op, sim_operands operands);
+void sim_client_free(sim_client *client, sim_handle *handle);
+
+/* Sends a read that is no part of the history, for the sake of the credit that it takes. */
+void sim_client_pester(sim_client *client, const sim_handle *handle, int rank);
+
+/* An unused handle, or NULL. */
+sim_handle *sim_client_spare(sim_client *client);
+
+/* ---- commands.c and client.c ---- */
+
+void sim_client_send(sim_client *client, const dref_command *command);
+void sim_client_expect(sim_client *client, sim_op *op, unsigned ranks);
+
+/* ---- workload.c ---- */
+
+/* Runs sessions at random until their ops are spent, and each has ended. */
+void sim_workload_run(void);
+
+/* Kills one of the clients of the workload, if it has one. */
+void sim_workload_kill_client(void);
+
+/* ---- audit.c ---- */
+
+/* On a healed cluster: reads every name, forgets it, and requires that work succeeds. */
+void sim_audit_run(void);
+
+#endif
