@@ -3,6 +3,7 @@
 # make llm        download a language model and generate text (MODEL=, WORKERS=, PROMPT=, DEVICE=)
 # make test       a seeded sample of every suite, plain and under ASan and UBSan
 # make test-full  the same without sampling
+# make sim        the deterministic simulator (SEEDS=)
 # make dist       a bundle for a GPU host that has no compiler and no network
 # make test-gpu, make bench-gpu  on this host's GPUs, from the tree or from the bundle
 # make test-models, make bench, make lint, make format, make clean
