@@ -194,7 +194,7 @@ static dref_cuda_routine *add_map(builder *b, const dref_stage *stage)
 static dref_cuda_routine *add_squares(builder *b, const dref_stage *stage)
 {
     uint32_t down = dref_index_bit(stage->parallel.loops[stage->parallel.count - 1].index);
-    uint32_t across = dref_index_bit(stage->statement->loop_count - 1);
+    uint32_t across = dref_index_bit(stage->parallel.count);
     return add_routine(b, DREF_CUDA_SQUARES, stage,
                        (const uint32_t[]){~(down | across), down, across}, 3);
 }

@@ -51,8 +51,8 @@ static void assert_geometry(const call *c, int multiprocessors, const char *expe
         dref_bytes_printf(&found, "%s", i > 0 ? "; " : "");
         describe_pass(&geometry, &found);
     }
-    ck_assert_msg(strcmp(found.data, expected) == 0, "'%s', not '%s', for %s", found.data, expected,
-                  dref_type_format(&c->args[0].type).text);
+    ck_assert_msg(found.data && strcmp(found.data, expected) == 0, "'%s', not '%s', for %s",
+                  found.data, expected, dref_type_format(&c->args[0].type).text);
 
     dref_bytes_fini(&found);
     dref_bytes_fini(&source);
