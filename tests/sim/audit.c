@@ -1,4 +1,5 @@
-/* What must hold once the faults are over. The model judges these reads as it does all others. */
+/* What is done before the faults, and must hold after them. The model judges these reads as it does
+ * all others. */
 #include "tests/sim/client.h"
 
 enum {
@@ -53,7 +54,7 @@ static const sim_op *perform(sim_verb verb, int name, sim_operands operands)
 {
     sim_op *op = sim_op_add(&auditor->session, verb);
     op->name = name;
-    op->content = (sim_content){.length = 2, .base = 7, .slope = 3};
+    op->content = (sim_content){.length = SIM_SMALL, .base = 7, .slope = 3};
     sim_client_issue(auditor, op, operands);
     await("an answer");
     return op;
@@ -85,6 +86,16 @@ static bool makes_progress(void)
     for (int rank = 0; rank < sim_world.worker_count; rank++)
         is_right &= read->sights[rank].code == DREF_OK;
     return is_right;
+}
+
+void sim_audit_prepare(void)
+{
+    begin(&sim_world.lineups[0]);
+    sim_handle *handle = &auditor->handles[0];
+    perform(SIM_PUT, 0, (sim_operands){.output = handle});
+    perform(SIM_KEEP, SIM_NAMES - 1, (sim_operands){.inputs = {handle}});
+    perform(SIM_SYNC, 0, (sim_operands){0});
+    end();
 }
 
 void sim_audit_run(void)

@@ -8,6 +8,7 @@
 enum {
     SIM_MAX_HANDLES = 8,
     SIM_MAX_REQUESTS = 4,
+    SIM_SMALL = 6, /* elements in most tensors */
 };
 
 typedef struct sim_handle {
@@ -77,6 +78,9 @@ void sim_workload_run(void);
 void sim_workload_kill_client(void);
 
 /* ---- audit.c ---- */
+
+/* Names a register and syncs, so that it must outlive a controller if it is left alone. */
+void sim_audit_prepare(void);
 
 /* On a healed cluster: reads every name, forgets it, and requires that work succeeds. */
 void sim_audit_run(void);

@@ -19,6 +19,7 @@ typedef struct connection {
     bool is_open; /* the core knows of it */
 
     /* A worker's: */
+    sim_offer *offers;
     sim_life *life;
     int64_t debt;
     bool is_empty;
@@ -49,7 +50,8 @@ static void begin_life(connection *peer)
                        .generation = sim_past.generation,
                        .previous = sim_past.lives[index],
                        .began_at = sim_moment(),
-                       .lost_at = SIM_NEVER};
+                       .lost_at = SIM_NEVER,
+                       .offers = peer->offers};
 
     sim_trace("controller welcomes w%d", index);
     sim_tallies[SIM_WORKER_REJOINED] += life->previous != NULL;
@@ -133,9 +135,18 @@ static void step(dref_event event)
     sim_past.has_starved_controller |= self.process->starvings > 0;
 }
 
+static void note_offer(connection *peer, const dref_naming *naming)
+{
+    sim_offer *offer = sim_alloc(sizeof *offer);
+    *offer = (sim_offer){peer->offers, sim_names_born_at(naming->born)};
+    peer->offers = offer;
+}
+
 static void note(connection *peer, const dref_message *message)
 {
-    if (message->kind == DREF_MESSAGE_CREDIT)
+    if (message->kind == DREF_MESSAGE_HEIRLOOM)
+        note_offer(peer, &message->naming);
+    else if (message->kind == DREF_MESSAGE_CREDIT)
         peer->debt -= message->credit;
     else if (message->kind == DREF_MESSAGE_STATE)
         peer->is_empty = message->state.registers == 0 && message->state.bytes == 0;

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "tests/sim/kernel.h"
 
 typedef struct device {
     dref_backend base;
@@ -240,11 +239,16 @@ static dref_status scratch_size(dref_backend *backend, const dref_kernel *kernel
     return check(backend, err);
 }
 
+/* Both tasks add to their first input: one a tensor, and the other its op's amount. */
 static bool perform_kernel(sim_work *work)
 {
-    const dref_memory *second = work->memories[2];
-    sim_kernel_run(work->subject, work->memories[1]->bytes, second ? second->bytes : NULL,
-                   work->memories[0]->bytes);
+    const sim_op *op = work->subject;
+    uint32_t *sum = (void *)work->memories[0]->bytes;
+    const uint32_t *first = (void *)work->memories[1]->bytes;
+    const uint32_t *second = work->memories[2] ? (void *)work->memories[2]->bytes : NULL;
+
+    for (size_t i = 0; i < work->memories[0]->size / sizeof *sum; i++)
+        sum[i] = first[i] + (second ? second[i] : (uint32_t)op->amount);
     return true;
 }
 
@@ -261,6 +265,7 @@ static dref_status launch(dref_backend *backend, dref_kernel *kernel,
                           dref_error *err)
 {
     (void)kernel;
+    (void)binding;
     const sim_worker *worker = device_of(backend)->worker;
     bool faults = sim_one_in(sim_world.kernel_odds);
     if (faults) {
@@ -272,7 +277,7 @@ static dref_status launch(dref_backend *backend, dref_kernel *kernel,
     sim_work work = {
         .perform = faults ? perform_fault : perform_kernel,
         .memories = {memory->outputs[0], memory->inputs[0], memory->inputs[1]},
-        .subject = binding,
+        .subject = worker->op,
     };
     return sim_device_queue(backend, &work, faults || sim_one_in(2), err);
 }

@@ -1,4 +1,4 @@
-/* A backend whose kernels are the interpreter's. As a CPU it does its work at once. As a GPU it
+/* A backend for the two tasks that clients call. As a CPU it does its work at once. As a GPU it
  * has a stream that runs behind the host, in virtual time, and finds faults late. */
 #ifndef DREF_TESTS_SIM_DEVICE_H
 #define DREF_TESTS_SIM_DEVICE_H

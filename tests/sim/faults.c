@@ -180,7 +180,7 @@ void sim_faults_begin(void)
 void sim_faults_tempt(void)
 {
     if (faults.allowed_count > 0 && sim_one_in(faults.odds))
-        sim_after(sim_span(10 * DREF_MICROSECOND, 20 * DREF_MILLISECOND), strike, NULL);
+        sim_after(sim_span(50 * DREF_MICROSECOND, 20 * DREF_MILLISECOND), strike, NULL);
 }
 
 void sim_faults_end(void)

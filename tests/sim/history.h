@@ -19,6 +19,11 @@ typedef struct sim_content {
     bool is_garbage;
 } sim_content;
 
+typedef struct sim_offer {
+    struct sim_offer *next;
+    const struct sim_register *reg;
+} sim_offer;
+
 /* One incarnation of a worker, from its welcome. */
 typedef struct sim_life {
     int worker;
@@ -26,7 +31,8 @@ typedef struct sim_life {
     int generation; /* of its controller, from 1 */
     const struct sim_life *previous;
     uint64_t began_at;
-    uint64_t lost_at; /* when the controller gave it up, or died */
+    uint64_t lost_at;  /* when the controller gave it up, or died */
+    sim_offer *offers; /* that came with its join */
 } sim_life;
 
 typedef struct sim_lineup {

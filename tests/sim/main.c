@@ -45,7 +45,7 @@ static void choose_world(void)
     *world = (sim_settings){.worker_count = 2 + sim_below(SIM_MAX_WORKERS - 1)};
     world->is_remote = sim_one_in(3);
     world->large_odds = sim_one_in(12) ? 1 + sim_below(3) : 0;
-    world->kernel_odds = sim_one_in(2) ? (int)sim_span(8, 100) : 0;
+    world->kernel_odds = sim_one_in(2) ? (int)sim_span(4, 64) : 0;
     world->slow_odds = sim_one_in(4) ? 150 : 0;
     world->quotas.names = sim_one_in(4) ? 2 : 0;
 
@@ -85,6 +85,10 @@ static uint64_t run_seed(uint64_t seed)
     sim_controller_start();
     sim_workers_start();
 
+    if (sim_one_in(2)) {
+        sim_run_until(is_healed, "the workers to join");
+        sim_audit_prepare();
+    }
     sim_workload_run();
     sim_run_until(is_healed, "every worker to come back");
     sim_audit_run();

@@ -439,14 +439,36 @@ static void see_claim(const sim_op *op, int rank, sim_cell *cell)
     cell->claim_seen = sight;
 }
 
+/* Whether the worker had offered the register, after `holder` had and before the op was issued. */
+static bool has_contested(int worker, const sim_life *holder, const sim_op *op)
+{
+    const sim_life *life = sim_past.lives[worker];
+    while (life && life->previous && life->previous->generation >= holder->generation)
+        life = life->previous;
+    if (!life || life->generation != holder->generation || life->began_at < holder->began_at ||
+        life->began_at > op->issued_at)
+        return false;
+
+    const sim_offer *offer = life->offers;
+    while (offer && offer->reg != op->inputs[0])
+        offer = offer->next;
+    return offer != NULL;
+}
+
 static void compare_stamps(const sim_op *op, const sim_cell *cell)
 {
     modelled_register *known = &model.registers[op->inputs[0]->number];
-    sim_tallies[SIM_READ_INHERITED]++;
-    if (known->seen_generation == op->session->generation && known->stamp_seen != cell->stamp)
+    const sim_op *other =
+        known->seen_generation == op->session->generation ? known->stamp_seen : cell->stamp;
+    for (int rank = 0; rank < op->session->lineup->size && other == cell->stamp; rank++) {
+        if (known->cells[rank].stamp && has_contested(worker_of(op, rank), cell->life, op))
+            other = known->cells[rank].stamp;
+    }
+    if (other != cell->stamp)
         sim_fail("half-written: %s gave a value from #%d, and another rank's is from #%d",
-                 sim_op_text(op), cell->stamp->number, known->stamp_seen->number);
+                 sim_op_text(op), cell->stamp->number, other->number);
 
+    sim_tallies[SIM_READ_INHERITED]++;
     known->seen_generation = op->session->generation;
     known->stamp_seen = cell->stamp;
 }

@@ -52,14 +52,25 @@ sim_register *sim_names_register(uint64_t id)
     return known ? known->reg : NULL;
 }
 
+static const identity *find_born(dref_moment born)
+{
+    const identity *known = names.identities;
+    while (known && memcmp(&known->born, &born, sizeof born) != 0)
+        known = known->next;
+    return known;
+}
+
+sim_register *sim_names_born_at(dref_moment born)
+{
+    const identity *known = find_born(born);
+    return known ? known->reg : NULL;
+}
+
 /* A register that one controller has freed, and then inherited again, is left out of the model. */
 static void follow_naming(const dref_naming *naming)
 {
     sim_register *reg = sim_names_register(naming->reg);
-    const identity *known = names.identities;
-    while (known && memcmp(&known->born, &naming->born, sizeof known->born) != 0)
-        known = known->next;
-
+    const identity *known = find_born(naming->born);
     if (reg && !known)
         identify(naming->reg, reg, naming->born);
     else if (!reg && known && known->generation < sim_past.generation)

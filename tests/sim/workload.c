@@ -5,7 +5,6 @@
 enum {
     MAX_USERS = 3,
     MAX_BUDGET = 300,
-    SMALL = 6,
     LARGE = DREF_READ_HEAD / sizeof(uint32_t) + 20,
 
     /* What a user may do beside the verbs. */
@@ -39,6 +38,8 @@ static struct workload {
     int budget;
     int weights[DEED_COUNT];
     int total_weight;
+    int handle_count; /* few registers and names make sessions meet often */
+    int name_count;
     int subset_odds;
     int patience_odds; /* that a user waits for an answer before it goes on */
 } workload;
@@ -66,10 +67,16 @@ static sim_handle *choose_handle(sim_client *client)
     return NULL;
 }
 
+static sim_handle *find_spare(sim_client *client)
+{
+    sim_handle *spare = sim_client_spare(client);
+    return spare && spare < client->handles + workload.handle_count ? spare : NULL;
+}
+
 /* A fresh output that some ranks lack would make most later commands fail. */
 static sim_handle *choose_output(sim_client *client, bool is_everywhere)
 {
-    sim_handle *spare = sim_client_spare(client);
+    sim_handle *spare = find_spare(client);
     sim_handle *held = choose_handle(client);
     return spare && (!held || sim_one_in(is_everywhere ? 3 : 8)) ? spare : held;
 }
@@ -88,13 +95,13 @@ static void choose_details(sim_op *op)
     if (op->verb <= SIM_READ && op->verb != SIM_DEFINE && sim_one_in(workload.subset_odds))
         op->on = 1 + (unsigned)sim_below((int)op->on);
 
-    op->content = (sim_content){.length = sim_one_in(sim_world.large_odds) ? LARGE : SMALL,
+    op->content = (sim_content){.length = sim_one_in(sim_world.large_odds) ? LARGE : SIM_SMALL,
                                 .base = 1000 * (uint32_t)op->number,
                                 .slope = 1 + (uint32_t)sim_below(9)};
     op->amount = sim_one_in(8) ? sim_below(SIM_MAX_WORKERS) : 10 + sim_below(4);
     op->root = choose_rank(op);
     op->receiver = choose_rank(op);
-    op->name = sim_below(SIM_NAMES);
+    op->name = sim_below(workload.name_count);
     if (op->verb == SIM_SEND)
         op->on = 1U << op->root | 1U << op->receiver;
 }
@@ -130,10 +137,10 @@ static sim_operands choose_operands(sim_client *client, const sim_op *op)
 static void issue(user *self, sim_verb verb)
 {
     sim_client *client = &self->client;
-    if (verb == SIM_OPEN && !sim_client_spare(client))
+    if (verb == SIM_OPEN && !find_spare(client))
         sim_client_free(client, choose_handle(client));
     if (input_count(verb) > 0 && !choose_handle(client))
-        verb = sim_one_in(2) ? SIM_PUT : SIM_OPEN;
+        verb = sim_one_in(3) ? SIM_PUT : SIM_OPEN;
     if (verb == SIM_BUMP && !client->function)
         verb = SIM_DEFINE;
 
@@ -233,7 +240,7 @@ static void take_seat(void *subject)
 
     *seat = sim_alloc(sizeof **seat);
     (*seat)->seat = seat;
-    sim_client_connect(&(*seat)->client, &sim_world.lineups[sim_one_in(3)], follow);
+    sim_client_connect(&(*seat)->client, &sim_world.lineups[sim_one_in(4)], follow);
 }
 
 static void follow(sim_client *client)
@@ -241,10 +248,12 @@ static void follow(sim_client *client)
     user *self = (user *)client;
     if (client->has_ended && !self->has_left) {
         self->has_left = true;
-        sim_after(sim_span(DREF_MILLISECOND, 300 * DREF_MILLISECOND), take_seat, self->seat);
+        sim_after(sim_span(client->session.id ? DREF_MILLISECOND : 50 * DREF_MILLISECOND,
+                           400 * DREF_MILLISECOND),
+                  take_seat, self->seat);
     } else if (!self->is_due && can_act(self)) {
         self->is_due = true;
-        int64_t longest = sim_one_in(8) ? 400 * DREF_MILLISECOND : 2 * DREF_MILLISECOND;
+        int64_t longest = sim_one_in(16) ? 200 * DREF_MILLISECOND : 2 * DREF_MILLISECOND;
         sim_after(sim_span(10 * DREF_MICROSECOND, longest), act, self);
     }
 }
@@ -279,6 +288,8 @@ void sim_workload_run(void)
     workload = (struct workload){0};
     workload.user_count = 1 + sim_below(MAX_USERS);
     workload.budget = (int)sim_span(20, sim_world.large_odds ? MAX_BUDGET / 5 : MAX_BUDGET);
+    workload.handle_count = (int)sim_span(1, SIM_MAX_HANDLES);
+    workload.name_count = 1 + sim_below(SIM_NAMES);
     workload.subset_odds = 3 + sim_below(12);
     workload.patience_odds = 1 + sim_below(3);
     for (int deed = 0; deed < DEED_COUNT; deed++) {

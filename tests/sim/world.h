@@ -113,6 +113,7 @@ void sim_names_forget_controller(void);
 /* Says which register has an id; and finds it, or NULL. */
 void sim_names_identify(uint64_t id, sim_register *reg);
 sim_register *sim_names_register(uint64_t id);
+sim_register *sim_names_born_at(dref_moment born);
 
 /* Follows what the controller says of names, as it says it, and checks its answers. */
 void sim_names_follow(const dref_message *message);
