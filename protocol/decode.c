@@ -310,8 +310,11 @@ static dref_status unpack(dref_decoder *decoder, dref_view frame, msgpack_object
 
     const char *body = frame.data + DREF_FRAME_PREFIX;
     size_t size = frame.size - DREF_FRAME_PREFIX;
-    if (!has_few_objects((const uint8_t *)body, size) ||
-        msgpack_unpack(body, size, NULL, decoder->zone, out_array) != MSGPACK_UNPACK_SUCCESS ||
+    if (!has_few_objects((const uint8_t *)body, size))
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "a frame of %zu bytes is not a dref message, which has at most %d objects",
+                         frame.size, MAX_OBJECTS);
+    if (msgpack_unpack(body, size, NULL, decoder->zone, out_array) != MSGPACK_UNPACK_SUCCESS ||
         !is_array(out_array, MAX_OBJECTS) || out_array->via.array.size == 0)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a frame of %zu bytes is not a dref message",
                          frame.size);
@@ -335,9 +338,14 @@ dref_status dref_decode(dref_decoder *decoder, dref_view frame, dref_message *ou
     if (number >= DREF_MESSAGE_COMMAND)
         out_message->command.op = number - DREF_MESSAGE_COMMAND;
 
-    reader in = {.zone = decoder->zone, .field = "size"};
-    if (frame.size <= dref_schema_frame_limit(out_message->kind) &&
-        get_fields(&in, record, objects + 1, array.via.array.size - 1, (char *)out_message))
+    size_t limit = dref_schema_frame_limit(out_message->kind);
+    if (frame.size > limit)
+        return dref_fail(err, DREF_INVALID_ARGUMENT,
+                         "a message of kind %u has a size of %zu, but the limit is %zu", number,
+                         frame.size, limit);
+
+    reader in = {.zone = decoder->zone};
+    if (get_fields(&in, record, objects + 1, array.via.array.size - 1, (char *)out_message))
         return DREF_OK;
 
     if (in.out_of_memory)

@@ -68,8 +68,7 @@ static void put_ranks(msgpack_packer *packer, const dref_rankset *set)
         msgpack_pack_int(packer, rank);
 }
 
-static dref_status put_scalar(msgpack_packer *packer, const dref_field *field,
-                              const dref_scalar *scalar, dref_error *err)
+static dref_status put_scalar(msgpack_packer *packer, const dref_scalar *scalar, dref_error *err)
 {
     switch (scalar->kind) {
     case DREF_KIND_ABSENT:
@@ -85,20 +84,20 @@ static dref_status put_scalar(msgpack_packer *packer, const dref_field *field,
         (scalar->boolean ? msgpack_pack_true : msgpack_pack_false)(packer);
         return DREF_OK;
     case DREF_KIND_STRING:
-        return put_text(packer, field, scalar->string, DREF_MAX_TEXT, err);
+        return put_text(packer, &(dref_field){.name = "a string"}, scalar->string, DREF_MAX_TEXT,
+                        err);
     default:
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a scalar cannot be of kind %s",
                          dref_kind_name(scalar->kind));
     }
 }
 
-static dref_status put_operand(msgpack_packer *packer, const dref_field *field,
-                               const dref_operand *operand, dref_error *err)
+static dref_status put_operand(msgpack_packer *packer, const dref_operand *operand, dref_error *err)
 {
     if (!operand->reg) {
         if (operand->scalar.kind != DREF_KIND_ABSENT)
             msgpack_pack_array(packer, 1);
-        return put_scalar(packer, field, &operand->scalar, err);
+        return put_scalar(packer, &operand->scalar, err);
     }
     if (operand->reg > UINT64_MAX >> DREF_USE_BITS)
         return dref_fail(err, DREF_NOT_FOUND, "%" PRIu64 " is not a register's id", operand->reg);
@@ -201,9 +200,9 @@ static dref_status put_field(msgpack_packer *packer, const dref_field *field, co
     case DREF_FIELD_BYTES:
         return put_bytes(packer, field, member, err);
     case DREF_FIELD_SCALAR:
-        return put_scalar(packer, field, member, err);
+        return put_scalar(packer, member, err);
     case DREF_FIELD_OPERAND:
-        return put_operand(packer, field, member, err);
+        return put_operand(packer, member, err);
     case DREF_FIELD_TYPE:
         return put_type(packer, member, err);
     case DREF_FIELD_RECORD:

@@ -36,7 +36,9 @@ enum {
 static const dref_record i32_item = ITEM(int32_t, I32, .limit = 0);
 static const dref_record i64_item = ITEM(int64_t, I64, .limit = 0);
 static const dref_record operand_item = ITEM(dref_operand, OPERAND, .limit = 0);
-static const dref_record worker_name_item = ITEM(char *, TEXT, .limit = DREF_MAX_WORKER_NAME);
+static const dref_record worker_name_item = {
+    sizeof(char *),
+    FIELDS({.name = "a worker's name", .type = DREF_FIELD_TEXT, .limit = DREF_MAX_WORKER_NAME}), 1};
 
 #define OWNER dref_error
 static const dref_record error = RECORD(

@@ -104,6 +104,9 @@ static bool reductions_equal(const dref_reduce *a, const dref_reduce *b)
 
 bool dref_expr_equal(const dref_expr *a, const dref_expr *b)
 {
+    /* A size may be vast, and is shared by every loop over its axis. */
+    if (a == b)
+        return true;
     if (a->op != b->op || a->dtype != b->dtype)
         return false;
 

@@ -99,7 +99,8 @@ static void adopt(parser *p, dref_node *node, dref_node *child)
     node->height = DREF_MAX_OF(node->height, child->height + 1);
     check_nesting(p, node->height, child->span);
     if (++node->child_count > DREF_MAX_ARGUMENTS)
-        dref_compilation_fail(p->compilation, child->span, "this list is too long");
+        dref_compilation_fail(p->compilation, child->span, "a list has at most %d items",
+                              DREF_MAX_ARGUMENTS);
     if (failed(p))
         return;
 

@@ -37,7 +37,7 @@ $(BUILD)/obj/tests/fakes/%.o: COMPILE += -fvisibility=default -fno-semantic-inte
 
 # These run on the stacks of fibres.
 $(addprefix $(BUILD)/obj/tests/fakes/cuda/,audit.o fibre.o grid.o region.o): \
-	COMPILE += -fno-sanitize=address
+	COMPILE += -fno-sanitize=address,thread
 
 FAKE_BUILD_FLAGS = -DFAKE_CACHE='"$(FAKE_CACHE)"' \
 	-DFAKE_COMPILER_FOLDER='"$(dir $(shell command -v g++))"'

@@ -1,10 +1,12 @@
 /* Frames from anyone: each is decoded, must survive a round trip, and goes on to the controller's
- * core, all of whose own messages must be well-formed in turn. */
+ * core, all of whose own messages must be well-formed in turn. It also goes to both ends of a
+ * proof of keys, which it must never convince. */
 #include <string.h>
 
 #include "common/clock.h"
 #include "controller/core.h"
 #include "protocol/codec.h"
+#include "protocol/proof.h"
 #include "tests/fuzz/target.h"
 #include "tests/fuzz/wire.h"
 
@@ -13,6 +15,7 @@ typedef struct stage {
     uint64_t connections[WIRE_ENDS]; /* or 0, once the core has closed one */
     uint64_t last_connection;
     bool refused;
+    dref_proof proofs[2]; /* the listener's and the caller's */
     dref_decoder heard;
     dref_decoder spare;
     dref_bytes frame;
@@ -64,6 +67,24 @@ static void perform(void *context, const dref_action *action)
     s->refused |= message->kind == DREF_MESSAGE_REFUSED;
 }
 
+static void begin_proof(stage *s, bool is_caller)
+{
+    static const dref_keyring keys = {.client = {{1}}, .worker = {{2}}};
+    unsigned roles = is_caller ? DREF_ROLE_CLIENT : DREF_ROLE_CLIENT | DREF_ROLE_WORKER;
+    dref_proof_init(&s->proofs[is_caller], &(dref_access){&keys, roles}, is_caller, false);
+    REQUIRE(dref_proof_begin(&s->proofs[is_caller], &s->second, NULL) == DREF_OK);
+}
+
+static void require_doubt(stage *s, const dref_message *message)
+{
+    for (int is_caller = 0; is_caller <= 1; is_caller++) {
+        dref_error err;
+        if (dref_proof_hear(&s->proofs[is_caller], message, &s->second, &err) != DREF_OK)
+            begin_proof(s, is_caller);
+        REQUIRE(s->proofs[is_caller].stage != DREF_PROOF_DONE);
+    }
+}
+
 /* ---- What the ends do ---- */
 
 static void happen(stage *s, dref_event_kind kind, uint64_t connection)
@@ -92,11 +113,13 @@ static void deliver_frame(stage *s, int end, int times)
             return;
         }
 
-        if (i == 0)
+        if (i == 0) {
             require_round_trip(s, &message);
+            require_doubt(s, &message);
+        }
         if (s->connections[end])
             dref_core_step(s->core, &(dref_event){DREF_EVENT_MESSAGE, s->connections[end], &message,
-                                                  frame, NULL});
+                                                  .frame = frame});
     }
 }
 
@@ -133,6 +156,8 @@ static void set_up(stage *s)
                                .started = WIRE_STARTED,
                                .quotas = {.sessions = 4, .registers = 6, .names = 3}};
     REQUIRE(dref_core_create(&config, &s->core, NULL) == DREF_OK);
+    begin_proof(s, false);
+    begin_proof(s, true);
     for (int end = 0; end < WIRE_ENDS; end++)
         reconnect(s, end);
 

@@ -164,11 +164,22 @@ static void speak_to_others(void)
     SAY(end, PIECE, .parcel = {{1, 2, 3}, .size = 2, .data = {"ab", 2}});
 }
 
+static void guess_at_a_key(void)
+{
+    static const char guess[DREF_PROOF_SIZE];
+    int end = WIRE_CPU_WORKER;
+    dref_message hello = dref_hello_message();
+    SAY(end, LEAVE, .notice.error = &failure);
+    add(end, WIRE_SAY, &hello);
+    SAY(end, CHALLENGE, .evidence = {{guess, sizeof guess}, DREF_ROLE_CLIENT});
+    SAY(end, PROOF, .evidence.bytes = {guess, sizeof guess});
+}
+
 void fuzz_make_seeds(fuzz_sink *take)
 {
     void (*const conversations[])(void) = {
-        move_data,       lay_out, compute_and_lose_a_worker, fail, share_a_name,
-        wait_for_credit, inherit, speak_to_others,
+        move_data,       lay_out, compute_and_lose_a_worker, fail,           share_a_name,
+        wait_for_credit, inherit, speak_to_others,           guess_at_a_key,
     };
 
     for (size_t i = 0; i < DREF_COUNT(conversations); i++) {

@@ -123,7 +123,7 @@ static const struct {
     {HEAD "y[i] = ", "x[", 50000, "", "...nests at most 128 deep..."},
     {HEAD "y[i] = ", "sum(j < ", 20000, "", "...nests at most 128 deep..."},
     {HEAD "y[i] = 1", " + n", 50000, "}", "...nests at most 128 deep..."},
-    {HEAD "y[i] = exp(", "n, ", 50000, ") }", "...this list is too long..."},
+    {HEAD "y[i] = exp(", "n, ", 50000, ") }", "...a list has at most 64 items..."},
     {HEAD "y[i] = sum(", "j@ < 2, ", 32, "k < 2: 1) }", "...at most 32 indices..."},
     {HEAD "y[i] = ", "a", 64, "}", "...at most 63 characters..."},
     {HEAD, "y[i] = 1\n", 257, "}", "...at most 256 statements..."},
