@@ -281,6 +281,7 @@ static dref_view encode_own(dref_core *core, const dref_command *command)
 
 void dref_order_insert(dref_core *core, dref_client *client, const dref_command *command)
 {
+    dref_clients_introduce(core, client);
     place(core, client, command, encode_own(core, command));
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/map.h"
 #include "controller/core.h"
 #include "protocol/codec.h"
 #include "protocol/proof.h"
@@ -15,6 +16,7 @@ typedef struct stage {
     uint64_t connections[WIRE_ENDS]; /* or 0, once the core has closed one */
     uint64_t last_connection;
     bool refused;
+    dref_map known;       /* pairs of a connection and a session that it has been told of */
     dref_proof proofs[2]; /* the listener's and the caller's */
     dref_decoder heard;
     dref_decoder spare;
@@ -46,6 +48,21 @@ static void require_commands(stage *s, dref_view frames)
     REQUIRE(frames.size == 0);
 }
 
+static uint64_t pair(uint64_t connection, uint64_t session)
+{
+    return connection << 48 | session;
+}
+
+static void require_known_session(stage *s, uint64_t connection, const dref_message *message)
+{
+    if (message->kind == DREF_MESSAGE_SESSION)
+        REQUIRE(dref_map_insert(&s->known, pair(connection, message->session.id)));
+    else if (message->kind == DREF_MESSAGE_END)
+        dref_map_remove(&s->known, pair(connection, message->session.id));
+    else if (message->kind == DREF_MESSAGE_BATCH && message->batch.session)
+        REQUIRE(dref_map_find(&s->known, pair(connection, message->batch.session)));
+}
+
 static void perform(void *context, const dref_action *action)
 {
     stage *s = context;
@@ -64,6 +81,7 @@ static void perform(void *context, const dref_action *action)
     REQUIRE(dref_encode(&s->first, message, NULL) == DREF_OK);
     if (message->kind == DREF_MESSAGE_BATCH)
         require_commands(s, message->batch.commands);
+    require_known_session(s, action->connection, message);
     s->refused |= message->kind == DREF_MESSAGE_REFUSED;
 }
 
@@ -202,6 +220,7 @@ bool fuzz_run(dref_view input)
     }
 
     dref_core_destroy(s.core);
+    dref_map_fini(&s.known);
     dref_decoder_fini(&s.heard);
     dref_decoder_fini(&s.spare);
     dref_bytes_fini(&s.frame);

@@ -246,6 +246,21 @@ START_TEST(registers_are_freed_exactly_once_whichever_allocation_fails)
 }
 END_TEST
 
+START_TEST(a_session_that_ordered_nothing_may_be_the_last_to_hold_a_register)
+{
+    uint64_t reg = make(ALICE);
+    ASSERT_OK(request(ALICE, DREF_MESSAGE_KEEP, "x", reg));
+    ASSERT_OK(request(BOB, DREF_MESSAGE_OPEN, "x", 0));
+    ASSERT_OK(request(ALICE, DREF_MESSAGE_FORGET, "x", 0));
+    happen(DREF_EVENT_CLOSED, ALICE);
+    ck_assert_uint_eq(ends[W0].register_count, 1);
+
+    happen(DREF_EVENT_CLOSED, BOB);
+    ck_assert_uint_eq(ends[W0].register_count, 0);
+    ck_assert_int_eq(ends[W0].sessions_heard, 2);
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -264,5 +279,6 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, status_waits_for_fresh_figures_but_not_for_long);
     tcase_add_test(tests, registers_are_freed_exactly_once_whatever_clients_do);
     tcase_add_test(tests, registers_are_freed_exactly_once_whichever_allocation_fails);
+    tcase_add_test(tests, a_session_that_ordered_nothing_may_be_the_last_to_hold_a_register);
     return suite;
 }
