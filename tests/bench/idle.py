@@ -1,23 +1,14 @@
 """The processor time that a cluster takes, with a client connected, once its work is done."""
 
-import ctypes
 import os
 import time
 
 import numpy as np
 
 import dref
-from measure import Row
+from measure import Row, cpu_seconds
 
 SECONDS = 5
-
-
-def cpu_seconds(pid):
-    """Of all threads, to the nanosecond. /proc/PID/stat counts in ticks, which are too coarse."""
-    clock = ctypes.c_int()
-    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
-        raise OSError(error, os.strerror(error))
-    return time.clock_gettime(clock.value)
 
 
 def rows():

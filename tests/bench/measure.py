@@ -1,5 +1,6 @@
 """What the benchmarks share: the table and its rows, and timing contestants in turns."""
 
+import ctypes
 import math
 import os
 import platform
@@ -58,6 +59,14 @@ def format_table(rows: list[Row]) -> str:
 def describe_processor() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all threads, to the nanosecond. /proc/PID/stat counts in ticks, which are too coarse."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def best_of(contestants: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:

@@ -129,7 +129,7 @@ class Soak:
         end = time.monotonic() + seconds
         while (now := time.monotonic()) < end:
             self.remedy(now)
-            if self.draw.random() < 0.06:
+            if self.draw.random() < 0.04:
                 self.strike(spared)
             self.check_running()
             time.sleep(0.05)
