@@ -65,7 +65,7 @@ typedef struct dref_core_config {
 enum {
     DREF_OPEN_SLICES = 4,
     DREF_LEAST_SLICE = 8,
-    DREF_MOST_SLICE = 512,
+    DREF_MOST_SLICE = 512, /* while the cluster has another session */
 };
 
 /* Ids start below 2^52, so that readers of JSON who have only doubles get them right. */

@@ -10,9 +10,10 @@
 enum {
     MOST_REQUESTS = 32, /* in a slice, since an answer may be large */
     FASTEST_GROWTH = 4,
+    LONE_SLICE = 2048, /* the most for a cluster's only session, which credit then holds back */
 };
 
-#define SLICE_TIME (5 * DREF_MILLISECOND)
+#define SLICE_TIME (10 * DREF_MILLISECOND)
 
 static bool is_clogged(const dref_core *core, const dref_client *client)
 {
@@ -38,7 +39,7 @@ static void end_slice(dref_core *core, dref_client *client)
 
     pace->commands = pace->requests = 0;
     pace->clogged = is_clogged(core, client);
-    pace->slice = DREF_MOST_SLICE;
+    pace->slice = core->clients.count == 1 ? LONE_SLICE : DREF_MOST_SLICE;
     for (int rank = 0; rank < client->size; rank++) {
         dref_seat *seat = &client->seats[rank];
         if (!seat->worker->connection)
@@ -63,7 +64,7 @@ void dref_pace_count(dref_core *core, dref_client *client, const dref_command *c
 
 static uint64_t next_size(const dref_pace_mark *done)
 {
-    uint64_t commands = DREF_MIN_OF(done->commands, (uint64_t)DREF_MOST_SLICE);
+    uint64_t commands = DREF_MIN_OF(done->commands, (uint64_t)LONE_SLICE);
     uint64_t fitting = commands * SLICE_TIME / DREF_MAX_OF(done->busy_ns, UINT64_C(1));
     return DREF_MIN_OF(fitting, commands * FASTEST_GROWTH);
 }

@@ -55,6 +55,16 @@ START_TEST(slices_follow_the_slowest_worker)
 }
 END_TEST
 
+START_TEST(a_session_that_is_alone_may_get_further_ahead)
+{
+    happen(DREF_EVENT_CLOSED, BOB);
+    flood(ALICE, PLENTY);
+    for (int round = 0; round < 4; round++)
+        finish_round(1, 1);
+    ck_assert_int_gt(finish_round(1, 1), 3 * MOST_WINDOW);
+}
+END_TEST
+
 START_TEST(a_session_that_has_paused_starts_slowly)
 {
     ends[W0].is_slow = ends[W1].is_slow = false;
@@ -144,6 +154,7 @@ Suite *dref_test_suite(void)
     tcase_add_checked_fixture(tests, set_up_slow, tear_down);
     tcase_add_test(tests, a_flood_of_slow_commands_has_few_ahead_of_another_session);
     tcase_add_test(tests, slices_follow_the_slowest_worker);
+    tcase_add_test(tests, a_session_that_is_alone_may_get_further_ahead);
     tcase_add_test(tests, a_session_that_has_paused_starts_slowly);
     tcase_add_test(tests, a_lost_worker_holds_no_slices);
     tcase_add_test(tests, a_client_that_does_not_read_is_not_served);
