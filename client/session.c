@@ -15,6 +15,7 @@
 #define FIRST_SILENCE_LIMIT (5 * DREF_SECOND)
 #define LEAST_SILENCE_LIMIT DREF_SECOND
 #define LONGEST_TIMEOUT 1e9
+#define GOODBYE_SECONDS 60
 
 const char *dref_version(void)
 {
@@ -291,7 +292,8 @@ dref_status dref_connect(const dref_session_options *options, dref_session **out
     return DREF_OK;
 }
 
-/* Waiting for the acknowledgement keeps the last commands from being lost with the connection. */
+/* Waiting for the acknowledgement keeps the last commands from being lost with the connection. It
+ * is late only if the controller has no room for them, behind workers that may never go on. */
 static void say_goodbye(dref_session *session)
 {
     dref_message goodbye = {.kind = DREF_MESSAGE_CLOSE};
@@ -300,7 +302,8 @@ static void say_goodbye(dref_session *session)
         return;
 
     session->closing = true;
-    dref_future_await(future, &(dref_wait){.timeout = DREF_FOREVER, .uninterruptible = true}, NULL);
+    dref_future_await(future, &(dref_wait){.timeout = GOODBYE_SECONDS, .uninterruptible = true},
+                      NULL);
     dref_future_discard(future);
 }
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from scenarios import X, held, join, start
+from support import wait_until
 
 
 @pytest.fixture
@@ -31,6 +32,15 @@ def test_a_write_that_every_rank_skipped_can_be_rolled_back(daemons, session):
     assert x.error().code == "cancelled"
     x.rollback()
     np.testing.assert_array_equal(x.get(1), X)
+
+
+@pytest.mark.slow
+def test_closing_gives_up_on_a_controller_that_has_no_room(daemons, session):
+    with held(daemons, "w1"):
+        for _ in range(2000):
+            session.cancel()
+        session.close()
+    wait_until(lambda: daemons.status()["sessions"] == 1, "the session to end")
 
 
 def test_a_cancel_needs_no_credit_and_spares_other_sessions(daemons, session):
