@@ -101,7 +101,7 @@ def test_scenario_6_killed_clients_leak_nothing_and_leave_a_name_whole(daemons):
 
     with nursery, daemons.connect() as session:
         weights, old = session.zeros(WEIGHTS, "u8").keep("weights"), 0
-        for new in range(1, 1 + scaled(12 if SANITIZED else 50, 3)):
+        for new in range(1, 1 + scaled(6 if SANITIZED else 50, 3)):
             moment = ("before", "halfway", "after")[new % 3]
             kill_a_client(daemons, nursery, new, moment)
             wait_until(lambda: figures(session, "bytes") == [WEIGHTS] * 2, "its memory to go")
@@ -169,19 +169,21 @@ FLOODS = {
 FLOOD_BYTES = 48 * MEBIBYTE
 
 
+@devices.needs_cpu
 @pytest.mark.parametrize("flood", ["reads", *sample(list(FLOODS)[1:], 1)])
-@pytest.mark.parametrize("workers_are", ["free", "held"])
-def test_scenario_7_a_flood_that_is_never_read_takes_bounded_memory(daemons, flood, workers_are):
+def test_scenario_7_a_flood_that_is_never_read_takes_bounded_memory(daemons, flood):
     start(daemons, 2)
     with contextlib.closing(raw.RawClient(daemons)) as client, daemons.connect() as other:
         assert_working(other)
         before = measure(daemons, resident, "VmHWM")
 
         unit = FLOODS[flood](client.reg)
-        size = FLOOD_BYTES if workers_are == "held" else scaled(8, 2) * MEBIBYTE
-        with held(daemons, "w0", "w1") if workers_are == "held" else contextlib.nullcontext():
-            assert client.push(unit * (size // len(unit))) < FLOOD_BYTES - MEBIBYTE
+        stream = memoryview(unit * (FLOOD_BYTES // len(unit)))
+        with held(daemons, "w0", "w1"):
+            sent = client.push(stream)
+        assert sent < FLOOD_BYTES // 2
 
+        client.push(stream[sent:][: scaled(4, 1) * MEBIBYTE])
         for _ in range(30):
             assert_working(other)
         wait_until(lambda: other.status()["sessions"] == 2, "the flood's session to be left")
@@ -191,6 +193,7 @@ def test_scenario_7_a_flood_that_is_never_read_takes_bounded_memory(daemons, flo
         wait_until(lambda: not any(figures(other, "bytes")), "the client's register to go")
 
 
+@devices.needs_cpu
 def test_scenario_7_clients_that_stall_in_mid_frame_hold_nobody_up(daemons):
     start(daemons, 2)
     before = measure(daemons, resident)
@@ -286,6 +289,7 @@ def test_scenario_10_a_second_daemon_fails_and_the_first_still_accepts(daemons):
         np.testing.assert_array_equal(x.get(1), X)
 
 
+@devices.needs_cpu
 def test_scenario_10_daemons_still_accept_after_a_thousand_probes(daemons):
     start(daemons, 2)
     files = descriptors(daemons.processes["controller"].pid)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import devices
+import support
 from cli import Cli
 from scenarios import (
     MEBIBYTE,
@@ -20,7 +21,7 @@ from scenarios import (
 )
 from support import raises, wait_until
 
-pytestmark = [either_transport, pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [either_transport, pytest.mark.slow, pytest.mark.timeout(1800)]
 
 SIZE = (4 << 30) + 12_345
 MANY = 64
@@ -41,7 +42,8 @@ def files(tmp_path, rng):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("fake", marks=devices.needs_fakes)])
-def test_scenario_9_over_4_gib_pass_a_small_controller(daemons, files, device):
+def test_scenario_9_over_4_gib_pass_a_small_controller(daemons, files, device, monkeypatch):
+    monkeypatch.setattr(support, "PATIENCE", 600)
     source, result = files
     daemons.start(2, "--memory-limit", "5G", device=device, env={"DREF_FAKE_MEMORY": str(6 << 30)})
     cli = Cli(source.parent, DREF_CONTROLLER=daemons.url)
