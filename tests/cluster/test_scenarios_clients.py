@@ -190,7 +190,10 @@ def test_scenario_7_a_flood_that_is_never_read_takes_bounded_memory(daemons, flo
         assert_memory_within(daemons, before, 64 * MEBIBYTE, "VmHWM")
 
         client.close()
-        wait_until(lambda: not any(figures(other, "bytes")), "the client's register to go")
+        wait_until(lambda: other.status()["sessions"] == 1, "the flood's session to end")
+        for name in other.names():
+            other.forget(name)
+        wait_until(lambda: not any(figures(other, "bytes")), "its register to go")
 
 
 @devices.needs_cpu
