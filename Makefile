@@ -3,6 +3,8 @@
 # make llm        download a language model and generate text (MODEL=, WORKERS=, PROMPT=, DEVICE=)
 # make test       a seeded sample of every suite, plain and under ASan and UBSan
 # make test-full  the same without sampling
+# make test-tsan  the cluster tests under ThreadSanitizer
+# make fuzz       each libFuzzer target for 10 minutes (SECONDS=, FUZZERS=)
 # make sim        the deterministic simulator (SEEDS=)
 # make dist       a bundle for a GPU host that has no compiler and no network
 # make test-gpu, make bench-gpu  on this host's GPUs, from the tree or from the bundle
@@ -248,6 +250,11 @@ test test-full:
 	$(INSTALL_DEPS) build test
 	$(SUBMAKE) check
 	$(SUBMAKE) check BUILD=$(BUILD)/sanitized SANITIZE=address,undefined CFLAGS="-O1 -g"
+
+.PHONY: test-tsan
+test-tsan:
+	$(INSTALL_DEPS) build test
+	$(SUBMAKE) check-cluster BUILD=$(BUILD)/tsan SANITIZE=thread CFLAGS="-O1 -g"
 
 test-models:
 	$(INSTALL_DEPS) build peers

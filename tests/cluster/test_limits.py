@@ -1,4 +1,4 @@
-"""Each number in the manual's table of limits is tried: it works, and one more is refused by name."""
+"""Each number in the manual's table of limits works, and one more is refused by name."""
 
 import contextlib
 import functools

@@ -124,11 +124,12 @@ static bool interpret(const dref_binding *binding)
     const dref_typed_task *typed = binding->typed;
     void *inputs[DREF_MAX_ARGUMENTS] = {0};
     void *outputs[DREF_MAX_ARGUMENTS] = {0};
-    for (int i = 0; i < typed->tensor_count; i++) {
-        const dref_tensor *tensor = &typed->tensors[i];
-        if (tensor->role != DREF_ROLE_LET)
-            (tensor->role == DREF_ROLE_INPUT ? inputs : outputs)[tensor->position] =
-                make_tensor(&binding->types[i]);
+    void *made[2 * DREF_MAX_ARGUMENTS];
+    int count = 0;
+    for (; count < typed->tensor_count && typed->tensors[count].role != DREF_ROLE_LET; count++) {
+        const dref_tensor *tensor = &typed->tensors[count];
+        made[count] = make_tensor(&binding->types[count]);
+        (tensor->role == DREF_ROLE_INPUT ? inputs : outputs)[tensor->position] = made[count];
     }
 
     dref_error err;
@@ -142,10 +143,8 @@ static bool interpret(const dref_binding *binding)
     REQUIRE(status == DREF_OK || any_checked);
 
     free(scratch);
-    for (int i = 0; i < DREF_MAX_ARGUMENTS; i++) {
-        free(inputs[i]);
-        free(outputs[i]);
-    }
+    for (int i = 0; i < count; i++)
+        free(made[i]);
     return status == DREF_OK;
 }
 
