@@ -100,6 +100,7 @@ struct dref_backend {
     uint64_t memory_size;      /* what tensors may fill, unless the user sets a limit */
     _Atomic uint64_t compiles; /* times that a compiler was run; any thread may read it */
     dref_gpu_info gpu;
+    bool reads_may_stall; /* `read` goes through a driver, which other work can hold up */
 
     /* The tickets of the latest work, and of the latest risk. They stay 0 without `wait`. */
     uint64_t queued;

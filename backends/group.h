@@ -77,7 +77,8 @@ typedef struct dref_group_ops {
     dref_status (*prove)(dref_group *group, dref_error *err);
     dref_status (*poll)(dref_group *group, bool *out_done, dref_error *err);
 
-    /* Aborts, and waits for that. An abort that is overdue poisons the device. */
+    /* Aborts, and waits for that, which may wait for the other members to abort too. An abort that
+     * is overdue poisons the device. */
     void (*destroy)(dref_group *group);
 
     /* Any thread; neither blocks. `abort` is false if the group was broken already. */

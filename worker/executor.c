@@ -208,6 +208,9 @@ void dref_executor_rest(dref_executor *executor)
 {
     dref_pool_trim(executor->shop.pool);
     dref_staging_fini(&executor->shop.staging);
+
+    /* Giving memory back was work for the device, which is done with it. */
+    dref_watch_review(executor->shop.watch);
     publish(executor);
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/memory.h"
 #include "common/text.h"
+#include "protocol/address.h"
 
 typedef struct entry {
     dref_groups *owner;
@@ -86,10 +87,23 @@ static void tell_others(void *context, const dref_error *cause)
 
 /* ---- Teams ---- */
 
-/* Parts of one card have their own UUIDs, but NCCL goes by the card's place on the bus. */
-static bool is_same_card(const dref_gpu_info *a, const dref_gpu_info *b)
+/* A member's URL up to its port. Members on ipc are all on one host. */
+static size_t host_length(const char *url)
 {
-    return strcmp(a->uuid, b->uuid) == 0 || strcmp(a->pci_id, b->pci_id) == 0;
+    return dref_scheme_of(url) == DREF_SCHEME_IPC ? 0 : (size_t)(strrchr(url, ':') - url);
+}
+
+static bool is_same_host(const dref_member *a, const dref_member *b)
+{
+    size_t length = host_length(a->peer_url);
+    return length == host_length(b->peer_url) && memcmp(a->peer_url, b->peer_url, length) == 0;
+}
+
+/* Parts of one card have their own UUIDs, but NCCL goes by the card's place on its host's bus. */
+static bool is_same_card(const dref_member *a, const dref_member *b)
+{
+    return strcmp(a->gpu.uuid, b->gpu.uuid) == 0 ||
+           (strcmp(a->gpu.pci_id, b->gpu.pci_id) == 0 && is_same_host(a, b));
 }
 
 bool dref_groups_suit(const dref_team *team)
@@ -99,12 +113,12 @@ bool dref_groups_suit(const dref_team *team)
         return false;
 
     for (int i = 0; i < team->count; i++) {
-        const dref_gpu_info *gpu = &dref_team_member(team, i)->gpu;
-        if (strcmp(gpu->nccl, backend->gpu.nccl) != 0)
+        const dref_member *member = dref_team_member(team, i);
+        if (strcmp(member->gpu.nccl, backend->gpu.nccl) != 0)
             return false;
 
         for (int j = 0; j < i; j++) {
-            if (is_same_card(gpu, &dref_team_member(team, j)->gpu))
+            if (is_same_card(member, dref_team_member(team, j)))
                 return false;
         }
     }
@@ -187,6 +201,16 @@ static uint64_t last_use(const entry *known)
     return known ? known->used_at : 0;
 }
 
+/* An abort may wait for those of the other members, and may drop data that they still need. */
+static void evict(dref_groups *groups, entry **slot)
+{
+    dref_error cause;
+    dref_error_set(&cause, DREF_UNAVAILABLE, "it keeps only %d groups of devices", DREF_MAX_GROUPS);
+    if (*slot && groups->ops->abort((*slot)->group, &cause))
+        tell_others(*slot, &cause);
+    vacate(groups, slot);
+}
+
 static entry **make_room(dref_groups *groups, const dref_team *team)
 {
     dref_groups_drop(groups, team);
@@ -199,7 +223,7 @@ static entry **make_room(dref_groups *groups, const dref_team *team)
             stalest = slot;
     }
 
-    vacate(groups, stalest);
+    evict(groups, stalest);
     return stalest;
 }
 

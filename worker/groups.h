@@ -39,7 +39,8 @@ bool dref_groups_suit(const dref_team *team);
 dref_group *dref_groups_find(dref_groups *groups, const dref_team *team, uint64_t *out_origin);
 
 /* Starts to form a group for the team. It drops the team's old one, the broken ones, and if there
- * is still no room, the one that was used least lately. The stream must have no unfinished work. */
+ * is still no room, the one that was used least lately, whose members it tells. The stream must
+ * have no unfinished work. */
 dref_status dref_groups_add(dref_groups *groups, const dref_team *team,
                             const dref_invitation *invitation, dref_group **out_group,
                             dref_error *err);

@@ -8,9 +8,9 @@
 #include "common/memory.h"
 #include "common/text.h"
 #include "worker/estate.h"
+#include "worker/fetcher.h"
 #include "worker/groups.h"
 #include "worker/peers.h"
-#include "worker/pins.h"
 #include "worker/runner.h"
 
 enum {
@@ -31,6 +31,7 @@ struct dref_incarnation {
     dref_link *link;
     dref_peers *peers;
     dref_executor *executor;
+    dref_fetcher *fetcher;
     dref_runner *runner;
 
     int64_t tick_ns;
@@ -40,7 +41,6 @@ struct dref_incarnation {
 
     dref_error ending;
     bool refused;
-    char chunk[DREF_CHUNK];
 };
 
 dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker waker,
@@ -108,6 +108,7 @@ void dref_incarnation_destroy(dref_incarnation *incarnation)
 
     stop_work(incarnation);
     dref_runner_destroy(incarnation->runner);
+    dref_fetcher_destroy(incarnation->fetcher);
     dref_executor_destroy(incarnation->executor);
     dref_peers_destroy(incarnation->peers);
     dref_link_destroy(incarnation->link);
@@ -195,6 +196,8 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
     dref_peers_pace(self->peers, &welcome->welcome, self->link);
     dref_peers_start(self->peers, config.incarnation);
     DREF_TRY(dref_executor_create(&config, &self->executor, err));
+    DREF_TRY(dref_fetcher_create(setup->backend, dref_executor_pins(self->executor), config.outlet,
+                                 &self->fetcher, err));
     DREF_TRY(dref_runner_create(self->executor, self->waker, &self->runner, err));
 
     dref_log(DREF_LOG_INFO, "'%s' is in service at %s, on %s (%s)", setup->name,
@@ -214,15 +217,6 @@ static void answer_ping(dref_incarnation *self, uint64_t ping)
     dref_link_send(self->link, &message);
 }
 
-static void answer_fetch(dref_incarnation *self, const dref_transfer *fetch)
-{
-    dref_message message = {.kind = DREF_MESSAGE_DATA, .transfer = *fetch};
-    if (fetch->size <= sizeof self->chunk &&
-        dref_pins_read(dref_executor_pins(self->executor), fetch, self->chunk))
-        message.transfer.data = (dref_view){self->chunk, fetch->size};
-    send_to_controller(self, &message);
-}
-
 static dref_status handle(dref_incarnation *self, const dref_received *received, dref_error *err)
 {
     const dref_message *message = &received->message;
@@ -238,8 +232,7 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
         answer_ping(self, message->ping);
         return DREF_OK;
     case DREF_MESSAGE_FETCH:
-        answer_fetch(self, &message->transfer);
-        return DREF_OK;
+        return dref_fetcher_submit(self->fetcher, &message->transfer, err);
     case DREF_MESSAGE_HALT:
         dref_executor_halt(self->executor, &message->halt);
         return DREF_OK;

@@ -182,6 +182,11 @@ static void name_by_default(settings *self)
     self->setup.name = self->default_name;
 }
 
+static void log_failure(const dref_error *failure)
+{
+    dref_log(DREF_LOG_ERROR, "%s: %s", dref_status_name(failure->code), failure->message);
+}
+
 static dref_status run(settings *self, dref_error *err)
 {
     if (self->lists_devices)
@@ -204,6 +209,12 @@ static dref_status run(settings *self, dref_error *err)
     if (status == DREF_OK)
         status = dref_daemon_run(setup, err);
 
+    /* The exit handlers of a device's libraries may wait for it, and so for ever. */
+    if (setup->backend->poisoned) {
+        log_failure(status == DREF_OK ? &setup->backend->poison : err);
+        _exit(EXIT_FAILURE);
+    }
+
     dref_estate_destroy(setup->estate);
     dref_library_destroy(setup->library);
     dref_backend_destroy(setup->backend);
@@ -222,7 +233,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "dref-worker: %s\nTry 'dref-worker --help'.\n", err.message);
         exit_code = EXIT_USAGE;
     } else if (run(&self, &err) != DREF_OK) {
-        dref_log(DREF_LOG_ERROR, "%s: %s", dref_status_name(err.code), err.message);
+        log_failure(&err);
         exit_code = EXIT_FAILURE;
     }
 

@@ -1,5 +1,5 @@
 /* Snapshots for reads in progress. A pin is a reference to a buffer, so later writes leave it
- * alone, and the I/O thread streams it to the client while the executor goes on. */
+ * alone, and the fetcher streams it to the client while the executor goes on. */
 #ifndef DREF_WORKER_PINS_H
 #define DREF_WORKER_PINS_H
 

@@ -2,6 +2,7 @@
  * D = A B + C with the right factor as A and the left as B, and its bias runs down D's columns. */
 #include "backends/cuda/blas_plan.h"
 
+#include "backends/cuda/device.h"
 #include "common/type.h"
 
 #define LT_TRY(call)                                                                               \
@@ -112,11 +113,6 @@ dref_blas_recipe dref_blas_recipe_of(const dref_product *product, const dref_bla
 
 /* ---- Descriptors ---- */
 
-static void *pointer_to(CUdeviceptr address)
-{
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
 static cudaDataType data_type_of(int64_t dtype)
 {
     switch (dtype) {
@@ -155,7 +151,7 @@ static cublasStatus_t set_word(dref_blas_plan *plan, cublasLtMatmulDescAttribute
 
 static cublasStatus_t set_bias(dref_blas_plan *plan, CUdeviceptr address)
 {
-    const void *bias = pointer_to(address);
+    const void *bias = dref_cuda_memory(address);
     return plan->lt->cublasLtMatmulDescSetAttribute(
         plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, (const void *)&bias, sizeof bias);
 }
@@ -268,9 +264,9 @@ cublasStatus_t dref_blas_plan_call(dref_blas_plan *plan, const dref_blas_queue *
     bool in_place = c == parts[DREF_PRODUCT_RESULT];
     cublasLtMatrixLayout_t *layouts = plan->layouts;
     return plan->lt->cublasLtMatmul(
-        queue->handle, plan->operation, alpha, pointer_to(parts[DREF_PRODUCT_RIGHT]),
-        layouts[MATRIX_A], pointer_to(parts[DREF_PRODUCT_LEFT]), layouts[MATRIX_B], beta,
-        pointer_to(c), layouts[in_place ? MATRIX_D : MATRIX_C],
-        pointer_to(parts[DREF_PRODUCT_RESULT]), layouts[MATRIX_D], &plan->algorithm,
-        pointer_to(queue->workspace), DREF_BLAS_WORKSPACE, queue->stream);
+        queue->handle, plan->operation, alpha, dref_cuda_memory(parts[DREF_PRODUCT_RIGHT]),
+        layouts[MATRIX_A], dref_cuda_memory(parts[DREF_PRODUCT_LEFT]), layouts[MATRIX_B], beta,
+        dref_cuda_memory(c), layouts[in_place ? MATRIX_D : MATRIX_C],
+        dref_cuda_memory(parts[DREF_PRODUCT_RESULT]), layouts[MATRIX_D], &plan->algorithm,
+        dref_cuda_memory(queue->workspace), DREF_BLAS_WORKSPACE, queue->stream);
 }

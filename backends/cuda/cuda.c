@@ -8,6 +8,7 @@
 #include "backends/cuda/heap.h"
 #include "backends/cuda/kernel.h"
 #include "backends/cuda/nccl.h"
+#include "backends/cuda/nccl_library.h"
 #include "backends/cuda/staging.h"
 #include "backends/cuda/stream.h"
 #include "common/config.h"
@@ -76,6 +77,7 @@ static dref_status inspect(dref_cuda_device *device, dref_gpu_info *info, dref_e
 static dref_status open_device(dref_cuda_device *device, const dref_gpu_name *name, dref_error *err)
 {
     dref_backend *base = &device->base;
+    dref_nccl_overrule_settings();
     DREF_TRY(dref_cuda_driver_open(&device->cu, err));
     DREF_TRY(dref_cuda_card_find(device->cu, name, &device->index, err));
     DREF_TRY(inspect(device, &base->gpu, err));
@@ -102,8 +104,8 @@ dref_status dref_cuda_create(const dref_gpu_name *name, dref_backend **out_backe
     if (!device)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating the CUDA backend");
 
-    *device =
-        (dref_cuda_device){.base = {.ops = &ops, .threads = 1}, .poisoning = ATOMIC_FLAG_INIT};
+    *device = (dref_cuda_device){.base = {.ops = &ops, .threads = 1, .reads_may_stall = true},
+                                 .poisoning = ATOMIC_FLAG_INIT};
     dref_status status = open_device(device, name, err);
     if (status != DREF_OK) {
         destroy(&device->base);

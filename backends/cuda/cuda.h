@@ -5,7 +5,8 @@
 
 #include "backends/backend.h"
 
-/* Makes a context on that card alone, and leaves it selected. */
+/* Makes a context on that card alone, and leaves it selected. It changes NCCL's variables in the
+ * environment, which no other thread may be reading. */
 dref_status dref_cuda_create(const dref_gpu_name *name, dref_backend **out_backend,
                              dref_error *err);
 

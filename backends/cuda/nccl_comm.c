@@ -128,16 +128,27 @@ void dref_nccl_comm_leave(dref_nccl_comm *comm, ncclResult_t result)
     mark_broken(comm, &cause, true);
 }
 
+/* In older versions a finished call stays linked to its communicator until the next that needs it
+ * ready. Its state lies in the executor's thread storage, so an abort in between would wipe out a
+ * call on another communicator, or write to a thread that has ended. Counting unlinks it. */
+static ncclResult_t ask_state(const dref_nccl_library *nccl, ncclComm_t handle)
+{
+    ncclResult_t state = ncclSuccess;
+    ncclResult_t result = nccl->ncclCommGetAsyncError(handle, &state);
+    if (result != ncclSuccess)
+        return result;
+
+    int count;
+    return state == ncclSuccess ? nccl->ncclCommCount(handle, &count) : state;
+}
+
 bool dref_nccl_comm_poll(dref_nccl_comm *comm)
 {
     ncclComm_t handle = dref_nccl_comm_enter(comm);
     if (!handle)
         return false;
 
-    ncclResult_t state = ncclSuccess;
-    ncclResult_t result = comm->nccl->ncclCommGetAsyncError(handle, &state);
-    if (result == ncclSuccess)
-        result = state;
+    ncclResult_t result = ask_state(comm->nccl, handle);
     dref_nccl_comm_leave(comm, result);
     return result == ncclSuccess;
 }

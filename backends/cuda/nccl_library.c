@@ -1,13 +1,14 @@
 #include "backends/cuda/nccl_library.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "common/config.h"
 #include "common/log.h"
 
 enum {
-    /* Deadlines rest on non-blocking communicators, which were new in the few releases before. */
-    OLDEST_VERSION = NCCL_VERSION(2, 18, 0)
+    /* The first in which one thread can abort what another has started. */
+    OLDEST_VERSION = NCCL_VERSION(2, 19, 1)
 };
 
 #define ENTRY(name) DREF_DYNLIB_ENTRY(dref_nccl_library, name)
@@ -35,6 +36,15 @@ static void load_once(void)
     is_usable = load(&cause) == DREF_OK;
     if (!is_usable)
         dref_log(DREF_LOG_INFO, "collectives will go through host memory: %s", cause.message);
+}
+
+void dref_nccl_overrule_settings(void)
+{
+    /* A blocking call has no deadline. Only a value that is set outranks nccl.conf. */
+    setenv("NCCL_COMM_BLOCKING", "0", true);
+
+    /* It would have every group meet at one address, whichever worker invites. */
+    unsetenv("NCCL_COMM_ID");
 }
 
 const dref_nccl_library *dref_nccl_open(void)

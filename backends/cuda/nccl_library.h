@@ -6,7 +6,7 @@
 
 #include "backends/cuda/dynlib.h"
 
-/* The library may be older than the header, so these are only what 2.18 has. */
+/* The library may be older than the header, so these are only what 2.19 has. */
 #define DREF_NCCL_SYMBOLS(X)                                                                       \
     X(ncclGetVersion)                                                                              \
     X(ncclGetErrorString)                                                                          \
@@ -14,6 +14,7 @@
     X(ncclGetUniqueId)                                                                             \
     X(ncclCommInitRankConfig)                                                                      \
     X(ncclCommGetAsyncError)                                                                       \
+    X(ncclCommCount)                                                                               \
     X(ncclCommAbort)                                                                               \
     X(ncclGroupStart)                                                                              \
     X(ncclGroupEnd)                                                                                \
@@ -29,6 +30,10 @@ typedef struct dref_nccl_library {
     DREF_NCCL_SYMBOLS(DREF_DYNLIB_MEMBER)
     int version; /* as NCCL_VERSION gives it */
 } dref_nccl_library;
+
+/* Overrules the settings, meant for other programs, under which NCCL would hang. It changes the
+ * environment, so it comes before the driver starts threads. */
+void dref_nccl_overrule_settings(void);
 
 /* NULL if NCCL is missing, too old or turned off. The table lasts as long as the process. */
 const dref_nccl_library *dref_nccl_open(void);

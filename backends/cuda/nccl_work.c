@@ -8,14 +8,17 @@ enum {
 
 /* ---- Dtypes ---- */
 
-/* ncclNumTypes if NCCL lacks it. */
+/* Older headers show ncclBfloat16 only to C++, and give its number to ncclNumTypes. */
+#define BFLOAT16 ((ncclDataType_t)(ncclFloat64 + 1))
+#define NO_TYPE ((ncclDataType_t)INT8_MAX)
+
 static ncclDataType_t type_of(dref_dtype dtype)
 {
     switch (dtype) {
     case DREF_F16:
         return ncclFloat16;
     case DREF_BF16:
-        return ncclBfloat16;
+        return BFLOAT16;
     case DREF_F32:
         return ncclFloat32;
     case DREF_F64:
@@ -33,14 +36,14 @@ static ncclDataType_t type_of(dref_dtype dtype)
     case DREF_U64:
         return ncclUint64;
     default:
-        return ncclNumTypes;
+        return NO_TYPE;
     }
 }
 
 /* NCCL's min and max pass over a NaN, and its average multiplies by a rounded 1 / n. */
 bool dref_nccl_can_reduce(dref_dtype dtype, dref_reduction op)
 {
-    if (type_of(dtype) == ncclNumTypes || op == DREF_AVG)
+    if (type_of(dtype) == NO_TYPE || op == DREF_AVG)
         return false;
     return op == DREF_SUM || op == DREF_PROD || !dref_dtype_is(dtype, DREF_CLASS_FLOAT);
 }
@@ -125,11 +128,6 @@ dref_status dref_nccl_unpack(dref_cuda_device *device, const dref_group_work *wo
 
 /* ---- Calls ---- */
 
-static void *pointer_to(CUdeviceptr address)
-{
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the host never looks */
-}
-
 static ncclResult_t exchange(const dref_nccl_library *nccl, ncclComm_t handle, CUstream stream,
                              const dref_group_work *work)
 {
@@ -143,11 +141,11 @@ static ncclResult_t exchange(const dref_nccl_library *nccl, ncclComm_t handle, C
         size_t sent = i == work->self ? 0 : dref_stripe_size(&work->lanes[i].outgoing);
         size_t received = i == work->self ? 0 : dref_stripe_size(&work->lanes[i].incoming);
         if (sent > 0)
-            result =
-                nccl->ncclSend(pointer_to(packed.outgoing), sent, ncclUint8, i, handle, stream);
+            result = nccl->ncclSend(dref_cuda_memory(packed.outgoing), sent, ncclUint8, i, handle,
+                                    stream);
         if (received > 0 && !dref_nccl_failed(result))
-            result =
-                nccl->ncclRecv(pointer_to(packed.incoming), received, ncclUint8, i, handle, stream);
+            result = nccl->ncclRecv(dref_cuda_memory(packed.incoming), received, ncclUint8, i,
+                                    handle, stream);
     }
 
     /* The group belongs to the thread, so it is closed even after a failure. */

@@ -13,12 +13,13 @@ import pytest
 
 import devices
 import dref
+import network
 import support
 from collective_model import KINDS
 from test_collectives import assert_holds, assert_working, check, join, shared_claim
 
 # The codes of cuda.h and nccl.h, and those that tests/fakes/README.md adds.
-ILLEGAL_ADDRESS = 700
+NOT_READY, ILLEGAL_ADDRESS = 600, 700
 INTERNAL_ERROR, REMOTE_ERROR = 3, 6
 HANG, GARBLE, LATER = 1000, 1001, 1010
 
@@ -180,7 +181,7 @@ STAGED = {
     "one card": {"card": 0},
     "a CPU": {"device": "cpu"},
     "no NCCL": {"env": {"DREF_NO_NCCL": "1"}},
-    "an NCCL that is too old": {"env": {"DREF_FAKE_NCCL_VERSION": "21705"}},
+    "an NCCL that is too old": {"env": {"DREF_FAKE_NCCL_VERSION": "21805"}},
     "another NCCL": {"env": {"DREF_FAKE_NCCL_VERSION": "22105"}},
 }
 
@@ -207,6 +208,21 @@ def test_a_group_that_nccl_cannot_serve_is_staged(daemons, rng, odd_one):
 
 
 @devices.needs_fakes
+def test_one_place_on_the_bus_is_one_card_only_within_a_host(tmp_path):
+    cluster = network.Cluster(tmp_path, network.keygen(tmp_path / "keys"), "tcp")
+    with contextlib.closing(cluster):
+        cluster.start_controller()
+        for rank, host in enumerate(["127.0.0.1", "127.0.0.1", "127.0.0.2"]):
+            env = {"DREF_LOG": "debug", "DREF_FAKE_BATCH": str(rank)}
+            cluster.start_worker(f"w{rank}", "--bind", host, env=env, device="fake", card=0)
+
+        with join(cluster, range(3)) as session:
+            for ranks, is_direct in ([0, 1], False), ([0, 2], True):
+                assert_sums(session.allreduce(ones(session), on=ranks), ranks)
+                assert ("formed a group" in cluster.log("w0")) == is_direct
+
+
+@devices.needs_fakes
 def test_a_lack_of_temporary_memory_is_voted(daemons):
     daemons.start(1, device="fake")
     daemons.start_worker("w1", "--memory-limit", "1M", device="fake")
@@ -223,23 +239,40 @@ def test_a_lack_of_temporary_memory_is_voted(daemons):
 
 @devices.needs_fakes
 def test_communicators_are_kept_across_sessions_within_a_bound(rig):
-    rig.start(4)
+    rig.start(4, DREF_FAKE_NCCL_LINGER="1")
     for _ in range(2):
         with join(rig.daemons, [0, 1]) as session:
             assert_working(session)
             assert_working(session)
     assert [rig.calls(JOIN, card) for card in range(4)] == [1, 1, 0, 0]
 
-    # Rank 0 is in all of these, and so forgets the first group, which rank 1 still has.
+    # Rank 0 is in all of these, and so drops the first group. Its abort waits for rank 1's.
     orders = [*itertools.permutations([0, 2, 3]), *itertools.permutations(range(4))]
     with join(rig.daemons, range(4)) as session:
         for order in orders[:MAX_GROUPS]:
             assert_sums(session.allreduce(ones(session), groups=[order]), order)
-        assert [rig.calls(ABORT, card) for card in range(4)] == [1, 0, 0, 0]
+        assert [rig.calls(ABORT, card) for card in range(4)] == [1, 1, 0, 0]
 
         assert_sums(session.allreduce(ones(session), on=[0, 1]), [0, 1])
-        assert [rig.calls(ABORT, card) for card in range(4)] == [2, 1, 0, 0]
+        assert [rig.calls(ABORT, card) for card in range(4)] == [2, 1, 1, 1]
         session.sync()
+
+
+@devices.needs_fakes
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"NCCL_COMM_BLOCKING": "1", "NCCL_COMM_ID": "127.0.0.1:1"},
+        {"DREF_FAKE_NCCL_VERSION": "21903"},
+    ],
+)
+def test_other_programs_settings_and_an_old_nccl_do_no_harm(rig, settings):
+    rig.start(2, **settings)
+    with join(rig.daemons, range(2)) as session:
+        assert_working(session)
+        rig.daemons.stop("w1")
+        rig.await_calls(ABORT, range(2), 1)
+        assert ones(session).get(0).tolist() == [1] * 3
 
 
 @devices.needs_fakes
@@ -381,6 +414,23 @@ def test_another_communicators_work_behind_a_hung_one(rig, victims):
         else:
             assert_sums(behind, [0, 1])
         assert ones(first).get(0).tolist() == [1] * 3
+
+
+@devices.needs_fakes
+def test_a_worker_hears_of_a_loss_while_the_driver_holds_up_a_fetch(rig):
+    """The executor's part of the read needs a few queries, and each of 256 fetches some more."""
+    rig.start(2, f"cuEventQuery:100+:{NOT_READY}:0")
+    with join(rig.daemons, range(2)) as session, join(rig.daemons, [0]) as reader:
+        assert_working(session)
+        large = reader.zeros((64 << 20,), "u8")
+        reader.sync()
+        queries = rig.calls("cuEventQuery", 0)
+        with rig.failing():
+            read = large.get_async()
+            rig.await_calls("cuEventQuery", [0], queries + 200)
+            rig.daemons.kill("w1")
+            rig.await_calls(ABORT, [0], 1)
+        assert not read.result(support.PATIENCE).any()
 
 
 @devices.needs_fakes

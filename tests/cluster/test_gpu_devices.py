@@ -245,6 +245,8 @@ def test_a_full_card_claims_one_register_and_an_idle_worker_gives_memory_back(tr
         assert not session.zeros([24 * MIB], "u8").last().get().any()
         trims = len(trace("cuMemPoolTrimTo"))
         wait_until(lambda: len(trace("cuMemPoolTrimTo")) > trims, "the pool to be trimmed")
+        wait_until(lambda: session.status()["workers"][0]["pooled_bytes"] == 0, "its report")
+        wait_until(lambda: session.status()["workers"][0]["doing"] is None, "it to be idle")
 
 
 # ---- libdref_backend ----

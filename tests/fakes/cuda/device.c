@@ -31,6 +31,7 @@ static CUuuid card_uuid(int card)
     CUuuid uuid;
     for (size_t i = 0; i < sizeof uuid.bytes; i++)
         uuid.bytes[i] = (char)(0xf0 + card + 0x1d * i);
+    uuid.bytes[sizeof uuid.bytes - 1] ^= (char)fake_setting("DREF_FAKE_BATCH", 0, 0, INT8_MAX);
     return uuid;
 }
 

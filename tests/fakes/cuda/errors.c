@@ -42,7 +42,9 @@ static const error errors[] = {
     ERROR(SYSTEM_NOT_READY, "the system is not ready", false),
     ERROR(SYSTEM_DRIVER_MISMATCH, "the kernel's driver is another version", false),
     ERROR(UNKNOWN, "the cause is unknown", false),
+#if CUDA_VERSION >= 12080
     ERROR(CONTAINED, "an error was contained", true),
+#endif
     ERROR(ILLEGAL_ADDRESS, "a kernel used an illegal address", true),
     ERROR(LAUNCH_TIMEOUT, "a kernel took too long", true),
     ERROR(ASSERT, "a kernel's assertion failed", true),
@@ -52,7 +54,9 @@ static const error errors[] = {
     ERROR(INVALID_ADDRESS_SPACE, "a kernel used the wrong address space", true),
     ERROR(INVALID_PC, "a kernel jumped astray", true),
     ERROR(LAUNCH_FAILED, "a kernel failed", true),
+#if CUDA_VERSION >= 12080
     ERROR(TENSOR_MEMORY_LEAK, "a kernel kept tensor memory", true),
+#endif
     ERROR(MPS_CLIENT_TERMINATED, "the MPS server ended this client", true),
     ERROR(EXTERNAL_DEVICE, "another device failed", true),
 };

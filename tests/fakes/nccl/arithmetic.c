@@ -7,14 +7,19 @@
 
 #include "common/half.h"
 
+/* Older headers show this type only to C++. */
+enum {
+    BFLOAT16 = ncclFloat64 + 1,
+    TYPE_COUNT,
+};
+
 size_t fake_nccl_width(ncclDataType_t type)
 {
-    static const size_t widths[ncclNumTypes] = {
-        [ncclInt8] = 1,    [ncclUint8] = 1,   [ncclInt32] = 4,   [ncclUint32] = 4,
-        [ncclInt64] = 8,   [ncclUint64] = 8,  [ncclFloat16] = 2, [ncclBfloat16] = 2,
-        [ncclFloat32] = 4, [ncclFloat64] = 8,
+    static const size_t widths[TYPE_COUNT] = {
+        [ncclInt8] = 1,   [ncclUint8] = 1,   [ncclInt32] = 4, [ncclUint32] = 4,  [ncclInt64] = 8,
+        [ncclUint64] = 8, [ncclFloat16] = 2, [BFLOAT16] = 2,  [ncclFloat32] = 4, [ncclFloat64] = 8,
     };
-    return type < ncclNumTypes ? widths[type] : 0;
+    return (int)type < TYPE_COUNT ? widths[type] : 0;
 }
 
 /* A double has room for a narrower type's one operation to round as if it were done in that. */
@@ -27,7 +32,7 @@ static double combine_floats(double a, double b, ncclRedOp_t op)
 
 static uint16_t combine_halves(uint16_t a, uint16_t b, ncclDataType_t type, ncclRedOp_t op)
 {
-    if (type == ncclBfloat16)
+    if ((int)type == BFLOAT16)
         return dref_bf16_narrow((float)combine_floats(dref_bf16_widen(a), dref_bf16_widen(b), op));
     return dref_f16_narrow((float)combine_floats(dref_f16_widen(a), dref_f16_widen(b), op));
 }
@@ -61,7 +66,7 @@ void fake_nccl_combine(void *total, const void *term, size_t count, ncclDataType
             *(double *)a = combine_floats(*(double *)a, *(const double *)b, op);
         else if (type == ncclFloat32)
             *(float *)a = (float)combine_floats(*(float *)a, *(const float *)b, op);
-        else if (type == ncclFloat16 || type == ncclBfloat16)
+        else if (type == ncclFloat16 || (int)type == BFLOAT16)
             *(uint16_t *)a = combine_halves(*(uint16_t *)a, *(const uint16_t *)b, type, op);
         else
             combine_integers(a, b, type, op);

@@ -134,6 +134,7 @@ static ncclResult_t hand_over(fake_nccl_operation *operation)
         comm->error = (ncclResult_t)(operation->injected - FAKE_NCCL_LATER);
     comm->pending = operation;
     comm->was_polled = false;
+    comm->has_job = true;
     fake_nccl_leave(comm);
     return ncclInProgress;
 }

@@ -11,9 +11,15 @@
 #include "common/memory.h"
 #include "tests/fakes/nccl/operation.h"
 
+enum {
+    /* Before it, a call's job lies in its thread's storage, which the next call uses again. */
+    FIRST_WITH_OWN_JOBS = NCCL_VERSION(2, 27, 0)
+};
+
 static pthread_mutex_t standing_lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclComm_t standing;
 static _Atomic(const char *) last_warning = "";
+static atomic_bool abort_hangs;
 
 /* ---- The library ---- */
 
@@ -109,8 +115,12 @@ static void check_config(const ncclConfig_t *config)
     const ncclConfig_t fresh = NCCL_CONFIG_INITIALIZER;
     if (!config || config->size != fresh.size || config->magic != fresh.magic)
         fake_misuse("a communicator's config was not made by NCCL_CONFIG_INITIALIZER");
-    if (config->blocking != 0)
+
+    const char *blocking = dref_config_text("NCCL_COMM_BLOCKING");
+    if (blocking ? strcmp(blocking, "0") != 0 : config->blocking != 0)
         fake_misuse("a blocking communicator cannot be aborted while a call waits");
+    if (getenv("NCCL_COMM_ID"))
+        fake_misuse("NCCL_COMM_ID has all communicators meet at one address");
 }
 
 static void take_seat(ncclComm_t comm)
@@ -145,6 +155,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out_comm, int count, ncclUniqueI
         return fake_nccl_warn(ncclSystemError, "no memory");
 
     comm->references = 1;
+    comm->has_job = true;
     comm->id = id;
     comm->world = fake_world_open(&id);
     comm->count = count;
@@ -237,7 +248,40 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *out_state)
     return ncclSuccess;
 }
 
+static bool is_ready(const struct ncclComm *comm)
+{
+    return comm->error == ncclSuccess && comm->joined && !comm->pending;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *out_count)
+{
+    fake_nccl_enter(comm, __func__);
+    if (!is_ready(comm))
+        fake_misuse("%s came before its communicator was ready", __func__);
+
+    comm->has_job = false;
+    *out_count = comm->count;
+    fake_nccl_leave(comm);
+    return ncclSuccess;
+}
+
 /* ---- Aborting ---- */
+
+/* As the process exits, NCCL's runtime unloads its kernels, and waits for the device to do so. */
+__attribute__((destructor)) static void unload(void)
+{
+    while (abort_hangs)
+        pause();
+}
+
+/* A rank's proxy thread stays for as long as the others are connected to it. */
+static void await_other_aborts(const struct ncclComm *comm)
+{
+    for (int rank = 0; comm->joined && rank < comm->count; rank++) {
+        while (!comm->world->seats[rank].aborted)
+            usleep(1000);
+    }
+}
 
 /* Work that was accepted may reach the stream even now. */
 static void wind_up(ncclComm_t comm)
@@ -256,7 +300,10 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
         return ncclSuccess;
 
     fake_nccl_enter(comm, __func__);
+    if (version() < FIRST_WITH_OWN_JOBS && comm->has_job && is_ready(comm))
+        fake_misuse("an abort would reset a finished job, which another call may now be using");
     if (code == FAKE_NCCL_HANG) {
+        abort_hangs = true;
         for (;;)
             pause();
     }
@@ -269,6 +316,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     if (comm->world)
         comm->world->seats[comm->rank].aborted = true;
     in_context(comm, wind_up);
+    if (dref_config_flag("DREF_FAKE_NCCL_LINGER"))
+        await_other_aborts(comm);
     fake_nccl_release(comm);
     return ncclSuccess;
 }

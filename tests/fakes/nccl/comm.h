@@ -27,6 +27,7 @@ struct ncclComm {
     CUdeviceptr buffer; /* freeing it waits for the device, as NCCL's own buffers do */
 
     bool joined;
+    bool has_job; /* the thread of the latest call is still to be joined */
     ncclResult_t error;
     struct fake_nccl_operation *pending; /* accepted, and not yet on its stream */
     bool was_polled;                     /* since that was accepted */
