@@ -59,19 +59,32 @@ dref_handle_path dref_handle_path_of(int handle)
     return path;
 }
 
+/* Through /proc/PID/root, a file of another mount namespace can bear a path that is allowed here.
+ */
+static bool is_found_at(const char *path, int handle)
+{
+    struct stat named;
+    struct stat opened;
+    return lstat(path, &named) == 0 && fstat(handle, &opened) == 0 &&
+           named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
 static bool is_inside(const dref_folders *folders, int handle)
 {
     char resolved[PATH_MAX] = "";
     if (readlink(dref_handle_path_of(handle).text, resolved, sizeof resolved - 1) < 0)
         return false;
 
+    bool is_below = false;
     for (size_t i = 0; i < folders->count; i++) {
         size_t length = strlen(folders->paths[i]);
-        if (strncmp(resolved, folders->paths[i], length) == 0 &&
-            (length == 1 || resolved[length] == '/' || resolved[length] == '\0'))
+        if (strncmp(resolved, folders->paths[i], length) != 0)
+            continue;
+        if (length == 1)
             return true;
+        is_below |= resolved[length] == '/' || resolved[length] == '\0';
     }
-    return false;
+    return is_below && is_found_at(resolved, handle);
 }
 
 /* Judges a path that cannot be opened by the nearest folder above it that can. */
