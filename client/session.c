@@ -228,8 +228,8 @@ static dref_status dial(dref_session *session, const char *key_file, dref_error 
     const char *path = key_file ? key_file : dref_config_text("DREF_KEY_FILE");
     DREF_TRY(dref_keyring_load(&keys, DREF_HOLDER_CLIENT, path, session->url, err));
 
-    dref_access access = {&keys, DREF_ROLE_CLIENT};
-    dref_status status = dref_link_dial(session->url, &access, waker, &session->link, err);
+    dref_credentials credentials = {&keys, DREF_ROLE_CLIENT};
+    dref_status status = dref_link_dial(session->url, &credentials, waker, &session->link, err);
     dref_keyring_fini(&keys);
     return status;
 }

@@ -162,7 +162,7 @@ static void forget(dref_core *core, dref_connection *connection, const char *rea
 
 /* ---- Events ---- */
 
-static void open_connection(dref_core *core, uint64_t id, dref_role role)
+static void open_connection(dref_core *core, uint64_t id, dref_caller_role role)
 {
     dref_connection *connection = dref_calloc(1, sizeof *connection);
     if (connection && dref_map_put(&core->connections, id, connection)) {

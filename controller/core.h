@@ -20,8 +20,8 @@ typedef struct dref_event {
     uint64_t connection;
     dref_message *message; /* which the core may change, and its frame */
     dref_view frame;
-    const char *reason; /* why it ended */
-    dref_role role;     /* that an opened one has proved; 0 if it may be anything */
+    const char *reason;    /* why it ended */
+    dref_caller_role role; /* that an opened one has proved; 0 if it may be anything */
 } dref_event;
 
 /* Sends `message`, which is borrowed; or, if that is NULL, closes the connection. No more events

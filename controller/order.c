@@ -28,9 +28,11 @@ dref_status dref_order_init(dref_core *core, dref_error *err)
 
 /* ---- Sending ---- */
 
-static dref_message batch_message(uint64_t session, uint64_t sequence, dref_view commands)
+/* `client` is NULL for commands of no session. */
+static dref_message batch_message(const dref_client *client, uint64_t sequence, dref_view commands)
 {
-    return (dref_message){.kind = DREF_MESSAGE_BATCH, .batch = {session, sequence, commands}};
+    dref_batch batch = {client ? client->id : 0, sequence, commands, client ? client->answers : 0};
+    return (dref_message){.kind = DREF_MESSAGE_BATCH, .batch = batch};
 }
 
 void dref_order_flush(dref_core *core)
@@ -40,7 +42,7 @@ void dref_order_flush(dref_core *core)
         return;
 
     dref_message batch =
-        batch_message(client->id, core->batch.sequence, dref_bytes_view(&core->batch.frames));
+        batch_message(client, core->batch.sequence, dref_bytes_view(&core->batch.frames));
     for (int rank = 0; rank < client->size; rank++)
         dref_core_send(core, client->seats[rank].worker->connection, &batch);
 
@@ -80,7 +82,7 @@ static void place(dref_core *core, dref_client *client, const dref_command *comm
         return;
     }
 
-    dref_message alone = batch_message(client->id, sequence, frame);
+    dref_message alone = batch_message(client, sequence, frame);
     for (int rank = 0; rank < client->size; rank++) {
         if (concerns(command, rank))
             dref_core_send(core, client->seats[rank].worker->connection, &alone);
@@ -290,7 +292,7 @@ void dref_order_repeat(dref_core *core, const dref_client *client, dref_worker *
 {
     dref_order_flush(core);
 
-    dref_message alone = batch_message(client->id, ++core->last_sequence, frame);
+    dref_message alone = batch_message(client, ++core->last_sequence, frame);
     worker->credit -= dref_command_cost(&(dref_command){.op = DREF_OPCODE_DEFINE}, frame.size);
     dref_core_send(core, worker->connection, &alone);
 }
@@ -321,7 +323,7 @@ void dref_order_free(dref_core *core, const dref_shared *shared)
     dref_operand reg = {.reg = shared->reg, .use = DREF_USE_LAST};
     dref_command command = {.op = DREF_OPCODE_FREE, .inputs = &reg, .input_count = 1};
     dref_view frame = encode_own(core, &command);
-    dref_message alone = batch_message(0, ++core->last_sequence, frame);
+    dref_message alone = batch_message(NULL, ++core->last_sequence, frame);
     for (size_t rank = 0; rank < shared->worker_count; rank++) {
         shared->workers[rank]->credit -= dref_command_cost(&command, frame.size);
         dref_core_send(core, shared->workers[rank]->connection, &alone);

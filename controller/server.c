@@ -239,9 +239,9 @@ static dref_status listen_on(server *self, const char *url, const char *key_file
     if (dref_scheme_of(url) != DREF_SCHEME_IPC)
         DREF_TRY(dref_keyring_load(&keys, DREF_HOLDER_CONTROLLER, key_file, url, err));
 
-    dref_access access = {&keys, DREF_ROLE_CLIENT | DREF_ROLE_WORKER};
+    dref_credentials credentials = {&keys, DREF_ROLE_CLIENT | DREF_ROLE_WORKER};
     dref_status status =
-        dref_listener_create(url, &access, dref_loop_waker(&self->loop), out_listener, err);
+        dref_listener_create(url, &credentials, dref_loop_waker(&self->loop), out_listener, err);
     if (status == DREF_OK)
         dref_log(DREF_LOG_INFO, "listening on %s", dref_listener_url(*out_listener));
 

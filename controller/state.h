@@ -88,6 +88,7 @@ typedef struct dref_client {
     int cancels; /* in its queue; the workers have had a notice of each */
     dref_pace pace;
 
+    uint64_t answers; /* that it has had from workers */
     int fetches;
     int size;
     dref_seat seats[];
@@ -111,7 +112,7 @@ typedef struct dref_applicant {
 
 typedef struct dref_connection {
     uint64_t id;
-    dref_role role;
+    dref_caller_role role;
     dref_phase phase;
     int64_t silent_ticks;
     dref_applicant *applicant;

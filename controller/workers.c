@@ -179,6 +179,7 @@ static dref_status relay(dref_core *core, const dref_worker *from, uint64_t sess
         client->seats[rank].fetches--;
         client->fetches--;
     }
+    client->answers += message->kind == DREF_MESSAGE_ANSWER;
     dref_core_send(core, client->connection, message);
     return DREF_OK;
 }

@@ -27,7 +27,7 @@ struct dref_handshake {
     nng_stream *stream;
     dref_proof proof;
     dref_error failure;
-    dref_role role;
+    dref_caller_role role;
     int pending;  /* operations that have yet to come back */
     bool is_over; /* the stream is no longer to be used */
     int last_reads;
@@ -220,7 +220,7 @@ bool dref_handshake_abort(dref_handshake *handshake, const dref_error *cause)
     return is_running;
 }
 
-dref_status dref_handshake_result(const dref_handshake *handshake, dref_role *out_role,
+dref_status dref_handshake_result(const dref_handshake *handshake, dref_caller_role *out_role,
                                   dref_error *err)
 {
     *out_role = handshake->role;

@@ -23,7 +23,7 @@ void dref_handshake_start(dref_handshake *handshake, struct nng_stream *stream,
 bool dref_handshake_abort(dref_handshake *handshake, const dref_error *cause);
 
 /* Once it has ended: the role that the caller has proved, or why it has not. */
-dref_status dref_handshake_result(const dref_handshake *handshake, dref_role *out_role,
+dref_status dref_handshake_result(const dref_handshake *handshake, dref_caller_role *out_role,
                                   dref_error *err);
 
 #endif

@@ -31,7 +31,7 @@ enum {
 struct dref_link {
     dref_waker waker;
     dref_scheme scheme;
-    dref_role role;
+    dref_caller_role role;
     nng_stream_dialer *dialer;
     dref_handshake *handshake; /* a caller's, on TCP */
     dref_proof proof;
@@ -358,7 +358,7 @@ static void on_handshake(void *context)
     pthread_mutex_lock(&link->lock);
     link->is_proving = false;
 
-    dref_role role;
+    dref_caller_role role;
     dref_error cause;
     if (dref_handshake_result(link->handshake, &role, &cause) != DREF_OK)
         fail(link, &cause);
@@ -411,7 +411,8 @@ static dref_link *create(dref_waker waker)
     return link;
 }
 
-dref_link *dref_link_adopt(nng_stream *stream, dref_scheme scheme, dref_role role, dref_waker waker)
+dref_link *dref_link_adopt(nng_stream *stream, dref_scheme scheme, dref_caller_role role,
+                           dref_waker waker)
 {
     dref_link *link = create(waker);
     if (!link) {
@@ -425,15 +426,15 @@ dref_link *dref_link_adopt(nng_stream *stream, dref_scheme scheme, dref_role rol
     return link;
 }
 
-static bool prepare_proof(dref_link *link, const dref_access *access)
+static bool prepare_proof(dref_link *link, const dref_credentials *credentials)
 {
     nng_aio_set_timeout(link->dial_aio, DIAL_MS);
-    dref_proof_init(&link->proof, access, true, link->scheme == DREF_SCHEME_TLS);
+    dref_proof_init(&link->proof, credentials, true, link->scheme == DREF_SCHEME_TLS);
     link->handshake = dref_handshake_create((dref_waker){on_handshake, link});
     return link->handshake != NULL;
 }
 
-dref_status dref_link_dial(const char *url, const dref_access *access, dref_waker waker,
+dref_status dref_link_dial(const char *url, const dref_credentials *credentials, dref_waker waker,
                            dref_link **out_link, dref_error *err)
 {
     *out_link = NULL;
@@ -443,7 +444,7 @@ dref_status dref_link_dial(const char *url, const dref_access *access, dref_wake
 
     /* This is also what starts nng, so it comes before the link's own operations are made. */
     nng_stream_dialer *dialer;
-    DREF_TRY(dref_stream_make_dialer(&address, access, &dialer, err));
+    DREF_TRY(dref_stream_make_dialer(&address, credentials, &dialer, err));
 
     dref_link *link = create(waker);
     if (!link) {
@@ -453,7 +454,7 @@ dref_status dref_link_dial(const char *url, const dref_access *access, dref_wake
 
     link->dialer = dialer;
     link->scheme = address.scheme;
-    if (link->scheme != DREF_SCHEME_IPC && !prepare_proof(link, access)) {
+    if (link->scheme != DREF_SCHEME_IPC && !prepare_proof(link, credentials)) {
         dref_link_destroy(link);
         return dref_stream_fail(err, NNG_ENOMEM);
     }
@@ -463,7 +464,7 @@ dref_status dref_link_dial(const char *url, const dref_access *access, dref_wake
     return DREF_OK;
 }
 
-dref_role dref_link_role(const dref_link *link)
+dref_caller_role dref_link_role(const dref_link *link)
 {
     return link->role;
 }

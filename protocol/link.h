@@ -25,8 +25,8 @@ typedef struct dref_waker {
 } dref_waker;
 
 /* Starts to connect. Messages may be sent at once. Fails only for a bad URL, a lack of keys or of
- * memory. ipc:// needs no `access`. On TCP, a link that is not up within seconds fails. */
-dref_status dref_link_dial(const char *url, const dref_access *access, dref_waker waker,
+ * memory. ipc:// needs no `credentials`. On TCP, a link that is not up within seconds fails. */
+dref_status dref_link_dial(const char *url, const dref_credentials *credentials, dref_waker waker,
                            dref_link **out_link, dref_error *err);
 
 /* Breaks the link, and waits for its waker to return. Accepts NULL. */
@@ -39,7 +39,7 @@ void dref_link_close(dref_link *link);
 int dref_link_pid(dref_link *link);
 
 /* What an accepted caller has proved itself to be; 0 on ipc, where it may be anything. */
-dref_role dref_link_role(const dref_link *link);
+dref_caller_role dref_link_role(const dref_link *link);
 
 /* Gives the scheme, and on TCP the host, of this end of a link that has brought a message. */
 dref_address dref_link_local_address(dref_link *link);
@@ -78,9 +78,9 @@ typedef struct dref_received {
 dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err);
 
 /* On ipc, listens on a socket that only its owner and group may open. A live socket or another kind
- * of file at the address is an error; a dead socket is replaced. TCP needs `access`. */
-dref_status dref_listener_create(const char *url, const dref_access *access, dref_waker waker,
-                                 dref_listener **out_listener, dref_error *err);
+ * of file at the address is an error; a dead socket is replaced. TCP needs `credentials`. */
+dref_status dref_listener_create(const char *url, const dref_credentials *credentials,
+                                 dref_waker waker, dref_listener **out_listener, dref_error *err);
 
 /* With the port that it got. */
 const char *dref_listener_url(const dref_listener *listener);

@@ -24,7 +24,7 @@ typedef struct seat {
     dref_handshake *handshake; /* made when first needed */
     nng_stream *stream;        /* NULL while the seat is free */
     bool is_ready;             /* to be taken */
-    dref_role role;
+    dref_caller_role role;
     uint64_t arrival;
     dref_host_text host;
 } seat;
@@ -205,7 +205,7 @@ dref_link *dref_listener_accept(dref_listener *listener, dref_waker waker)
             first = each;
     }
 
-    dref_role role = first ? first->role : 0;
+    dref_caller_role role = first ? first->role : 0;
     nng_stream *stream = first ? vacate(first) : NULL;
     pthread_mutex_unlock(&listener->lock);
     return stream ? dref_link_adopt(stream, listener->scheme, role, waker) : NULL;
@@ -213,17 +213,17 @@ dref_link *dref_listener_accept(dref_listener *listener, dref_waker waker)
 
 /* ---- Lifetime ---- */
 
-static dref_status start(dref_listener *listener, dref_address *address, const dref_access *access,
-                         dref_error *err)
+static dref_status start(dref_listener *listener, dref_address *address,
+                         const dref_credentials *credentials, dref_error *err)
 {
-    DREF_TRY(dref_stream_listen(address, access, &listener->socket, err));
+    DREF_TRY(dref_stream_listen(address, credentials, &listener->socket, err));
     if (nng_aio_alloc(&listener->accept_aio, on_accepted, listener) != 0 ||
         nng_aio_alloc(&listener->retry_aio, on_retry, listener) != 0)
         return dref_stream_fail(err, NNG_ENOMEM);
 
     listener->url = dref_address_format(address);
     if (address->scheme != DREF_SCHEME_IPC)
-        dref_proof_init(&listener->proof, access, false, address->scheme == DREF_SCHEME_TLS);
+        dref_proof_init(&listener->proof, credentials, false, address->scheme == DREF_SCHEME_TLS);
 
     pthread_mutex_lock(&listener->lock);
     accept_if_room(listener);
@@ -231,8 +231,8 @@ static dref_status start(dref_listener *listener, dref_address *address, const d
     return DREF_OK;
 }
 
-dref_status dref_listener_create(const char *url, const dref_access *access, dref_waker waker,
-                                 dref_listener **out_listener, dref_error *err)
+dref_status dref_listener_create(const char *url, const dref_credentials *credentials,
+                                 dref_waker waker, dref_listener **out_listener, dref_error *err)
 {
     *out_listener = NULL;
     dref_address address;
@@ -251,7 +251,7 @@ dref_status dref_listener_create(const char *url, const dref_access *access, dre
     EACH_SEAT (each, listener)
         each->listener = listener;
 
-    dref_status status = start(listener, &address, access, err);
+    dref_status status = start(listener, &address, credentials, err);
     if (status != DREF_OK) {
         dref_error_prefix(err, "cannot listen on %s", url);
         dref_listener_destroy(listener);

@@ -69,16 +69,16 @@ typedef struct dref_hello {
 } dref_hello;
 
 /* What a caller on TCP proves itself to be. They are bits, so that they make sets. */
-typedef enum dref_role {
+typedef enum dref_caller_role {
     DREF_ROLE_CLIENT = 1,
     DREF_ROLE_WORKER = 2,
     DREF_ROLE_PEER = 4, /* a worker that calls another */
-} dref_role;
+} dref_caller_role;
 
 /* CHALLENGE has a nonce and the caller's role, and PROOF a MAC. */
 typedef struct dref_evidence {
     dref_view bytes;
-    dref_role role;
+    dref_caller_role role;
 } dref_evidence;
 
 /* A worker offers itself. */
@@ -143,6 +143,7 @@ typedef struct dref_batch {
     uint64_t session; /* or 0, for frees of registers that only a name held */
     uint64_t sequence;
     dref_view commands;
+    uint64_t answers; /* that workers had given the session's client when this was sent */
 } dref_batch;
 
 /* PACE follows a slice of a session's commands. A worker that has run them sends it back. */

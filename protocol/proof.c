@@ -15,13 +15,13 @@ enum {
     LISTENER,
 };
 
-void dref_proof_init(dref_proof *proof, const dref_access *access, bool is_caller,
+void dref_proof_init(dref_proof *proof, const dref_credentials *credentials, bool is_caller,
                      bool is_encrypted)
 {
     *proof = (dref_proof){
-        .client = access->keys->client,
-        .worker = access->keys->worker,
-        .roles = access->roles,
+        .client = credentials->keys->client,
+        .worker = credentials->keys->worker,
+        .roles = credentials->roles,
         .is_caller = is_caller,
         .is_encrypted = is_encrypted,
     };

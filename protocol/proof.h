@@ -14,10 +14,10 @@
 
 /* The keys of one end, and what they are for: the one role that a caller takes, or all that a
  * listener admits. */
-typedef struct dref_access {
+typedef struct dref_credentials {
     const dref_keyring *keys;
     unsigned roles;
-} dref_access;
+} dref_credentials;
 
 typedef enum dref_proof_stage {
     DREF_PROOF_AWAITS_HELLO,
@@ -37,7 +37,7 @@ typedef struct dref_proof {
     uint8_t nonces[2][DREF_PROOF_SIZE]; /* the caller's, and the listener's */
 } dref_proof;
 
-void dref_proof_init(dref_proof *proof, const dref_access *access, bool is_caller,
+void dref_proof_init(dref_proof *proof, const dref_credentials *credentials, bool is_caller,
                      bool is_encrypted);
 
 /* Wipes it. */

@@ -133,8 +133,9 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_END] = RECORD(PLAIN(U64, session.id)),
     [DREF_MESSAGE_LEASE] = RECORD(PLAIN(U64, lease.first), PLAIN(U64, lease.count)),
     [DREF_MESSAGE_CREDIT] = RECORD(PLAIN(I64, credit)),
-    [DREF_MESSAGE_BATCH] = RECORD(PLAIN(U64, batch.session), PLAIN(U64, batch.sequence),
-                                  UP_TO(BYTES, batch.commands, DREF_MAX_FRAME)),
+    [DREF_MESSAGE_BATCH] =
+        RECORD(PLAIN(U64, batch.session), PLAIN(U64, batch.sequence),
+               UP_TO(BYTES, batch.commands, DREF_MAX_FRAME), PLAIN(U64, batch.answers)),
     [DREF_MESSAGE_PING] = RECORD(PLAIN(U64, ping)),
     [DREF_MESSAGE_STATE] =
         RECORD(PLAIN(U64, state.ping), PLAIN(U64, state.finished), PLAIN(U64, state.registers),

@@ -9,10 +9,10 @@ enum {
     OWNER_AND_GROUP = 0660
 };
 
-static dref_status check_access(const dref_address *address, const dref_access *access,
-                                dref_error *err)
+static dref_status check_credentials(const dref_address *address,
+                                     const dref_credentials *credentials, dref_error *err)
 {
-    if (address->scheme != DREF_SCHEME_IPC && !(access && access->keys))
+    if (address->scheme != DREF_SCHEME_IPC && !(credentials && credentials->keys))
         return dref_fail(err, DREF_PERMISSION_DENIED, "%s needs a key",
                          dref_scheme_prefix(address->scheme));
     return DREF_OK;
@@ -20,10 +20,10 @@ static dref_status check_access(const dref_address *address, const dref_access *
 
 /* ---- TLS: the caller verifies the listener's certificate, and is itself known by its key ---- */
 
-static int trust(nng_tls_config *config, const dref_access *access)
+static int trust(nng_tls_config *config, const dref_credentials *credentials)
 {
-    bool calls_worker = access->roles == DREF_ROLE_PEER;
-    int result = nng_tls_config_ca_chain(config, access->keys->authority, NULL);
+    bool calls_worker = credentials->roles == DREF_ROLE_PEER;
+    int result = nng_tls_config_ca_chain(config, credentials->keys->authority, NULL);
     if (result == 0)
         result = nng_tls_config_auth_mode(config, NNG_TLS_AUTH_MODE_REQUIRED);
     if (result == 0)
@@ -34,15 +34,15 @@ static int trust(nng_tls_config *config, const dref_access *access)
 
 /* Sets up either a dialer or a listener. */
 static dref_status use_tls(nng_stream_dialer *dialer, nng_stream_listener *listener,
-                           const dref_access *access, dref_error *err)
+                           const dref_credentials *credentials, dref_error *err)
 {
     nng_tls_config *config;
     int result = nng_tls_config_alloc(&config, dialer ? NNG_TLS_MODE_CLIENT : NNG_TLS_MODE_SERVER);
     if (result != 0)
         return dref_stream_fail(err, result);
 
-    const dref_keyring *keys = access->keys;
-    result = dialer ? trust(config, access)
+    const dref_keyring *keys = credentials->keys;
+    result = dialer ? trust(config, credentials)
                     : nng_tls_config_own_cert(config, keys->certificate, keys->private_key, NULL);
     if (result == 0)
         result = nng_tls_config_version(config, NNG_TLS_1_2, NNG_TLS_1_2);
@@ -59,11 +59,12 @@ static dref_status use_tls(nng_stream_dialer *dialer, nng_stream_listener *liste
 
 /* ---- Dialers ---- */
 
-dref_status dref_stream_make_dialer(const dref_address *address, const dref_access *access,
+dref_status dref_stream_make_dialer(const dref_address *address,
+                                    const dref_credentials *credentials,
                                     nng_stream_dialer **out_dialer, dref_error *err)
 {
     *out_dialer = NULL;
-    DREF_TRY(check_access(address, access, err));
+    DREF_TRY(check_credentials(address, credentials, err));
     if (address->scheme != DREF_SCHEME_IPC && address->port == 0)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "port 0 is only for listening");
 
@@ -74,7 +75,7 @@ dref_status dref_stream_make_dialer(const dref_address *address, const dref_acce
 
     dref_status status = result == 0 ? DREF_OK : dref_stream_fail(err, result);
     if (status == DREF_OK && address->scheme == DREF_SCHEME_TLS)
-        status = use_tls(dialer, NULL, access, err);
+        status = use_tls(dialer, NULL, credentials, err);
 
     if (status == DREF_OK)
         *out_dialer = dialer;
@@ -96,10 +97,10 @@ static dref_status fail_to_listen(dref_error *err, int result)
     return dref_stream_fail(err, result);
 }
 
-dref_status dref_stream_listen(dref_address *address, const dref_access *access,
+dref_status dref_stream_listen(dref_address *address, const dref_credentials *credentials,
                                nng_stream_listener **out_socket, dref_error *err)
 {
-    DREF_TRY(check_access(address, access, err));
+    DREF_TRY(check_credentials(address, credentials, err));
 
     /* nng takes whatever refuses a connection for a dead socket, and would delete it. */
     struct stat file;
@@ -113,7 +114,7 @@ dref_status dref_stream_listen(dref_address *address, const dref_access *access,
 
     nng_stream_listener *socket = *out_socket;
     if (address->scheme == DREF_SCHEME_TLS)
-        DREF_TRY(use_tls(NULL, socket, access, err));
+        DREF_TRY(use_tls(NULL, socket, credentials, err));
 
     result = is_ipc ? nng_stream_listener_set_int(socket, NNG_OPT_IPC_PERMISSIONS, OWNER_AND_GROUP)
                     : nng_stream_listener_set_bool(socket, NNG_OPT_TCP_NODELAY, true);

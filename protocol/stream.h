@@ -28,15 +28,16 @@ typedef struct dref_host_text {
  * False, with an empty text, once the connection is gone. */
 bool dref_stream_host(struct nng_stream *stream, const char *option, dref_host_text *out_host);
 
-dref_status dref_stream_make_dialer(const dref_address *address, const dref_access *access,
+dref_status dref_stream_make_dialer(const dref_address *address,
+                                    const dref_credentials *credentials,
                                     struct nng_stream_dialer **out_dialer, dref_error *err);
 
 /* Fills in a port that was 0. The caller frees `out_socket` if it was set, after a failure too. */
-dref_status dref_stream_listen(dref_address *address, const dref_access *access,
+dref_status dref_stream_listen(dref_address *address, const dref_credentials *credentials,
                                struct nng_stream_listener **out_socket, dref_error *err);
 
 /* Makes a link of a connected stream, which it owns from then on, even if it returns NULL. */
-dref_link *dref_link_adopt(struct nng_stream *stream, dref_scheme scheme, dref_role role,
+dref_link *dref_link_adopt(struct nng_stream *stream, dref_scheme scheme, dref_caller_role role,
                            dref_waker waker);
 
 #endif

@@ -271,6 +271,10 @@ static dref_status run_batch(dref_executor *executor, const dref_batch *batch, d
     dref_view rest = batch->commands;
     dref_view frame;
     int64_t start = dref_clock_ns();
+    if (roster && roster->answers != batch->answers) {
+        roster->answers = batch->answers;
+        roster->cut_off = (dref_rankset){0};
+    }
 
     for (uint64_t sequence = batch->sequence; dref_frame_take(&rest, &frame); sequence++) {
         if (atomic_load_explicit(&executor->stopping, memory_order_relaxed))

@@ -56,9 +56,9 @@ dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker w
     self->tick_ns = FIRST_TICK;
     self->patience_ns = LIMITS_OF_PATIENCE * FIRST_LIMIT;
 
-    dref_access access = {setup->site.keys, DREF_ROLE_WORKER};
+    dref_credentials credentials = {setup->site.keys, DREF_ROLE_WORKER};
     dref_status status =
-        dref_link_dial(setup->site.controller_url, &access, waker, &self->link, err);
+        dref_link_dial(setup->site.controller_url, &credentials, waker, &self->link, err);
     if (status != DREF_OK) {
         dref_incarnation_destroy(self);
         return status;

@@ -260,9 +260,9 @@ dref_status dref_peer_dial(dref_peer_self *self, uint64_t incarnation, const cha
         peer->number = ++self->dials;
     dref_pulse_hear(&self->pulses, &peer->pulse);
 
-    dref_access access = {self->keys, DREF_ROLE_PEER};
+    dref_credentials credentials = {self->keys, DREF_ROLE_PEER};
     dref_status status =
-        dref_link_dial(url, &access, (dref_waker){on_link, peer}, &peer->link, err);
+        dref_link_dial(url, &credentials, (dref_waker){on_link, peer}, &peer->link, err);
     if (status != DREF_OK) {
         dref_peer_destroy(peer);
         return status;

@@ -115,9 +115,9 @@ static dref_status listen_in_private(const char *parent, const request *wanted, 
 
 static dref_status listen_on_tcp(const dref_peer_site *site, const request *wanted, dref_error *err)
 {
-    dref_access access = {site->keys, DREF_ROLE_PEER};
-    DREF_TRY(dref_listener_create(dref_address_format(&site->bound).text, &access, wanted->waker,
-                                  wanted->out_listener, err));
+    dref_credentials credentials = {site->keys, DREF_ROLE_PEER};
+    DREF_TRY(dref_listener_create(dref_address_format(&site->bound).text, &credentials,
+                                  wanted->waker, wanted->out_listener, err));
 
     dref_address address;
     DREF_TRY(dref_address_parse(dref_listener_url(*wanted->out_listener), &address, err));

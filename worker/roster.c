@@ -59,6 +59,7 @@ static void record_loss(dref_roster *roster, int rank, const dref_error *cause)
 
 void dref_roster_update(dref_roster *roster, const dref_session_info *info)
 {
+    roster->cut_off = (dref_rankset){0};
     for (int rank = 0; rank < roster->size && (size_t)rank < info->member_count; rank++) {
         const dref_member_info *given = &info->members[rank];
         dref_member *member = &roster->members[rank];

@@ -27,6 +27,11 @@ typedef struct dref_roster {
     dref_account *text;
     int64_t busy_ns; /* with its commands, since its last PACE */
 
+    /* Ranks whose links on TCP have failed. Finding that out takes seconds, so they are not tried
+     * again until the client has had an answer, and so may be retrying. */
+    dref_rankset cut_off;
+    uint64_t answers;
+
     /* Since the session's last fence: */
     size_t open_risks;     /* commands that may yet fail late on this worker */
     dref_late_fault fault; /* the first that has */

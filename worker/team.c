@@ -60,6 +60,7 @@ void dref_team_init(dref_team *team, dref_step *step)
     team->step = step;
     team->count = 0;
     team->self = -1;
+    team->troubled_index = 0;
     team->advanced = team->troubled = team->armed = team->ended_here = false;
     team->idle_since = team->troubled_since = 0;
     team->awaited = (dref_rankset){0};
@@ -98,16 +99,29 @@ static void note_trouble(dref_team *team, int index)
     dref_error_prefix(&team->trouble, "the link to rank %d (%s) failed", team->ranks[index],
                       dref_team_member(team, index)->name);
     team->troubled = true;
+    team->troubled_index = index;
+}
+
+static bool is_cut_off(const dref_team *team, int index)
+{
+    return dref_rankset_has(&team->step->roster->cut_off, team->ranks[index]);
 }
 
 /* A member keeps its connection for the whole collective: a new one would lack what was sent. */
 static dref_peer *reach(dref_team *team, int index)
 {
     const dref_member *member = dref_team_member(team, index);
-    if (!team->peers[index] && member->incarnation != 0 &&
-        dref_peers_reach(team->step->shop->peers, member->incarnation, member->peer_url,
-                         &team->peers[index], &team->trouble) != DREF_OK)
+    if (team->peers[index] || member->incarnation == 0)
+        return team->peers[index];
+
+    if (is_cut_off(team, index)) {
+        dref_error_set(&team->trouble, DREF_UNAVAILABLE,
+                       "that was in an earlier command; it is tried again after a read or a sync");
         note_trouble(team, index);
+    } else if (dref_peers_reach(team->step->shop->peers, member->incarnation, member->peer_url,
+                                &team->peers[index], &team->trouble) != DREF_OK) {
+        note_trouble(team, index);
+    }
     return team->peers[index];
 }
 
@@ -282,9 +296,12 @@ static bool is_out_of_grace(dref_team *team, bool troubled, int64_t now)
 {
     if (!troubled || !team->troubled_since)
         team->troubled_since = troubled ? now : 0;
-    if (!troubled || now - team->troubled_since < GRACE_NS)
+    int index = team->troubled_index;
+    if (!troubled || (now - team->troubled_since < GRACE_NS && !is_cut_off(team, index)))
         return false;
 
+    if (dref_scheme_of(dref_team_member(team, index)->peer_url) != DREF_SCHEME_IPC)
+        dref_rankset_add(&team->step->roster->cut_off, team->ranks[index]);
     team->ending = team->trouble;
     team->ended_here = true;
     return true;

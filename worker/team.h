@@ -38,6 +38,7 @@ typedef struct dref_team {
     int64_t idle_since;     /* or 0 */
     int64_t troubled_since; /* or 0 */
     dref_error trouble;
+    int troubled_index;
     bool armed;
     struct pollfd doorbells[DREF_MAX_WORKERS]; /* this worker's own is at `self` */
 

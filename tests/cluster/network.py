@@ -64,9 +64,9 @@ class Cluster(support.Daemons):
         self.ipc_url = self.url
         self.url = f"{scheme}://{host}:0"
 
-    def start_controller(self, *arguments, env=None):
+    def start_controller(self, *arguments, env=None, under=()):
         command = ["dref-controller", "--listen", self.ipc_url, self.url]
-        self._spawn("controller", [*command, *self.key_flag("controller"), *arguments], env)
+        self._spawn("controller", [*command, *self.key_flag("controller"), *arguments], env, under)
         self.url = self.await_log("controller", r"listening on (\S*tcp://\S+)")
         self.wait_for()
 

@@ -278,6 +278,15 @@ def test_a_worker_cannot_pass_for_the_controller_on_tls(cluster):
         assert secure.cipher()[0].startswith("ECDHE-ECDSA-")
 
 
+def test_sessions_end_however_soon_their_clients_hang_up(cluster):
+    key = network.secret(cluster.keys / "client.key", "CLIENT")
+    for _ in range(100 if support.FULL else 10):
+        with Wire.dial(cluster.url) as wire:
+            wire.prove(key, CLIENT)
+            wire.send(CONNECT)
+    support.wait_until(lambda: cluster.status()["sessions"] == 1, "only the asker's session")
+
+
 # ---- Callers that prove nothing ----
 
 

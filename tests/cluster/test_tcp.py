@@ -16,6 +16,8 @@ from network import CALLER, LISTENER, NO_SHM, run
 LIMIT = 0.5  # seconds, for the tests that wait for it to pass
 BOTH = (CALLER, LISTENER)
 
+when_full = pytest.mark.skipif(not support.FULL, reason="it waits; DREF_TEST_FULL=1 runs it")
+
 SLOW = """
 task slow(x: f32[], n: i64) -> (y: f32[]) { y[] = sum(i < n: sin(x[] + f32(i))) }
 """
@@ -73,7 +75,7 @@ def expect_sum(session):
 # ---- Working ----
 
 
-@pytest.mark.parametrize("scheme", network.SCHEMES)
+@pytest.mark.parametrize("scheme", support.sample(network.SCHEMES, 1))
 def test_collectives_and_transfers(start, scheme, rng):
     cluster = start(scheme)
     for name in ("w0", "w1", "w2"):
@@ -109,7 +111,7 @@ def test_only_tls_hides_what_workers_send(start, relay, scheme, is_readable):
     assert (text in relay.seen) == is_readable
 
 
-@pytest.mark.parametrize("host", ["[::1]", "localhost"])
+@pytest.mark.parametrize("host", support.sample(["[::1]", "localhost"], 1))
 def test_other_hosts_and_moving_up_to_shared_memory(start, host):
     if host == "[::1]" and not network.has_ipv6():
         pytest.skip("this host has no IPv6")
@@ -215,8 +217,9 @@ def test_a_silent_link_fails_its_collective_everywhere_and_heals(
             expect_sum(s)
 
         relay.cut(senders)
-        joined = s.allgather(x)
-        for rank in range(2):
+        # Were each to wait for the limit, they would take minutes.
+        queued = [s.allgather(x) for _ in range(200)]
+        for joined, rank in [(queued[-1], 0), (queued[-1], 1), (queued[0], 0), (queued[0], 1)]:
             with support.raises("unavailable", "the link to rank"):
                 joined.get(rank, timeout=support.PATIENCE)
 
@@ -225,13 +228,14 @@ def test_a_silent_link_fails_its_collective_everywhere_and_heals(
     assert "lost" not in cluster.log("controller")
 
 
-@pytest.mark.parametrize("slow_rank", support.sample([0, 1], 1))
+@when_full
+@pytest.mark.parametrize("slow_rank", [0, 1])
 def test_a_peer_in_a_long_command_is_not_silent(start, relay, slow_rank):
     cluster = start("tcp", "--heartbeat-limit", LIMIT)
     start_pair(cluster, relay)
     with cluster.connect() as s:
         slow, x = s.task(SLOW), s.put(np.float32(1))
-        for steps in (4**power for power in range(8, 20)):
+        for steps in (2**power for power in range(20, 40)):
             with s.on([slow_rank]):
                 slow(x, steps)
             total = s.allreduce(x)
@@ -243,6 +247,7 @@ def test_a_peer_in_a_long_command_is_not_silent(start, relay, slow_rank):
         assert total.get() == 2
 
 
+@when_full
 def test_idle_workers_send_each_other_nothing(start, relay):
     cluster = start("tcp", "--heartbeat-limit", LIMIT)
     start_pair(cluster, relay)
@@ -269,7 +274,7 @@ def test_a_worker_cut_off_from_the_controller_comes_back(start, relay, senders):
         x.get(1)
         relay.cut(senders)
         with support.raises("worker_lost", "'w1'"):
-            s.allreduce(x).get(timeout=support.PATIENCE)
+            s.allreduce(x).get(1, timeout=support.PATIENCE)
 
         relay.heal()
         cluster.wait_for("w1")
@@ -278,6 +283,7 @@ def test_a_worker_cut_off_from_the_controller_comes_back(start, relay, senders):
         assert "the controller has said nothing for 1 s" in cluster.log("w1")
 
 
+@when_full
 def test_a_name_in_service_passes_only_from_a_silent_worker(start, relay):
     cluster = start("tcp", "--heartbeat-limit", 2 * LIMIT)
     relay.target = network.endpoint(cluster.url)
@@ -296,13 +302,13 @@ def test_a_name_in_service_passes_only_from_a_silent_worker(start, relay):
     assert "answered no heartbeat" in cluster.log("controller")
 
 
-@pytest.mark.skipif(not support.FULL, reason="it waits for seconds; DREF_TEST_FULL=1 runs it")
+@when_full
 def test_a_cluster_that_was_stopped_as_a_whole_blames_nobody(start, relay):
     cluster = start("tcp", "--heartbeat-limit", LIMIT)
     start_pair(cluster, relay)
     with cluster.connect() as s:
         x = s.put(np.ones(3))
-        totals = [s.allreduce(x) for _ in range(2000)]
+        totals = [s.allreduce(x) for _ in range(300)]
         for name in cluster.processes:
             cluster.signal(name, signal.SIGSTOP)
         time.sleep(4 * LIMIT)

@@ -156,7 +156,7 @@ static void speak_to_others(void)
     int end = WIRE_CPU_WORKER;
     SAY(end, LEAVE, .notice.error = &failure);
     SAY(end, SESSION, .session = {1, &member, 1});
-    SAY(end, BATCH, .batch = {1, 2, {"abc", 3}});
+    SAY(end, BATCH, .batch = {1, 2, {"abc", 3}, 4});
     SAY(end, NAME, .naming = {"x", 1, .workers = both, .worker_count = 2});
     SAY(end, ADOPT, .adoption = {1, 2, &failure});
     SAY(end, PEER, .introduction = {1, 2, {"address", "nonce"}});

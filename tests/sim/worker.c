@@ -122,11 +122,11 @@ static void note(const sim_worker *self, const dref_message *message)
 
 /* ---- In place of protocol/link.c. A worker has one link, so it stands for that itself. ---- */
 
-dref_status dref_link_dial(const char *url, const dref_access *access, dref_waker waker,
+dref_status dref_link_dial(const char *url, const dref_credentials *credentials, dref_waker waker,
                            dref_link **out_link, dref_error *err)
 {
     (void)url;
-    (void)access;
+    (void)credentials;
     (void)err;
     sim_worker *self = sim_this_worker();
     self->socket = sim_controller_dial(self->index, waker);

@@ -65,7 +65,7 @@ static dref_message numbered(uint64_t number, size_t size)
 {
     static char bytes[DREF_MAX_COMMAND];
     memset(bytes, (char)number, size);
-    return (dref_message){.kind = DREF_MESSAGE_BATCH, .batch = {0, number, {bytes, size}}};
+    return (dref_message){.kind = DREF_MESSAGE_BATCH, .batch = {0, number, {bytes, size}, 0}};
 }
 
 static size_t size_of_number(uint64_t number)
@@ -178,6 +178,102 @@ START_TEST(listening_never_deletes_a_file)
 }
 END_TEST
 
+/* ---- TCP ---- */
+
+static const dref_keyring keys = {.client = {"for clients"}, .worker = {"for workers"}};
+static const dref_credentials as_client = {&keys, DREF_ROLE_CLIENT};
+static const dref_credentials as_controller = {&keys, DREF_ROLE_CLIENT | DREF_ROLE_WORKER};
+
+/* Sends a message before the link is up, and gives it as it arrives. */
+static dref_status call_on_tcp(const dref_credentials *credentials, dref_message *out_message)
+{
+    dref_message message = numbered(7, 100000);
+    DREF_TRY(dref_listener_create("tcp://127.0.0.1:0", &as_controller, waker, &listener, &err));
+    DREF_TRY(dref_link_dial(dref_listener_url(listener), credentials, waker, &near, &err));
+    dref_link_send(near, &message);
+
+    for (dref_received received;; sem_wait(&woken)) {
+        DREF_TRY(dref_link_receive(near, &received, &err));
+        if (!far)
+            far = dref_listener_accept(listener, waker);
+        if (far)
+            DREF_TRY(dref_link_receive(far, &received, &err));
+        if (received.frame.size > 0) {
+            *out_message = received.message;
+            return DREF_OK;
+        }
+    }
+}
+
+START_TEST(tcp_gives_only_proved_callers_with_their_role)
+{
+    dref_keyring swapped = {.client = keys.worker, .worker = keys.client};
+    dref_message message;
+    ASSERT_FAILS(call_on_tcp(&(dref_credentials){&swapped, DREF_ROLE_WORKER}, &message),
+                 DREF_PERMISSION_DENIED, "worker key");
+    ck_assert_ptr_null(far);
+    dref_link_destroy(near);
+    dref_listener_destroy(listener);
+
+    ASSERT_OK(call_on_tcp(&as_client, &message));
+    ck_assert_uint_eq(message.batch.sequence, 7);
+    ck_assert_int_eq(dref_link_role(far), DREF_ROLE_CLIENT);
+}
+END_TEST
+
+START_TEST(tcp_needs_keys_at_both_ends)
+{
+    ASSERT_FAILS(dref_listener_create("tcp://127.0.0.1:0", NULL, waker, &listener, &err),
+                 DREF_PERMISSION_DENIED, "needs a key");
+    ASSERT_FAILS(dref_link_dial("tcp://127.0.0.1:1", NULL, waker, &near, &err),
+                 DREF_PERMISSION_DENIED, "needs a key");
+}
+END_TEST
+
+START_TEST(either_end_may_go_at_any_point_of_a_proof)
+{
+    for (unsigned delay_us = 0; delay_us < 1500; delay_us += 20) {
+        dref_link *callers[4];
+        ASSERT_OK(
+            dref_listener_create("tcp://127.0.0.1:0", &as_controller, waker, &listener, &err));
+        for (size_t i = 0; i < DREF_COUNT(callers); i++)
+            ASSERT_OK(
+                dref_link_dial(dref_listener_url(listener), &as_client, waker, &callers[i], &err));
+
+        usleep(delay_us);
+        for (size_t i = 0; i < DREF_COUNT(callers); i++) {
+            if (i == 2)
+                dref_listener_destroy(listener);
+            dref_link_destroy(callers[i]);
+        }
+        listener = NULL;
+    }
+}
+END_TEST
+
+START_TEST(a_call_on_tcp_survives_each_failed_allocation)
+{
+    for (unsigned nth = 1;; nth++) {
+        dref_message message;
+        dref_test_fail_allocation(nth);
+        dref_status status = call_on_tcp(&as_client, &message);
+        dref_link_destroy(near);
+        dref_link_destroy(far);
+        dref_listener_destroy(listener);
+        near = far = NULL;
+        listener = NULL;
+
+        ck_assert_int_eq(dref_test_live_allocations(), 0);
+        if (!dref_test_allocation_failed()) {
+            ASSERT_OK(status);
+            break;
+        }
+        ck_assert_msg(status == DREF_OUT_OF_MEMORY || status == DREF_UNAVAILABLE, "%s",
+                      err.message);
+    }
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -190,5 +286,9 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, more_callers_than_the_system_queues_all_get_through);
     tcase_add_test(tests, a_socket_is_private_and_has_one_listener);
     tcase_add_test(tests, listening_never_deletes_a_file);
+    tcase_add_test(tests, tcp_gives_only_proved_callers_with_their_role);
+    tcase_add_test(tests, tcp_needs_keys_at_both_ends);
+    tcase_add_test(tests, either_end_may_go_at_any_point_of_a_proof);
+    tcase_add_test(tests, a_call_on_tcp_survives_each_failed_allocation);
     return suite;
 }

@@ -99,7 +99,7 @@ static void run(dref_command command)
     dref_message message = {.kind = DREF_MESSAGE_COMMAND, .command = command};
     dref_message batch = {
         .kind = DREF_MESSAGE_BATCH,
-        .batch = {SESSION, ++sequence, encode(&frames[0], &message)},
+        .batch = {SESSION, ++sequence, encode(&frames[0], &message), 0},
     };
     ASSERT_OK(dref_executor_run(executor, encode(&frames[1], &batch), &err));
 }
