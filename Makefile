@@ -271,6 +271,7 @@ bench:
 -include tests/fuzz/fuzz.mk
 -include tests/allocations/allocations.mk
 -include tests/soak/soak.mk
+-include tests/hosts/hosts.mk
 
 # ---- Real GPUs ----
 
