@@ -15,14 +15,14 @@ PROGRAMS = Path(os.environ.get("DREF_BUILD", "build")).resolve() / "programs/tes
 
 @dataclass(frozen=True)
 class Row:
-    """dref's figure beside a peer's or a budget. `target` is the ratio of the two to reach."""
+    """dref's figure beside a peer's or a budget. `target`, if any, is the ratio to reach."""
 
     work: str
     unit: str
     ours: float
     peer: float
     peer_name: str
-    target: float
+    target: float | None
     lower_is_better: bool = False
 
     @property
@@ -39,11 +39,16 @@ def number(value: float) -> str:
 
 
 def cells_of(row: Row) -> list[str]:
-    return [
+    figures = [
         row.work,
         f"{number(row.ours)} {row.unit}",
         f"{number(row.peer)} ({row.peer_name})",
         f"{row.ratio:.2f}",
+    ]
+    if row.target is None:
+        return [*figures, "", ""]
+    return [
+        *figures,
         f"{'at most' if row.lower_is_better else 'at least'} {row.target:g}",
         "yes" if row.reached else "NO",
     ]

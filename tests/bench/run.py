@@ -15,7 +15,7 @@ from pathlib import Path
 import dref
 from measure import Row, describe_processor, format_table
 
-BENCHMARKS = ["matmul", "decode", "calls", "scale", "idle"]
+BENCHMARKS = ["matmul", "decode", "calls", "scale", "tls", "idle"]
 QUIET = 0.2  # of a core
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
