@@ -83,6 +83,10 @@ static void fail_with_result(dref_link *link, int result)
     bool is_closed = link->stream && result == NNG_ECONNREFUSED;
     dref_error cause;
     dref_stream_fail(&cause, is_closed ? NNG_ECLOSED : result);
+
+    /* Unlike a wrong key, a firewall or a route that forbids it may be gone at the next try. */
+    if (link->scheme != DREF_SCHEME_IPC && result == NNG_EPERM)
+        dref_error_set(&cause, DREF_UNAVAILABLE, "the network forbids the connection");
     fail(link, &cause);
 }
 

@@ -44,19 +44,15 @@ struct dref_listener {
     uint64_t arrivals;
     int64_t next_warning;
     size_t unlogged;
-    size_t seat_count;
+    seat *seats_end;
     seat seats[];
 };
-
-#define EACH_SEAT(each, listener)                                                                  \
-    for (seat *each = (listener)->seats; (each) < (listener)->seats + (listener)->seat_count;      \
-         (each)++)
 
 /* ---- Seats ---- */
 
 static seat *find_free(dref_listener *listener)
 {
-    EACH_SEAT (each, listener) {
+    for (seat *each = listener->seats; each < listener->seats_end; each++) {
         if (!each->stream)
             return each;
     }
@@ -84,7 +80,7 @@ static nng_stream *vacate(seat *place)
 static size_t count_unproved_from(dref_listener *listener, const dref_host_text *host)
 {
     size_t count = 0;
-    EACH_SEAT (each, listener)
+    for (seat *each = listener->seats; each < listener->seats_end; each++)
         count += !each->is_ready && strcmp(each->host.text, host->text) == 0;
     return count;
 }
@@ -94,7 +90,7 @@ static void put_one_out(dref_listener *listener)
 {
     seat *chosen = NULL;
     size_t most = 0;
-    EACH_SEAT (each, listener) {
+    for (seat *each = listener->seats; each < listener->seats_end; each++) {
         if (each->is_ready || each->arrival == listener->arrivals)
             continue;
 
@@ -200,7 +196,7 @@ dref_link *dref_listener_accept(dref_listener *listener, dref_waker waker)
 {
     pthread_mutex_lock(&listener->lock);
     seat *first = NULL;
-    EACH_SEAT (each, listener) {
+    for (seat *each = listener->seats; each < listener->seats_end; each++) {
         if (each->is_ready && (!first || each->arrival < first->arrival))
             first = each;
     }
@@ -246,9 +242,9 @@ dref_status dref_listener_create(const char *url, const dref_credentials *creden
 
     listener->waker = waker;
     listener->scheme = address.scheme;
-    listener->seat_count = seat_count;
+    listener->seats_end = listener->seats + seat_count;
     pthread_mutex_init(&listener->lock, NULL);
-    EACH_SEAT (each, listener)
+    for (seat *each = listener->seats; each < listener->seats_end; each++)
         each->listener = listener;
 
     dref_status status = start(listener, &address, credentials, err);
@@ -280,7 +276,7 @@ void dref_listener_destroy(dref_listener *listener)
     nng_aio_stop(listener->accept_aio);
     nng_aio_free(listener->retry_aio);
     nng_aio_free(listener->accept_aio);
-    EACH_SEAT (each, listener) {
+    for (seat *each = listener->seats; each < listener->seats_end; each++) {
         dref_handshake_destroy(each->handshake);
         if (each->stream)
             nng_stream_free(each->stream);

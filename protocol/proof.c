@@ -125,6 +125,11 @@ static dref_status hear_challenge(dref_proof *proof, const dref_message *message
 {
     DREF_TRY(expect(message, DREF_MESSAGE_CHALLENGE, err));
     memcpy(proof->nonces[other_end(proof)], message->evidence.bytes.data, DREF_PROOF_SIZE);
+
+    /* TCP can connect a caller to itself, while nothing listens on a port that callers draw from.
+     */
+    if (memcmp(proof->nonces[CALLER], proof->nonces[LISTENER], DREF_PROOF_SIZE) == 0)
+        return dref_fail(err, DREF_UNAVAILABLE, "the other end only echoes this one");
     if (proof->is_caller)
         return say_proof(proof, reply, err);
 

@@ -247,7 +247,8 @@ def test_a_proof_serves_for_one_connection_role_scheme_and_direction(cluster):
             wire.expect(REFUSED)
 
 
-def test_a_client_tells_nothing_to_a_listener_that_echoes_its_proof(keys):
+@pytest.mark.parametrize("echoes_nonce", [False, True])
+def test_a_client_tells_nothing_to_a_listener_that_echoes_it(keys, echoes_nonce):
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         concurrent.futures.ThreadPoolExecutor() as pool,
@@ -257,10 +258,13 @@ def test_a_client_tells_nothing_to_a_listener_that_echoes_its_proof(keys):
         with Wire(listener.accept()[0]) as wire:
             wire.expect(HELLO)
             wire.send(HELLO, 1, "test")
-            wire.send(CHALLENGE, wire.expect_evidence(CHALLENGE), CLIENT)
-            wire.send(PROOF, wire.expect_evidence(PROOF))
+            nonce = wire.expect_evidence(CHALLENGE)
+            wire.send(CHALLENGE, nonce if echoes_nonce else b"n" * 32, CLIENT)
+            if not echoes_nonce:
+                wire.send(PROOF, wire.expect_evidence(PROOF))
             assert wire.receive() is None
-        with support.raises("permission_denied", "the listener's client key is not"):
+        refusal = ("permission_denied", "the listener's client key is not")
+        with support.raises(*(("unavailable", "echoes") if echoes_nonce else refusal)):
             connecting.result()
 
 

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 
+import devices
 import dref
 import network
 import support
@@ -57,12 +58,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def start_pair(cluster, relay):
+def start_pair(cluster, relay, device=None):
     """w0 dials w1 through the relay."""
     relay.target = ("127.0.0.1", free_port())
-    cluster.start_worker("w0", env=NO_SHM)
+    options = {"env": NO_SHM | {"DREF_NO_NCCL": "1"}, "device": device}
+    cluster.start_worker("w0", **options)
     addresses = ["--bind", f"127.0.0.1:{relay.target[1]}", "--advertise", f"127.0.0.1:{relay.port}"]
-    cluster.start_worker("w1", *addresses, env=NO_SHM)
+    cluster.start_worker("w1", *addresses, **options)
 
 
 def expect_sum(session):
@@ -226,6 +228,25 @@ def test_a_silent_link_fails_its_collective_everywhere_and_heals(
         relay.heal()
         assert s.allreduce(x).get(1, timeout=support.PATIENCE).tolist() == [0, 2, 4]
     assert "lost" not in cluster.log("controller")
+
+
+@when_full
+@devices.needs_fakes
+def test_a_fence_ends_across_a_silent_link(start, relay):
+    cluster = start("tcp", "--heartbeat-limit", 2 * LIMIT)
+    start_pair(cluster, relay, "fake")
+    with contextlib.closing(cluster.connect()) as s:
+        table = s.put(np.ones((2, 2), np.float32))
+        expect_sum(s)
+
+        relay.cut()
+        rows = s.call("embedding", table, s.put_each([np.int32([0]), np.int32([9])]))
+        with support.raises("out_of_range"):
+            rows.get(1, timeout=support.PATIENCE)
+        assert (table.get(0, timeout=support.PATIENCE) == 1).all()
+
+        relay.heal()
+        expect_sum(s)
 
 
 @when_full

@@ -203,6 +203,17 @@ def test_a_dial_that_nothing_answers_times_out(machines, cluster):
 
 
 @pytest.mark.parametrize("scheme", ["tcp"])
+def test_a_worker_outlasts_a_route_that_forbids_its_dial(machines, cluster):
+    route = ["prohibit", machines["controller"].ipv4]
+    hosts.run(*machines["w0"].enter, "ip", "route", "add", *route)
+    try:
+        cluster.await_log("w0", "the network forbids")
+    finally:
+        hosts.run(*machines["w0"].enter, "ip", "route", "delete", *route)
+    cluster.wait_for("w0")
+
+
+@pytest.mark.parametrize("scheme", ["tcp"])
 def test_another_mount_namespace_is_outside_the_allowed_folders(s, tmp_path):
     allowed, hidden = tmp_path / "allowed", tmp_path / "hidden"
     hidden.mkdir()
