@@ -39,6 +39,10 @@ $(BUILD)/obj/tests/fakes/%.o: COMPILE += -fvisibility=default -fno-semantic-inte
 $(addprefix $(BUILD)/obj/tests/fakes/cuda/,audit.o fibre.o grid.o region.o): \
 	COMPILE += -fno-sanitize=address,thread
 
+# TSan leaves a program too few addresses for the usual arena.
+$(BUILD)/obj/tests/fakes/cuda/region.o: \
+	COMPILE += $(if $(findstring thread,$(SANITIZE)),-DFAKE_ARENA_BITS=38)
+
 FAKE_BUILD_FLAGS = -DFAKE_CACHE='"$(FAKE_CACHE)"' \
 	-DFAKE_COMPILER_FOLDER='"$(dir $(shell command -v g++))"'
 $(BUILD)/obj/tests/fakes/nvrtc/build.o $(BUILD)/tidy/tests/fakes/nvrtc/build.ok: \

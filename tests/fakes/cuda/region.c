@@ -5,7 +5,11 @@
 #include "common/memory.h"
 #include "tests/fakes/cuda/memory.h"
 
-#define ARENA_SIZE (UINT64_C(1) << 41)
+#ifndef FAKE_ARENA_BITS
+#define FAKE_ARENA_BITS 41
+#endif
+
+#define ARENA_SIZE (UINT64_C(1) << FAKE_ARENA_BITS)
 #define TAG_MASK (UINT64_C(0xffff) << 48)
 #define HOST_TAG (UINT64_C(0xcf) << 48)
 
