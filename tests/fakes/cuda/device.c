@@ -29,9 +29,9 @@ fake_device *fake_device_at(int ordinal)
 static CUuuid card_uuid(int card)
 {
     CUuuid uuid;
+    size_t step = 0x1d + (size_t)fake_setting("DREF_FAKE_BATCH", 0, 0, INT8_MAX);
     for (size_t i = 0; i < sizeof uuid.bytes; i++)
-        uuid.bytes[i] = (char)(0xf0 + card + 0x1d * i);
-    uuid.bytes[sizeof uuid.bytes - 1] ^= (char)fake_setting("DREF_FAKE_BATCH", 0, 0, INT8_MAX);
+        uuid.bytes[i] = (char)(0xf0 + card + step * i);
     return uuid;
 }
 

@@ -277,7 +277,7 @@ __attribute__((destructor)) static void unload(void)
 /* A rank's proxy thread stays for as long as the others are connected to it. */
 static void await_other_aborts(const struct ncclComm *comm)
 {
-    for (int rank = 0; comm->joined && rank < comm->count; rank++) {
+    for (int rank = 0; comm->world && comm->joined && rank < comm->count; rank++) {
         while (!comm->world->seats[rank].aborted)
             usleep(1000);
     }
