@@ -99,8 +99,22 @@ static bool release(dref_core *core, dref_client *client, uint64_t reg)
     return dref_registers_unshare(core, reg);
 }
 
+/* A rollback that lacks a member fails, so it must not cost a late one its heirloom. Workers judge
+ * alike, at the same place in the order. */
+static bool is_vain(const dref_client *client, const dref_command *command)
+{
+    for (int rank = 0; command->op == DREF_OPCODE_ROLLBACK && rank < client->size; rank++) {
+        if (!client->seats[rank].worker->connection && dref_command_is_on(command, rank))
+            return true;
+    }
+    return false;
+}
+
 void dref_registers_stamp(dref_core *core, dref_client *client, const dref_command *command)
 {
+    if (is_vain(client, command))
+        return;
+
     size_t count;
     const dref_operand *changed = dref_command_changes(command, &count);
 

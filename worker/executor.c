@@ -227,6 +227,16 @@ static void repay(dref_executor *executor, int64_t cost)
     executor->credit_owed = 0;
 }
 
+/* A rollback that lacks a member changes nothing, and the controller gives it no stamp. */
+static bool is_vain(const dref_roster *roster, const dref_command *command)
+{
+    for (int rank = 0; command->op == DREF_OPCODE_ROLLBACK && rank < roster->size; rank++) {
+        if (!roster->members[rank].incarnation && dref_command_is_on(command, rank))
+            return true;
+    }
+    return false;
+}
+
 static void run_step(dref_executor *executor, dref_roster *roster, const dref_command *command,
                      uint64_t sequence)
 {
@@ -239,7 +249,8 @@ static void run_step(dref_executor *executor, dref_roster *roster, const dref_co
     dref_pool_bill(executor->shop.pool, roster->tensors);
     dref_step_run(&executor->shop, roster, command, sequence);
     dref_pool_bill(executor->shop.pool, NULL);
-    dref_estate_stamp(executor->estate, command, sequence);
+    if (!is_vain(roster, command))
+        dref_estate_stamp(executor->estate, command, sequence);
 }
 
 static dref_status run_command(dref_executor *executor, dref_roster *roster, dref_view frame,

@@ -6,6 +6,7 @@ import signal
 import numpy as np
 import pytest
 
+import dref
 from scenarios import X, assert_working, either_transport, figures, held, stopped
 from support import raises, wait_until
 
@@ -205,3 +206,17 @@ def test_a_worker_that_was_lost_keeps_nothing_but_learns_its_names_again(daemons
 
     restart(daemons, "w0")
     assert_holds(daemons, "x", 2 * X)
+
+
+def test_scenario_5_a_refused_rollback_does_not_cost_a_late_worker_its_part(daemons, session):
+    with stopped(daemons, "w1"):
+        restart(daemons, "w0")
+        with contextlib.closing(daemons.connect(like="x")) as early:
+            x = early.open("x")
+            with pytest.raises(dref.Error, match="w1"):
+                x.rollback()
+
+    daemons.wait_for(*NAMES)
+    assert_holds(daemons, "x", X[:3], X[3:])
+    restart(daemons, *NAMES)
+    assert_holds(daemons, "x", X[:3], X[3:])

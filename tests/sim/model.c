@@ -32,6 +32,17 @@ static int worker_of(const sim_op *op, int rank)
     return op->session->lineup->workers[rank];
 }
 
+/* On TCP a link that has failed is not tried again until the client has had an answer. */
+static uint64_t exposed_since(const sim_op *op)
+{
+    for (int number = 1; sim_world.is_remote && number < op->number; number++) {
+        const sim_op *earlier = sim_past.ops[number];
+        if (earlier->session == op->session && earlier->settled_at > op->issued_at)
+            return earlier->issued_at;
+    }
+    return op->issued_at;
+}
+
 /* The losses among `ranks`, and the broken links, that can have met the op before it settled. */
 static sim_causes find_upsets(const sim_op *op, unsigned ranks)
 {
@@ -48,7 +59,7 @@ static sim_causes find_upsets(const sim_op *op, unsigned ranks)
             sim_causes_add(&upsets, SIM_CAUSE_POISON);
     }
 
-    if (sim_trouble_between(op->issued_at, settled_at))
+    if (sim_trouble_between(exposed_since(op), settled_at))
         sim_causes_add(&upsets, SIM_CAUSE_LINK);
     return upsets;
 }
@@ -326,8 +337,10 @@ static bool is_restorable(sim_cell *const *cells, int size)
 {
     const sim_op *failed = NULL;
     for (int rank = 0; rank < size; rank++) {
-        if (sim_causes_any(&cells[rank]->causes) && !(failed = cells[rank]->writer))
+        if (!cells[rank] || (sim_causes_any(&cells[rank]->causes) && !cells[rank]->writer))
             return false;
+        if (sim_causes_any(&cells[rank]->causes))
+            failed = cells[rank]->writer;
     }
 
     for (int rank = 0; failed && rank < size; rank++) {
@@ -363,7 +376,7 @@ static void follow_rollback(const sim_op *op)
     bool must_succeed = is_calm(op) && is_restorable(cells, size);
     for (int rank = 0; rank < size; rank++) {
         const sim_run *run = &op->runs[rank];
-        if (!run->has_answered)
+        if (!cells[rank] || !run->has_answered)
             continue;
 
         bool succeeded = run->answer == DREF_OK;

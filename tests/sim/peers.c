@@ -27,7 +27,7 @@ typedef struct news {
 
 struct dref_peers {
     sim_worker *worker;
-    char url[16];
+    char url[32];
     uint64_t incarnation;
     dref_peer *links; /* the latest first */
     bool is_severed;
@@ -244,7 +244,7 @@ static dref_peer *add_link(dref_peers *peers, uint64_t incarnation, sim_socket *
 /* The callee may not have read its welcome yet, but then the call waits for that. */
 static dref_peer *dial(dref_peers *peers, uint64_t incarnation, const char *url)
 {
-    int index = (int)strtol(url, NULL, 10);
+    int index = (int)strtol(url + strlen("tcp://"), NULL, 10);
     sim_socket *socket = sim_socket_connect(peers->worker->index, index, (dref_waker){0});
     dref_peers *callee = sim_worker_at(index) ? sim_worker_at(index)->peers : NULL;
 
@@ -302,7 +302,8 @@ dref_status dref_peers_create(const dref_peer_site *site, dref_peers **out_peers
     dref_peers *peers = worker->peers = *out_peers = sim_alloc(sizeof *peers);
     peers->worker = worker;
     peers->is_severed = worker->is_dead;
-    dref_text_format(peers->url, sizeof peers->url, "%d/%u", worker->index, (unsigned)sim_moment());
+    dref_text_format(peers->url, sizeof peers->url, "%s://%d/%u",
+                     sim_world.is_remote ? "tcp" : "ipc", worker->index, (unsigned)sim_moment());
     return DREF_OK;
 }
 

@@ -114,6 +114,8 @@ static void note(const sim_worker *self, const dref_message *message)
         note_failure(self, message->notice.error);
     } else if (message->kind == DREF_MESSAGE_ABANDON) {
         sim_trace("w%d abandons: %s", self->index, message->notice.error->message);
+        if (sim_world.is_remote && !message->notice.origin)
+            sim_trouble_note();
     } else if (message->kind == DREF_MESSAGE_ANSWER && self->run) {
         self->run->has_answered = true;
         self->run->answer = message->answer.error ? message->answer.error->code : DREF_OK;
@@ -323,7 +325,7 @@ void sim_worker_crash(sim_worker *worker)
     worker->process.resumes_at = 0;
     worker->process.doomed_in = 0;
     workers.current[worker->index] = NULL;
-    sim_after(sim_span(100 * DREF_MICROSECOND, SIM_HEARTBEAT_LIMIT), succeed, worker);
+    sim_after(sim_span(DREF_MILLISECOND, SIM_HEARTBEAT_LIMIT), succeed, worker);
 
     sim_socket_close(worker->socket);
     sim_peers_sever(worker->peers);
