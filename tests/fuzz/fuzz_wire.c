@@ -89,7 +89,7 @@ static void begin_proof(stage *s, bool is_caller)
 {
     static const dref_keyring keys = {.client = {{1}}, .worker = {{2}}};
     unsigned roles = is_caller ? DREF_ROLE_CLIENT : DREF_ROLE_CLIENT | DREF_ROLE_WORKER;
-    dref_proof_init(&s->proofs[is_caller], &(dref_access){&keys, roles}, is_caller, false);
+    dref_proof_init(&s->proofs[is_caller], &(dref_credentials){&keys, roles}, is_caller, false);
     REQUIRE(dref_proof_begin(&s->proofs[is_caller], &s->second, NULL) == DREF_OK);
 }
 
