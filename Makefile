@@ -133,7 +133,8 @@ $(BUILD)/lib/libdref_backend.so: $(BUILD)/obj/backends/select.o $(backends)
 	@$(LINK) -shared -Wl,-soname,$(@F).0,-z,defs,--exclude-libs,ALL $^ -lm -ldl -o $@.0
 	@ln -sf $(@F).0 $@
 
-$(BUILD)/lib/pkgconfig/%.pc: $$(wildcard client/$$*.pc.in backends/$$*.pc.in) common/include/dref/base.h
+$(BUILD)/lib/pkgconfig/%.pc: $$(wildcard client/$$*.pc.in backends/$$*.pc.in) \
+		common/include/dref/base.h Makefile
 	@mkdir -p $(@D)
 	@sed 's|@VERSION@|$(VERSION)|; s|@LIBS@|$(CLIENT_LIBS)|' $< > $@
 
