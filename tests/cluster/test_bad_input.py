@@ -141,7 +141,7 @@ def test_no_controller():
     with raises("unavailable", "ipc:///nonexistent/socket", "nothing is listening"):
         dref.connect("ipc:///nonexistent/socket")
     with raises("unsupported", "ipc://"):
-        dref.connect("tcp://127.0.0.1:1")
+        dref.connect("http://127.0.0.1:1")
 
 
 def test_no_descriptors(daemons):
@@ -263,7 +263,7 @@ def run(program, *arguments):
         ("dref-controller", 2, "--listen is required"),
         ("dref-controller --listen", 2, "needs a value"),
         ("dref-controller --listen ipc://x --heartbeat-limit soon", 2, "'soon'"),
-        ("dref-controller --listen tcp://127.0.0.1:1", 1, "ipc://"),
+        ("dref-controller --listen http://127.0.0.1:1", 1, "ipc://"),
         ("dref-controller --listen ipc:///nonexistent/socket", 1, "folder does not exist"),
         ("dref-controller --list ipc://x", 2, "'--list' is not a flag"),
         ("dref-worker --controller=ipc://x --mem=1G", 2, "'--mem=1G' is not a flag"),

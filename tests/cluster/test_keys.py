@@ -119,7 +119,7 @@ def test_nothing_uses_tcp_without_a_key(scheme):
         ["dref-worker", "--controller", url],
         ["dref", "status", "--controller", url],
     ):
-        result = run(*command)
+        result = run(*command, env={"DREF_KEY_FILE": "", "CREDENTIALS_DIRECTORY": ""})
         assert result.returncode == 1
         assert "needs a key: 'dref keygen FOLDER'" in result.stderr
 
