@@ -10,6 +10,7 @@ import faulthandler
 import json
 import random
 import signal
+import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -240,7 +241,8 @@ def main():
     while remaining := teams[:]:
         faulthandler.dump_traceback_later(2 * PATIENCE, exit=True)
         team = teams.pop() if options.calm else draw.choice(remaining)
-        print(json.dumps(run_episode(options, draw, versions, team)))
+        tally = run_episode(options, draw, versions, team)
+        sys.stdout.write(f"{json.dumps(tally)}\n")  # in one piece, since clients share the file
 
 
 if __name__ == "__main__":
