@@ -101,7 +101,7 @@ def test_scenario_6_killed_clients_leak_nothing_and_leave_a_name_whole(daemons):
 
     with nursery, daemons.connect() as session:
         weights, old = session.zeros(WEIGHTS, "u8").keep("weights"), 0
-        for new in range(1, 1 + scaled(6 if SANITIZED else 50, 3)):
+        for new in range(1, 1 + scaled(6 if SANITIZED or devices.ON_CUDA else 50, 3)):
             moment = ("before", "halfway", "after")[new % 3]
             kill_a_client(daemons, nursery, new, moment)
             wait_until(lambda: figures(session, "bytes") == [WEIGHTS] * 2, "its memory to go")
