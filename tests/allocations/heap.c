@@ -1,6 +1,8 @@
 #include "tests/allocations/heap.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +24,7 @@ static atomic_bool is_armed;
 static atomic_bool is_for_good;
 static atomic_bool has_failed;
 static atomic_long live_blocks;
+static _Thread_local bool is_spared;
 
 void heap_fail(long nth, bool for_good)
 {
@@ -47,7 +50,7 @@ long heap_live_blocks(void)
 
 static bool may_allocate(void)
 {
-    if (!is_armed)
+    if (!is_armed || is_spared)
         return true;
 
     long left = --countdown;
@@ -97,6 +100,16 @@ char *strdup(const char *text)
     size_t size = strlen(text) + 1;
     char *copy = malloc(size);
     return copy ? memcpy(copy, text, size) : NULL;
+}
+
+/* ASan calls this as a thread starts, and dies if it fails. */
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes)
+{
+    is_spared = true;
+    int (*real)(pthread_t, pthread_attr_t *) = dlsym(RTLD_NEXT, "pthread_getattr_np");
+    int result = real(thread, attributes);
+    is_spared = false;
+    return result;
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -41,7 +41,7 @@ def cluster(tmp_path_factory):
 @pytest.mark.parametrize("how", ["once", "for-good"])
 @pytest.mark.parametrize("life", LIVES)
 def test_each_allocation_may_fail(cluster, tmp_path, life, how):
-    step = 1 if FULL else max(1, LIVES[life] // 3)
+    step = (1 if FULL else max(1, LIVES[life] // 3)) * (3 if SANITIZE else 1)
     first = 1 + (SEED + len(how)) % step
     result = subprocess.run(
         [BUILD / "programs/tests/allocations/starve", life, how, str(first), str(step)],

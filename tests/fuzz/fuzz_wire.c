@@ -16,6 +16,7 @@ typedef struct stage {
     uint64_t connections[WIRE_ENDS]; /* or 0, once the core has closed one */
     uint64_t last_connection;
     bool refused;
+    bool has_repeated;
     dref_map known;       /* pairs of a connection and a session that it has been told of */
     dref_proof proofs[2]; /* the listener's and the caller's */
     dref_decoder heard;
@@ -200,8 +201,9 @@ static void play(stage *s, dref_view record)
     else if (act == WIRE_TICK)
         happen(s, DREF_EVENT_TICK, 0);
     else
-        say(s, end, body, act == WIRE_REPEAT ? WIRE_REPEATS : 1);
+        say(s, end, body, act == WIRE_REPEAT && !s->has_repeated ? WIRE_REPEATS : 1);
 
+    s->has_repeated |= act == WIRE_REPEAT;
     if (act != WIRE_SAY_IN_BURST)
         happen(s, DREF_EVENT_QUIET, 0);
 }

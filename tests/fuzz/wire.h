@@ -20,7 +20,7 @@ typedef enum wire_end {
 typedef enum wire_act {
     WIRE_SAY,
     WIRE_SAY_IN_BURST, /* the controller is not told that all is quiet */
-    WIRE_REPEAT,       /* often enough that reads use up a worker's credit */
+    WIRE_REPEAT,       /* once in a script, and often enough that reads use up a worker's credit */
     WIRE_RECONNECT,
     WIRE_TICK,
     WIRE_ACTS,
