@@ -7,7 +7,7 @@
 #include "common/text.h"
 
 enum {
-    PIECE = 2048 /* elements: whole quantised blocks, and little enough for the stack */
+    PIECE = 16 << 10 /* elements: whole quantised blocks; worth a trip to a GPU; fit the stack */
 };
 
 static const char *spell(double value)
