@@ -50,10 +50,33 @@ INLINE f32 f32_gated(f32 x, f32 t)
     return x * (t < 0 ? small : 1) / (1 + small);
 }
 
+/* The normal distribution's tail beyond |x| is 2 to the power of a polynomial, which falls without
+ * end. erfcf takes three times the instructions, and a 16-bit map would wait for them. */
+INLINE f32 f32_gelu(f32 x)
+{
+    const f32 terms[] = {-4.59173677e-08F,
+                         1.19461879e-06F,
+                         -1.36665931e-05F,
+                         8.78694773e-05F,
+                         -0.000306813017F,
+                         3.59547994e-05F,
+                         0.00692267017F,
+                         -0.0524352156F,
+                         -0.45922029F,
+                         -1.15110445F,
+                         -1};
+    f32 power = terms[0];
+#pragma unroll
+    for (unsigned i = 1; i < sizeof terms / sizeof *terms; i++)
+        power = fmaf(power, fabsf(x), terms[i]);
+
+    f32 tail = exp2f(power);
+    return x * (x < 0 ? tail : 1 - tail);
+}
+
 #define f32_rsqrt rsqrtf
 #define f32_sigmoid(x) f32_gated(1, x)
 #define f32_silu(x) f32_gated(x, x)
-#define f32_gelu(x) (0.5F * (x)*erfcf(-0.70710678F * (x)))
 
 /* (1 + tanh u) / 2 is the sigmoid of 2u. */
 #define f32_gelu_tanh(x) f32_gated(x, (x)*fmaf(0.0713548163F * (x), x, 1.59576912F))
