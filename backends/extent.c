@@ -59,17 +59,6 @@ static dref_interval range_of_bound(const dref_statement *statement, int number,
     return dref_domain_range(&domain, &bound);
 }
 
-bool dref_statement_fills_let(const dref_statement *statement, const dref_binding *binding)
-{
-    const int64_t *shape = binding->types[statement->target.tensor].shape;
-    for (int i = 0; i < statement->loop_count; i++) {
-        if (!dref_expr_is_uniform(statement->loops[i].bound) &&
-            range_of_bound(statement, i, binding).low < shape[i])
-            return false;
-    }
-    return true;
-}
-
 /* The steps of an independent loop differ in a subscript, so its axis has room for only so many. */
 static int64_t room_in_target(const dref_access *target, int index, const dref_binding *binding)
 {
@@ -99,6 +88,107 @@ void dref_statement_limits(const dref_statement *statement, const dref_binding *
             out_limits[i] = room + 1;
         each_step_stores = false;
     }
+}
+
+/* ---- Gaps ---- */
+
+/* A ragged let often has no gaps in one launch, as attention's have none for a single query. */
+static bool fills_let(int tensor, const dref_binding *binding)
+{
+    const dref_statement *writer = binding->typed->statements;
+    while (writer->target.tensor != tensor)
+        writer++;
+
+    const int64_t *shape = binding->types[tensor].shape;
+    for (int i = 0; i < writer->loop_count; i++) {
+        if (!dref_expr_is_uniform(writer->loops[i].bound) &&
+            range_of_bound(writer, i, binding).low < shape[i])
+            return false;
+    }
+    return true;
+}
+
+/* True if a statement writes a whole block, and gives its first and last place on each axis. */
+static bool find_block(const dref_statement *statement, const dref_binding *binding,
+                       dref_interval *out_spans)
+{
+    int64_t firsts[DREF_MAX_LOOP_DEPTH] = {0};
+    int64_t lasts[DREF_MAX_LOOP_DEPTH];
+    for (int i = 0; i < statement->loop_count; i++) {
+        const dref_loop *loop = &statement->loops[i];
+        lasts[i] = dref_expr_is_uniform(loop->bound) ? steps_of(loop, binding, NULL) - 1 : -1;
+        if (lasts[i] < 0)
+            return false;
+    }
+
+    uint32_t used = 0;
+    for (int axis = 0; axis < statement->target.rank; axis++) {
+        const dref_expr *subscript = statement->target.subscripts[axis];
+        int index = subscript->indices ? __builtin_ctz(subscript->indices) : -1;
+        bool runs = index >= 0 && subscript->indices == dref_index_bit(index) &&
+                    dref_expr_counts_up(subscript, index);
+        if (subscript->reads || subscript->reduces || (index >= 0 && !runs) ||
+            (subscript->indices & used))
+            return false;
+
+        used |= subscript->indices;
+        dref_point first = {binding->parameters, .indices = firsts};
+        dref_point last = {binding->parameters, .indices = lasts};
+        out_spans[axis] = (dref_interval){dref_expr_evaluate(subscript, &first).integer,
+                                          dref_expr_evaluate(subscript, &last).integer};
+    }
+    return true;
+}
+
+static bool uses_value(const dref_statement *statement, int tensor)
+{
+    for (int axis = 0; axis < statement->target.rank; axis++) {
+        if (dref_expr_reads(statement->target.subscripts[axis], tensor))
+            return true;
+    }
+    return dref_expr_reads(statement->value, tensor) ||
+           (statement->adds && statement->target.tensor == tensor);
+}
+
+/* True if blocks that follow one another along `axis`, as concat's do, fill an output before its
+ * value is used. The binding has refused any block that leaves its tensor. */
+static bool fills_along(int tensor, int axis, const dref_binding *binding)
+{
+    const dref_typed_task *task = binding->typed;
+    const dref_type *type = &binding->types[tensor];
+    int64_t filled = 0;
+
+    for (int i = 0; i < task->statement_count && filled < type->shape[axis]; i++) {
+        const dref_statement *statement = &task->statements[i];
+        dref_interval spans[DREF_MAX_RANK] = {0};
+        if (uses_value(statement, tensor))
+            return false;
+        if (statement->target.tensor != tensor || !find_block(statement, binding, spans))
+            continue;
+
+        bool extends = spans[axis].low <= filled;
+        for (int other = 0; other < type->rank; other++)
+            extends &= other == axis ||
+                       (spans[other].low == 0 && spans[other].high == type->shape[other] - 1);
+        if (extends)
+            filled = DREF_MAX_OF(filled, spans[axis].high + 1);
+    }
+    return filled == type->shape[axis];
+}
+
+bool dref_tensor_needs_zeros(int tensor, const dref_binding *binding)
+{
+    const dref_tensor *declared = &binding->typed->tensors[tensor];
+    if (!declared->zeroed)
+        return false;
+    if (declared->role == DREF_ROLE_LET)
+        return !fills_let(tensor, binding);
+
+    for (int axis = 0; axis < declared->rank; axis++) {
+        if (fills_along(tensor, axis, binding))
+            return false;
+    }
+    return true;
 }
 
 /* ---- Alignment ---- */

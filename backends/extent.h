@@ -20,8 +20,8 @@ int64_t dref_loop_guess(const dref_loop *loop, const dref_binding *binding, cons
 void dref_statement_limits(const dref_statement *statement, const dref_binding *binding,
                            int64_t *out_limits);
 
-/* True if the statement of a let is sure to write all of it. */
-bool dref_statement_fills_let(const dref_statement *statement, const dref_binding *binding);
+/* False if the launch is sure to write each element of a tensor before anything reads it. */
+bool dref_tensor_needs_zeros(int tensor, const dref_binding *binding);
 
 /* True if `access`, which is contiguous in `index`, lies a multiple of `width` elements into its
  * tensor whenever `index` is such a multiple. */

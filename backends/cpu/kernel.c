@@ -77,7 +77,8 @@ static void place_tensors(dref_cpu_kernel *kernel, const dref_binding *binding,
         else if (memory->scratch)
             kernel->tensors[i] = (char *)memory->scratch + binding->scratch_offsets[i];
 
-        size_t cleared = tensor->zeroed ? dref_type_bytes(&binding->types[i]) : 0;
+        size_t cleared =
+            dref_tensor_needs_zeros(i, binding) ? dref_type_bytes(&binding->types[i]) : 0;
         if (cleared > 0)
             memset(kernel->tensors[i], 0, cleared);
     }

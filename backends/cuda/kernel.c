@@ -300,19 +300,6 @@ static dref_status launch_pass(launcher *l, const dref_cuda_pass *pass, dref_err
     return launch_routine(l, &geometry, err);
 }
 
-/* A ragged let often has no gaps in one launch, as attention's have none for a single query. */
-static bool needs_zeros(const dref_binding *binding, int tensor)
-{
-    const dref_typed_task *task = binding->typed;
-    if (!task->tensors[tensor].zeroed || task->tensors[tensor].role != DREF_ROLE_LET)
-        return task->tensors[tensor].zeroed;
-
-    const dref_statement *writer = task->statements;
-    while (writer->target.tensor != tensor)
-        writer++;
-    return !dref_statement_fills_let(writer, binding);
-}
-
 static dref_status launch_passes(launcher *l, const dref_launch_memory *memory, dref_error *err)
 {
     const dref_typed_task *task = l->binding->typed;
@@ -325,7 +312,7 @@ static dref_status launch_passes(launcher *l, const dref_launch_memory *memory, 
         else
             l->tensors[i] = dref_cuda_address(memory->outputs[tensor->position]);
 
-        if (needs_zeros(l->binding, i))
+        if (dref_tensor_needs_zeros(i, l->binding))
             DREF_TRY(dref_cuda_zero(l->device, l->tensors[i],
                                     dref_type_bytes(&l->binding->types[i]), err));
     }

@@ -103,11 +103,51 @@ START_TEST(tasks_are_recognised)
 }
 END_TEST
 
+/* Each follows a statement that writes the first two of four columns. */
+static const struct {
+    const char *statements;
+    bool needs_zeros;
+} gaps[] = {
+    {"for i < N, j < 2: y[i, N - 2 + j] = 1", false},
+    {"for j < 3, i < N: y[i, j + 1] = 1; y[0, 0] = y[0, 0] + 1", false},
+    {"y[i, 2] = 1; y[i, 3] = 1", false},
+    {"y[i, j] = 1", false},
+    {"y[i, 2] = 1", true},
+    {"y[i, 3] = 1", true},
+    {"for i < N - 1, j < 2: y[i, j + 2] = 1", true},
+    {"for i < N - 1, j < 2: y[i + 1, j + 2] = 1", true},
+    {"for i < N, j < 2: y[i, j + 2] += 1", true},
+    {"for i < N, j < 2: y[i, j + 2] = y[i, j + 2] + 1", true},
+    {"let t[i < N] = y[i, 3]; y[i, j] = t[i]", true},
+    {"for i < N, j < 2, k < N - 4: y[i, j + 2] = 1", true},
+    {"for i < N, j < i + 1: y[i, j] = 1", true},
+    {"for i < N: y[i, i] = 1", true},
+    {"for i < N, j < 2: y[i, 3 * j] = 1", true},
+    {"for i < N, j < 2: y[i, j + i64(x[0, 0])] = 1", true},
+};
+
+START_TEST(only_an_output_with_gaps_is_filled_with_zeros)
+{
+    dref_bytes text = {0};
+    dref_bytes_printf(&text, OVER_X_AND_W("for i < N, j < 2: y[i, j] = x[i, j]; %s"),
+                      gaps[_i].statements);
+    call c;
+    call_init(&c, text.data, FILL_NONE, "f32[4, 4]; f32[4, 4]");
+    bound_call bound = call_bind(&c);
+
+    int output = bound.typed->statements->target.tensor;
+    ck_assert_int_eq(dref_tensor_needs_zeros(output, bound.binding), gaps[_i].needs_zeros);
+    bound_call_fini(&bound);
+    dref_bytes_fini(&text);
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
     Suite *suite = dref_test_suite_create("schedule", &tests);
     tcase_add_loop_test(tests, built_ins_are_recognised, 0, DREF_COUNT(builtins));
     tcase_add_loop_test(tests, tasks_are_recognised, 0, DREF_COUNT(tasks));
+    tcase_add_loop_test(tests, only_an_output_with_gaps_is_filled_with_zeros, 0, DREF_COUNT(gaps));
     return suite;
 }
