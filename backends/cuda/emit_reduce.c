@@ -58,12 +58,14 @@ static bool is_short(const dref_cuda_body *body)
     return !body->target && !body->value->reduces && body->value->height <= UNROLLED_HEIGHT;
 }
 
-/* The thread's share of `count` runs of `width` steps of loop `number`, from step `start`. */
+/* The thread's share of `count` runs of `width` steps of loop `number`. They pass over `gap` steps
+ * at step `gap_start`, or at the very start if that is NULL. */
 typedef struct stretch {
     int number;
-    const char *start;
     const char *count;
     int width;
+    const char *gap;
+    const char *gap_start;
 } stretch;
 
 static dref_code emit_step_count(dref_emitter *e, const walk *w, stretch s)
@@ -77,10 +79,14 @@ static void declare_index(dref_emitter *e, const walk *w, stretch s, dref_code s
 {
     int index = w->nest.loops[s.number].index;
     if (w->shares.text[0])
-        dref_emit_line(e, "const i64 k%d = %s + %s[%d].at(%s) * %d;", index, s.start,
-                       w->shares.text, s.number, step.text, s.width);
+        step = dref_emit_variable(e, "i64", "%s[%d].at(%s) * %d", w->shares.text, s.number,
+                                  step.text, s.width);
+
+    if (s.gap_start)
+        dref_emit_line(e, "const i64 k%d = %s + (%s < %s ? 0 : %s);", index, step.text, step.text,
+                       s.gap_start, s.gap);
     else
-        dref_emit_line(e, "const i64 k%d = %s;", index, step.text);
+        dref_emit_line(e, "const i64 k%d = %s + %s;", index, step.text, s.gap);
     e->scope |= dref_index_bit(index);
 }
 
@@ -126,6 +132,21 @@ static void emit_stretch(dref_emitter *e, const walk *w, stretch s)
     dref_emit_line(e, "}");
 }
 
+/* First the packs of a row, and then the loose steps on both sides of them. */
+static void emit_packed_row(dref_emitter *e, const walk *w, int number, dref_code bound)
+{
+    dref_code head = dref_emit_variable(e, "i64", "loose_head<%d>(me.item, %s)", w->width,
+                                        DREF_CUDA_COUNT(e, skew));
+    dref_code packs =
+        dref_emit_variable(e, "i64", "%s ? (u64)i64_maximum(%s - %s, 0) / %d : 0",
+                           DREF_CUDA_COUNT(e, packed), bound.text, head.text, w->width);
+    emit_stretch(e, w, (stretch){number, packs.text, w->width, .gap = head.text});
+
+    dref_code done = dref_emit_variable(e, "i64", "%s * %d", packs.text, w->width);
+    dref_code loose = dref_emit_variable(e, "i64", "%s - %s", bound.text, done.text);
+    emit_stretch(e, w, (stretch){number, loose.text, 1, done.text, head.text});
+}
+
 static void emit_innermost(dref_emitter *e, const walk *w, dref_code bound)
 {
     const dref_cuda_body *body = w->body;
@@ -134,17 +155,10 @@ static void emit_innermost(dref_emitter *e, const walk *w, dref_code bound)
 
     dref_emit_line(e, "if (%s > 0) {", bound.text);
     dref_emit_hoist(e, body->value);
-
-    dref_code done = {"0"};
-    if (w->width > 1) {
-        dref_code packs = dref_emit_variable(e, "i64", "%s ? (u64)%s / %d : 0",
-                                             DREF_CUDA_COUNT(e, packed), bound.text, w->width);
-        emit_stretch(e, w, (stretch){number, "0", packs.text, w->width});
-
-        done = dref_emit_variable(e, "i64", "%s * %d", packs.text, w->width);
-        bound = dref_emit_variable(e, "i64", "%s - %s", bound.text, done.text);
-    }
-    emit_stretch(e, w, (stretch){number, done.text, bound.text, 1});
+    if (w->width > 1)
+        emit_packed_row(e, w, number, bound);
+    else
+        emit_stretch(e, w, (stretch){number, bound.text, 1, .gap = "0"});
 
     dref_emit_line(e, "}");
     e->hoisted_count = hoisted_count;
@@ -158,7 +172,7 @@ static void emit_loops_from(dref_emitter *e, const walk *w, int number)
         return;
     }
 
-    stretch whole = {number, "0", bound.text, 1};
+    stretch whole = {number, bound.text, 1, .gap = "0"};
     declare_index(e, w, whole, open_loop(e, w, whole, emit_step_count(e, w, whole), 1, 1));
     emit_loops_from(e, w, number + 1);
     dref_emit_line(e, "}");

@@ -15,7 +15,8 @@ enum {
     MOST_STEP_BITS = 8,  /* more would let a sum's rounding errors grow */
     PART_STEP_BITS = 4,  /* fewer are not worth a second launch */
     MAX_PART_BITS = 12,
-    LEAST_SPREAD_BITS = 2, /* of packs; two sectors of memory */
+    LEAST_SPREAD_BITS = 2,   /* of packs; two sectors of memory */
+    LEAST_SKEWED_PACKS = 16, /* in a row; a shorter one is too much its two loose ends */
 
     /* For each multiprocessor: the sums that teams do in the time of one tile. */
     SUMS_PER_TILE = 320,
@@ -112,6 +113,46 @@ static bool can_pack(const dref_cuda_routine *routine, const dref_binding *bindi
             return false;
     }
     return routine->width > 1;
+}
+
+/* True if `pack` runs along row number `item` of its tensor, from that row's first element. */
+static bool follows_items(const sizer *s, const dref_cuda_packed_access *pack)
+{
+    dref_nest box = s->routine->box;
+    const dref_access *access = pack->access;
+    const int64_t *shape = s->binding->types[access->tensor].shape;
+    if (access->rank != box.count + 1 || access->subscripts[box.count]->op != DREF_OP_INDEX)
+        return false;
+
+    for (int axis = 0; axis < box.count; axis++) {
+        const dref_expr *subscript = access->subscripts[axis];
+        if (subscript->op != DREF_OP_INDEX || subscript->index != box.loops[axis].index ||
+            shape[axis] != s->steps[subscript->index])
+            return false;
+    }
+    return true;
+}
+
+/* Rows of any length have packs between their loose ends, if those lie alike in every tensor.
+ * Gives 0 if they do not. */
+static int64_t find_skew(const sizer *s)
+{
+    const dref_cuda_routine *routine = s->routine;
+    const dref_cuda_packed_access *packs = (const dref_cuda_packed_access *)routine->packs.data;
+    int64_t skew = -1;
+
+    for (size_t i = 0; i < routine->packs.size / sizeof *packs; i++) {
+        if (!is_made(&packs[i], s->binding))
+            continue;
+
+        const dref_type *type = &s->binding->types[packs[i].access->tensor];
+        int64_t length = type->shape[type->rank - 1];
+        if (!follows_items(s, &packs[i]) || length / routine->width < LEAST_SKEWED_PACKS ||
+            (skew >= 0 && skew != length % routine->width))
+            return 0;
+        skew = length % routine->width;
+    }
+    return DREF_MAX_OF(skew, 0);
 }
 
 static int lanes_of(const sizer *s)
@@ -264,6 +305,10 @@ static void size_teams(const sizer *s)
     bool across = routine->form == DREF_CUDA_COLUMNS;
     if (across && s->steps[routine->box.count - 1] % routine->width != 0)
         geometry->packed = false;
+    if (!across && !geometry->packed) {
+        geometry->skew = find_skew(s);
+        geometry->packed = geometry->skew != 0;
+    }
     count_items(s, across, lanes_of(s));
 
     int step_bits = 0;

@@ -23,6 +23,7 @@ typedef struct dref_cuda_geometry {
     int64_t spread_bits;
     int64_t team_bits;
     int64_t part_bits; /* above 0, the launch leaves partial totals for a second one */
+    int64_t skew;      /* of rows: item n's starts n times this many elements past a pack's edge */
     int64_t shares[DREF_CUDA_MAX_TOTALS];
     int64_t gathered; /* the partial totals of each item that are ready in scratch, if any */
 

@@ -105,6 +105,12 @@ INLINE share take_share(int &worker, u64 &fields)
     return taken;
 }
 
+/* The elements of an item's row that come before its first whole pack. */
+template <int WIDTH> INLINE i64 loose_head(i64 item, i64 skew)
+{
+    return (0 - (u32)item * (u32)skew) % WIDTH;
+}
+
 /* ---- Combining across a team ---- */
 
 template <class T> INLINE T exchange(T value, int distance)

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/device.h"
 #include "backends/cuda/generate.h"
+#include "backends/extent.h"
 #include "tests/unit/backends/rig.h"
 
 #define EXACT 0
@@ -27,8 +28,9 @@ static void describe_pass(const dref_cuda_geometry *geometry, dref_bytes *text)
         return;
     }
 
-    dref_bytes_printf(text, "%s%s%s%s%s%s%s", forms[routine->form],
+    dref_bytes_printf(text, "%s%s%s%s%s%s%s%s", forms[routine->form],
                       routine->stage_count > 1 ? " joined" : "", geometry->packed ? " packed" : "",
+                      geometry->skew ? " skewed" : "",
                       geometry->spread_bits + geometry->team_bits > DREF_WARP_BITS ? " block" : "",
                       geometry->part_bits > 0 ? " parts" : "",
                       geometry->trips > geometry->blocks ? " strides" : "",
@@ -129,8 +131,9 @@ static const edge_case edge_cases[] = {
      {{"f32[3000, 1]", "rows"},
       {"f32[300, 12]", "rows packed"},
       {"f32[300, 0]", "rows packed"},
-      {"f32[70, 129]", "rows"},
-      {"f32[3, 2001]", "rows block"}}},
+      {"f32[70, 63]", "rows"},
+      {"f32[70, 129]", "rows packed skewed"},
+      {"f32[3, 2003]", "rows packed skewed block"}}},
     {"sum",
      FILL_TAME,
      EXACT,
@@ -152,12 +155,24 @@ static const edge_case edge_cases[] = {
      {{"f32[301, 5]", "rows joined"},
       {"f32[67, 128]", "rows joined packed"},
       {"f32[5, 1028]", "rows joined packed block"},
+      {"f32[9, 1030]", "rows joined packed skewed block"},
       {"f32[1, 9001]", "rows joined packed block"}}},
     {"layer_norm",
      FILL_TAME,
      SMOOTH,
      {{"f32[9, 520]; bf16[520]; bf16[520]", "rows joined packed block"},
+      {"f32[9, 521]; bf16[521]; bf16[521]", "rows joined block"},
       {"f32[9, 20]; bf16[20]; bf16[20]", "rows joined"}}},
+
+    /* Rows whose packs lie alike in both tensors, or do not. */
+    {"task t(x: bf16[A, B, M], z: f32[C, D, N], n: i64) -> (y: f32[C, D]) {\n"
+     "y[a, b] = sum(j < n: x[a, b, j] * z[a, b, j] * j)\n}",
+     FILL_TAME,
+     EXACT,
+     {{"bf16[3, 5, 139]; f32[3, 5, 131]; 131", "rows packed skewed"},
+      {"bf16[3, 5, 139]; f32[3, 5, 131]; 5", "rows packed skewed"},
+      {"bf16[3, 6, 139]; f32[3, 5, 131]; 9", "rows"},
+      {"bf16[3, 5, 136]; f32[3, 5, 131]; 9", "rows"}}},
     {OVER_X("y: f32[M, N], z: f32[M]", "y[i, j] = x[i, j] + j\n"
                                        "let top[i < M] = max(j < N: y[i, N - 1 - j]) + y[i, 0]\n"
                                        "y[i, j] = y[i, j] - top[i] + sum(k < N: x[i, k])\n"
@@ -241,6 +256,7 @@ static const char *const large_calls[][3] = {
     {"gelu", "bf16[16777216]", "map packed"},
     {"add", "f32[8589934592]; f32[8589934592]", "map packed strides"},
     {"softmax", "bf16[4096, 4096]", "rows joined packed block"},
+    {"softmax", "bf16[8, 50257]", "rows joined packed skewed block"},
     {"softmax", "f32[65536, 128]", "rows joined packed"},
     {"rms_norm", "bf16[1, 4096]; bf16[4096]", "rows joined packed block"},
     {"sum", "f32[4096, 4096]", "rows packed block parts"},
@@ -257,6 +273,63 @@ START_TEST(large_calls_get_their_schedules)
     call c;
     call_init(&c, large_calls[_i][0], FILL_NONE, "%s", large_calls[_i][1]);
     assert_geometry(&c, RIG_LARGE_CARD_SIZE, large_calls[_i][2]);
+}
+END_TEST
+
+/* Tensors beyond 2^32 elements. Nothing is run. */
+static const char *const vast_calls[][2] = {
+    {"gelu", "bf16[8589934593]"},
+    {"mul", "i8[8589934593, 3]; i8[3]"},
+    {"transpose", "i8[4294967297, 33]"},
+    {"softmax", "f16[8589934593, 5]"},
+    {"softmax", "f16[3, 8589934593]"},
+    {"argmax", "i8[8589934593]"},
+    {"matmul", "f16[1, 3]; f16[3, 8589934593]"},
+    {"linear", "f32[4294967297, 8]; f16[65, 8]"},
+    {OVER_IDS("y: f32[5, D]", "for n < N, d < D: y[ids[n], d] += x[n, d]"),
+     "i8[3, 8589934593]; i32[3]"},
+};
+
+/* The most steps of its box that a launch's trips reach. */
+static int64_t reach_of(const dref_cuda_geometry *geometry)
+{
+    const dref_cuda_routine *routine = geometry->routine;
+    if (routine->form == DREF_CUDA_SQUARES)
+        return geometry->trips * DREF_SQUARE_SIDE * DREF_SQUARE_SIDE;
+    if (routine->form == DREF_CUDA_TILES)
+        return geometry->trips * DREF_TILE_SIDE * DREF_TILE_SIDE;
+
+    int lanes = geometry->packed && routine->form != DREF_CUDA_ROWS ? routine->width : 1;
+    return geometry->trips * geometry->threads * lanes >>
+           (geometry->team_bits + geometry->part_bits + geometry->owner_bits);
+}
+
+START_TEST(a_launch_of_any_size_covers_its_box_with_a_legal_grid)
+{
+    dref_error err;
+    dref_cuda_program program;
+    dref_bytes source = {0};
+    call c;
+    call_init(&c, vast_calls[_i][0], FILL_NONE, "%s", vast_calls[_i][1]);
+    bound_call bound = call_bind(&c);
+    ASSERT_OK(dref_cuda_program_init(&program, bound.typed, false, &err));
+    ASSERT_OK(dref_cuda_generate(&program, &source, &err));
+
+    dref_cuda_geometry geometry;
+    dref_cuda_geometry_init(&geometry, program.passes, bound.binding, RIG_LARGE_CARD_SIZE);
+    const dref_cuda_routine *routine = geometry.routine;
+    const dref_statement *statement = routine->stages->statement;
+    dref_nest box = routine->form == DREF_CUDA_TILES
+                        ? (dref_nest){statement->loop_count, statement->loops}
+                        : routine->box;
+
+    ck_assert_int_ge(reach_of(&geometry), dref_nest_steps(box, bound.binding, NULL));
+    ck_assert(geometry.blocks > 0 && geometry.blocks <= INT32_MAX);
+    ck_assert(geometry.threads % DREF_WARP == 0 && geometry.threads <= DREF_ROWS_THREADS);
+
+    dref_bytes_fini(&source);
+    dref_cuda_program_fini(&program);
+    bound_call_fini(&bound);
 }
 END_TEST
 
@@ -440,6 +513,8 @@ Suite *dref_test_suite(void)
     Suite *suite = rig_suite_create("cuda routines", &tests);
     tcase_add_loop_test(tests, edges_agree, 0, DREF_COUNT(edge_cases));
     tcase_add_loop_test(tests, large_calls_get_their_schedules, 0, DREF_COUNT(large_calls));
+    tcase_add_loop_test(tests, a_launch_of_any_size_covers_its_box_with_a_legal_grid, 0,
+                        DREF_COUNT(vast_calls));
     tcase_add_test(tests, a_divisor_divides_every_count);
     tcase_add_test(tests, arguments_beyond_a_parameter_spill_into_scratch);
     tcase_add_loop_test(tests, a_fault_ends_a_launch_and_strands_no_thread, 0,
