@@ -61,7 +61,8 @@ static void dial_later(io_thread *self, dref_life life, const dref_error *cause)
         self->obstacle = (dref_error){0};
     } else if (strcmp(cause->message, self->obstacle.message) != 0) {
         self->obstacle = *cause;
-        dref_log(DREF_LOG_INFO, "waiting for the controller at %s: %s",
+        bool is_away = cause->code == DREF_UNAVAILABLE || cause->code == DREF_CANCELLED;
+        dref_log(is_away ? DREF_LOG_INFO : DREF_LOG_WARNING, "waiting for the controller at %s: %s",
                  self->setup->site.controller_url, cause->message);
     }
 

@@ -152,6 +152,11 @@ void dref_estate_serve(dref_estate *estate, uint64_t controller)
     estate->controller = controller;
 }
 
+bool dref_estate_has_served(const dref_estate *estate)
+{
+    return estate->controller != 0;
+}
+
 /* ---- In the order ---- */
 
 static holding *find_or_add(dref_estate *estate, uint64_t reg)

@@ -29,6 +29,7 @@ dref_status dref_estate_offer(dref_estate *estate, const dref_outlet *outlet, dr
 
 /* The controller has welcomed the worker, so any loss from now on is final. */
 void dref_estate_serve(dref_estate *estate, uint64_t controller);
+bool dref_estate_has_served(const dref_estate *estate);
 
 /* Takes the named registers out of the table of a life that has ended. One whose claim has no root
  * was cut short by that end, and is offered as unsettled. */

@@ -285,10 +285,11 @@ void dref_incarnation_tick(dref_incarnation *incarnation)
     dref_incarnation_end(incarnation, &cause);
 }
 
-/* True for the failures of a link on TCP that dialling again would only repeat. */
+/* True for the failures of a link on TCP that show this worker to be set up wrongly. Once it has
+ * served they show a stranger at the controller's address, who must not cost it its names. */
 static bool is_refusal(const dref_incarnation *self, dref_status status)
 {
-    return is_remote(self) && !self->peers &&
+    return is_remote(self) && !dref_estate_has_served(self->setup->estate) && !self->peers &&
            (status == DREF_PERMISSION_DENIED || status == DREF_VERSION_MISMATCH);
 }
 

@@ -195,6 +195,25 @@ def test_a_wrong_key_is_refused_with_the_cause(cluster, other_keys, tmp_path):
     attempt(other_keys / "client.key", other_keys / "worker.key", words, words)
 
 
+@pytest.mark.parametrize("scheme", support.sample(network.SCHEMES, 1))
+def test_a_stranger_at_the_controllers_address_costs_no_names(keys, other_keys, tmp_path, scheme):
+    with contextlib.closing(network.Cluster(tmp_path, keys, scheme)) as own:
+        with own.start(1).connect() as session:
+            session.put(np.arange(3)).keep("x")
+
+        own.kill("controller")
+        own.keys = other_keys
+        own.start_controller()
+        own.await_log("w0", "warning: waiting for the controller .* is not this cluster's")
+
+        own.kill("controller")
+        own.keys = keys
+        own.start_controller()
+        own.wait_for("w0")
+        with own.connect() as session:
+            assert session.open("x").get().tolist() == [0, 1, 2]
+
+
 def test_each_key_has_its_own_role(cluster):
     client_key = network.secret(cluster.keys / "client.key", "CLIENT")
     worker_key = network.secret(cluster.keys / "worker.key", "WORKER")
