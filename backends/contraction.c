@@ -92,7 +92,7 @@ static bool lies_in_place(const search *s, const dref_dot *term)
 static void consider_sum(search *s, const dref_expr *sum)
 {
     dref_contraction *found = &s->found;
-    dref_dot term = {.sum = sum, .depth = {sum->reduce->loop_count, sum->reduce->loops}};
+    dref_dot term = {.sum = sum, .depth = dref_reduce_nest(sum->reduce)};
     if (sum->reduce->reducer != DREF_REDUCER_SUM || found->term_count == DREF_MAX_TERMS ||
         (sum->dtype != DREF_F32 && sum->dtype != DREF_F64) ||
         (found->term_count > 0 && sum->dtype != found->dtype) || !is_countable(s, term.depth) ||

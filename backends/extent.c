@@ -235,7 +235,7 @@ static double work_of(dref_nest nest, const dref_expr *body, const dref_binding 
     }
 
     if (body->op == DREF_OP_REDUCE) {
-        dref_nest inner = {body->reduce->loop_count, body->reduce->loops};
+        dref_nest inner = dref_reduce_nest(body->reduce);
         return repeats * work_of(inner, body->reduce->body, binding, indices);
     }
 
@@ -251,8 +251,7 @@ static double work_of(dref_nest nest, const dref_expr *body, const dref_binding 
 double dref_statement_work(const dref_statement *statement, const dref_binding *binding)
 {
     int64_t indices[DREF_MAX_LOOP_DEPTH];
-    dref_nest loops = {statement->loop_count, statement->loops};
-    return work_of(loops, statement->value, binding, indices);
+    return work_of(dref_statement_nest(statement), statement->value, binding, indices);
 }
 
 bool dref_schedule_serves(const dref_schedule *schedule, const dref_binding *binding)

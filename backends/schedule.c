@@ -11,6 +11,15 @@ uint32_t dref_nest_indices(dref_nest nest)
     return indices;
 }
 
+bool dref_nest_is_uniform(dref_nest nest)
+{
+    for (int i = 0; i < nest.count; i++) {
+        if (!dref_expr_is_uniform(nest.loops[i].bound))
+            return false;
+    }
+    return true;
+}
+
 bool dref_schedule_can_pack(const dref_schedule *schedule, const dref_access *access, int index)
 {
     return dref_access_is_contiguous(access, index) &&

@@ -19,6 +19,25 @@ typedef struct dref_nest {
 /* The set of its indices, as in dref_expr. */
 uint32_t dref_nest_indices(dref_nest nest);
 
+/* True if all its bounds are uniform. */
+bool dref_nest_is_uniform(dref_nest nest);
+
+static inline dref_nest dref_statement_nest(const dref_statement *statement)
+{
+    return (dref_nest){statement->loop_count, statement->loops};
+}
+
+static inline dref_nest dref_reduce_nest(const dref_reduce *reduce)
+{
+    return (dref_nest){reduce->loop_count, reduce->loops};
+}
+
+/* The index of its innermost loop. */
+static inline int dref_reduce_index(const dref_reduce *reduce)
+{
+    return reduce->loops[reduce->loop_count - 1].index;
+}
+
 /* sum(depth: left * right), where only `left` varies by row and only `right` by column. */
 typedef struct dref_dot {
     const dref_expr *sum; /* as it stands in the statement's value */

@@ -10,11 +10,6 @@ enum {
     ACCUMULATORS = 4,
 };
 
-static const dref_loop *innermost(const dref_reduce *reduce)
-{
-    return &reduce->loops[reduce->loop_count - 1];
-}
-
 /* Combines `value` into `total`. Both are of `type`, a scalar's or a vector's. */
 static void combine(dref_emitter *e, const dref_reduce *reduce, const char *type, dref_code total,
                     dref_code value)
@@ -49,7 +44,7 @@ typedef void inner_loop(dref_emitter *e, const reduction *r, dref_code bound);
 static void loop_on_scalars(dref_emitter *e, const reduction *r, dref_code bound)
 {
     const dref_reduce *reduce = r->reduce;
-    dref_range range = dref_emit_range(e, innermost(reduce)->index, (dref_code){"0"}, bound,
+    dref_range range = dref_emit_range(e, dref_reduce_index(reduce), (dref_code){"0"}, bound,
                                        &(dref_loop_body){.value = reduce->body});
     dref_code value = dref_emit_scalar(e, reduce->body);
 
@@ -92,7 +87,7 @@ static void loop_along(dref_emitter *e, const reduction *r, dref_code bound)
     for (int i = 0; i < ACCUMULATORS; i++)
         parts[i] = dref_emit_variable(e, type, "%s", nothing.text);
 
-    dref_range range = dref_emit_range(e, innermost(reduce)->index, start, end,
+    dref_range range = dref_emit_range(e, dref_reduce_index(reduce), start, end,
                                        &(dref_loop_body){.value = reduce->body, .lanes = dtype});
     dref_code body = dref_emit_vector(e, reduce->body, &range.lanes);
     dref_code value = dref_emit_variable(e, type, "%s_padded(%s, %s, %s)", type, body.text,
@@ -121,7 +116,7 @@ static void loop_in_lanes(dref_emitter *e, const reduction *r, dref_code bound)
     dref_code part =
         dref_emit_variable(e, type, "%s_splat(%s)", type, dref_emit_identity(reduce).text);
 
-    dref_range range = dref_emit_range(e, innermost(reduce)->index, start, end,
+    dref_range range = dref_emit_range(e, dref_reduce_index(reduce), start, end,
                                        &(dref_loop_body){.value = reduce->body});
     combine(e, reduce, type, part, dref_emit_vector(e, reduce->body, r->lanes));
     dref_emit_range_end(e, &range);
@@ -136,7 +131,7 @@ static void emit_loops_from(dref_emitter *e, const reduction *r, const dref_loop
                             inner_loop *inner)
 {
     dref_code bound = dref_emit_scalar(e, loop->bound);
-    if (loop == innermost(r->reduce)) {
+    if (loop->index == dref_reduce_index(r->reduce)) {
         inner(e, r, bound);
         return;
     }
@@ -174,7 +169,7 @@ dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
     }
 
     bool along = has_vector_form(reduce) &&
-                 dref_expr_contiguous_loads(reduce->body, innermost(reduce)->index) > 0;
+                 dref_expr_contiguous_loads(reduce->body, dref_reduce_index(reduce)) > 0;
     emit_loops(e, &r, along ? loop_along : loop_on_scalars);
     return dref_emit_variable(e, dref_c_type(expr->dtype), "%s",
                               gives_place ? r.place.text : r.total.text);
@@ -189,7 +184,7 @@ bool dref_reduce_suits_lanes(const dref_expr *expr, const dref_lanes *lanes)
     }
     return has_vector_form(reduce) &&
            dref_expr_contiguous_loads(reduce->body, lanes->index) >
-               dref_expr_contiguous_loads(reduce->body, innermost(reduce)->index);
+               dref_expr_contiguous_loads(reduce->body, dref_reduce_index(reduce));
 }
 
 dref_code dref_emit_reduce_in_lanes(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)

@@ -279,26 +279,12 @@ static bool suits_library(const dref_product *p)
            (p->tensors[BIAS] == DREF_PRODUCT_NONE || bias_suits);
 }
 
-static bool is_uniform(dref_nest nest)
-{
-    for (int i = 0; i < nest.count; i++) {
-        if (!dref_expr_is_uniform(nest.loops[i].bound))
-            return false;
-    }
-    return true;
-}
-
 /* Also keeps every product of sizes far from overflow. */
 static bool is_large(dref_nest outer, dref_nest inner, const dref_binding *binding)
 {
     double work = (double)dref_nest_steps(outer, binding, NULL) *
                   (double)dref_nest_steps(inner, binding, NULL);
     return work >= LEAST_WORK && work < 0x1p60;
-}
-
-static dref_nest loops_of(const dref_stage *stage)
-{
-    return (dref_nest){stage->statement->loop_count, stage->statement->loops};
 }
 
 static bool read_factors(reading *r, const dref_stage *stage, const dref_dot *term)
@@ -310,8 +296,9 @@ static bool read_factors(reading *r, const dref_stage *stage, const dref_dot *te
         return false;
 
     r->product->factor_dtype = dtype_of(r, LEFT);
-    return is_uniform(loops_of(stage)) && is_uniform(term->depth) &&
-           is_large(loops_of(stage), term->depth, r->binding);
+    return dref_nest_is_uniform(dref_statement_nest(stage->statement)) &&
+           dref_nest_is_uniform(term->depth) &&
+           is_large(dref_statement_nest(stage->statement), term->depth, r->binding);
 }
 
 bool dref_product_find(const dref_stage *stage, const dref_binding *binding,
@@ -323,14 +310,14 @@ bool dref_product_find(const dref_stage *stage, const dref_binding *binding,
     const dref_dot *term = &stage->contraction->terms[0];
     reading r = {.binding = binding, .product = out_product};
     if (!read_factors(&r, stage, term) || !read_statement(&r, stage->statement, term->sum) ||
-        !place_loops(&r, loops_of(stage), term->depth))
+        !place_loops(&r, dref_statement_nest(stage->statement), term->depth))
         return false;
 
     if (out_product->rows.strides[RESULT] == 1) {
         const dref_access *left = r.accesses[LEFT];
         r.accesses[LEFT] = r.accesses[RIGHT];
         r.accesses[RIGHT] = left;
-        if (!place_loops(&r, loops_of(stage), term->depth))
+        if (!place_loops(&r, dref_statement_nest(stage->statement), term->depth))
             return false;
     }
     return suits_library(out_product);
@@ -346,5 +333,6 @@ bool dref_product_find_term(const dref_stage *stage, int term, const dref_bindin
         return false;
 
     out_product->result_dtype = stage->contraction->dtype;
-    return place_loops(&r, loops_of(stage), dot->depth) && suits_library(out_product);
+    return place_loops(&r, dref_statement_nest(stage->statement), dot->depth) &&
+           suits_library(out_product);
 }

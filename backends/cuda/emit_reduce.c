@@ -307,7 +307,7 @@ dref_code dref_cuda_emit_reduce(dref_emitter *e, const dref_expr *expr)
     if (gives_place)
         r.count = dref_emit_variable(e, "i64", "0");
 
-    dref_cuda_emit_loops(e, (dref_nest){reduce->loop_count, reduce->loops}, NULL, 1,
+    dref_cuda_emit_loops(e, dref_reduce_nest(reduce), NULL, 1,
                          &(dref_cuda_body){reduce->body, .emit = emit_lone_step, .context = &r});
     return dref_emit_variable(e, dref_c_type(expr->dtype), "%s%s", r.total.text,
                               gives_place ? ".place" : "");

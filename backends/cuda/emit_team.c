@@ -33,8 +33,7 @@ static void emit_step_along(dref_emitter *e, const void *context, int width)
     bool apart = width > 1 && reduce->reducer == DREF_REDUCER_SUM && t->expr->dtype == DREF_F32;
     dref_code into = apart ? dref_emit_variable(e, "f32", "0") : total_at(t, "0");
 
-    dref_cuda_lanes lanes =
-        dref_cuda_open_lanes(e, reduce->loops[reduce->loop_count - 1].index, width, reduce->body);
+    dref_cuda_lanes lanes = dref_cuda_open_lanes(e, dref_reduce_index(reduce), width, reduce->body);
     dref_cuda_emit_accumulate(e, reduce, into);
     dref_cuda_close_lanes(e, &lanes);
     if (apart)
@@ -74,8 +73,8 @@ static void emit_steps(dref_emitter *e, const total *t)
     dref_cuda_body body = {reduce->body, .emit = across ? emit_step_across : emit_step_along,
                            .context = t,
                            .batched_total = !across && t->number == 0 ? own.text : NULL};
-    dref_cuda_emit_loops(e, (dref_nest){reduce->loop_count, reduce->loops}, shares.text,
-                         across ? 1 : routine->width, &body);
+    dref_cuda_emit_loops(e, dref_reduce_nest(reduce), shares.text, across ? 1 : routine->width,
+                         &body);
     e->scope = scope;
 }
 

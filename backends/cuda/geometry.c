@@ -315,8 +315,7 @@ static void size_teams(const sizer *s)
     appetite wanted[DREF_CUDA_MAX_TOTALS];
     for (int i = 0; i < routine->total_count; i++) {
         const dref_reduce *reduce = routine->totals[i].expr->reduce;
-        wanted[i] = appetite_of(s, (dref_nest){reduce->loop_count, reduce->loops},
-                                across ? 1 : lanes_of(s));
+        wanted[i] = appetite_of(s, dref_reduce_nest(reduce), across ? 1 : lanes_of(s));
         step_bits = DREF_MAX_OF(step_bits, wanted[i].sum);
     }
 

@@ -12,20 +12,6 @@ enum {
     MAX_UNROLLED_NODES = 512,
 };
 
-static dref_nest loops_of(const dref_statement *statement)
-{
-    return (dref_nest){statement->loop_count, statement->loops};
-}
-
-static bool is_uniform(dref_nest nest)
-{
-    for (int i = 0; i < nest.count; i++) {
-        if (!dref_expr_is_uniform(nest.loops[i].bound))
-            return false;
-    }
-    return true;
-}
-
 static dref_nest loops_after(dref_nest nest, int count)
 {
     return (dref_nest){nest.count - count, nest.loops + count};
@@ -42,7 +28,7 @@ static uint32_t free_loops(const dref_statement *statement)
         const dref_loop *loop = &statement->loops[i];
         if (loop->independent && (loop->bound->indices & ~indices) == 0 &&
             (dref_expr_is_uniform(loop->bound) ||
-             is_uniform(loops_after(loops_of(statement), i + 1))))
+             dref_nest_is_uniform(loops_after(dref_statement_nest(statement), i + 1))))
             indices |= dref_index_bit(i);
     }
     return indices;
@@ -50,7 +36,7 @@ static uint32_t free_loops(const dref_statement *statement)
 
 static bool is_all_free(const dref_statement *statement)
 {
-    return free_loops(statement) == dref_nest_indices(loops_of(statement));
+    return free_loops(statement) == dref_nest_indices(dref_statement_nest(statement));
 }
 
 typedef struct builder {
@@ -167,7 +153,8 @@ static bool can_add_atomically(const dref_typed_task *task, const dref_statement
 {
     dref_dtype dtype = task->tensors[statement->target.tensor].dtype;
     return statement->adds && dref_dtype_is(dtype, DREF_CLASS_INT) &&
-           dref_dtype_block_size(dtype) >= sizeof(uint32_t) && is_uniform(loops_of(statement)) &&
+           dref_dtype_block_size(dtype) >= sizeof(uint32_t) &&
+           dref_nest_is_uniform(dref_statement_nest(statement)) &&
            !dref_expr_reads(statement->value, statement->target.tensor);
 }
 
@@ -180,7 +167,8 @@ static dref_cuda_routine *add_map(builder *b, const dref_stage *stage)
 
     dref_cuda_routine *routine =
         add_routine(b, DREF_CUDA_MAP, stage, (const uint32_t[]){free_loops(statement)}, 1);
-    if (routine->rest.count > 0 && is_uniform(loops_of(statement)) && has_key(routine))
+    if (routine->rest.count > 0 && dref_nest_is_uniform(dref_statement_nest(statement)) &&
+        has_key(routine))
         routine->form = DREF_CUDA_SCATTER;
 
     if (routine->rest.count == 0 && routine->box.count > 0) {
@@ -206,16 +194,11 @@ typedef struct totals {
     dref_cuda_total list[DREF_CUDA_MAX_TOTALS];
 } totals;
 
-static const dref_loop *innermost(const dref_expr *reduction)
-{
-    return &reduction->reduce->loops[reduction->reduce->loop_count - 1];
-}
-
 /* A worker must be able to tell a step's place without counting those before it. */
 static bool can_share(const dref_reduce *reduce)
 {
     return !dref_reducer_gives_place(reduce->reducer) ||
-           is_uniform(loops_after((dref_nest){reduce->loop_count, reduce->loops}, 1));
+           dref_nest_is_uniform(loops_after(dref_reduce_nest(reduce), 1));
 }
 
 static void collect_totals(const dref_stage *stage, const dref_expr *expr, totals *found)
@@ -242,7 +225,7 @@ static bool runs_across(const dref_stage *stage, const totals *found)
     int lead = 0;
     for (int i = 0; i < found->count && column >= 0; i++) {
         const dref_expr *expr = found->list[i].expr;
-        int step = innermost(expr)->index;
+        int step = dref_reduce_index(expr->reduce);
         lead += dref_expr_crossing_loads(expr->reduce->body, column, step) -
                 dref_expr_crossing_loads(expr->reduce->body, step, column);
     }
@@ -268,7 +251,7 @@ static int rows_width(const dref_schedule *schedule, const dref_cuda_routine *ro
     survey s = {.schedule = schedule};
     for (int i = 0; i < routine->total_count; i++) {
         const dref_expr *expr = routine->totals[i].expr;
-        survey_expr(&s, expr->reduce->body, innermost(expr)->index);
+        survey_expr(&s, expr->reduce->body, dref_reduce_index(expr->reduce));
     }
     for (int i = 0; i < routine->stage_count; i++) {
         if (dref_cuda_team_loop(routine, &routine->stages[i]))

@@ -319,9 +319,8 @@ START_TEST(a_launch_of_any_size_covers_its_box_with_a_legal_grid)
     dref_cuda_geometry_init(&geometry, program.passes, bound.binding, RIG_LARGE_CARD_SIZE);
     const dref_cuda_routine *routine = geometry.routine;
     const dref_statement *statement = routine->stages->statement;
-    dref_nest box = routine->form == DREF_CUDA_TILES
-                        ? (dref_nest){statement->loop_count, statement->loops}
-                        : routine->box;
+    dref_nest box =
+        routine->form == DREF_CUDA_TILES ? dref_statement_nest(statement) : routine->box;
 
     ck_assert_int_ge(reach_of(&geometry), dref_nest_steps(box, bound.binding, NULL));
     ck_assert(geometry.blocks > 0 && geometry.blocks <= INT32_MAX);
