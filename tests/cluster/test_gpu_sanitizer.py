@@ -50,6 +50,11 @@ def exercise(s, rng):
         s.call("embedding", s.put(table), s.put(np.int32([3, 1_000_000]))).get()
 
 
+def test_the_sample_runs_without_the_sanitizer(session, rng):
+    exercise(session, rng)
+
+
+@pytest.mark.skipif(devices.REHEARSAL, reason="compute-sanitizer needs the real driver")
 @pytest.mark.parametrize("tool", CLEAN)
 def test_the_sanitizer_finds_nothing(daemons, rng, tool):
     sanitizer = [find_sanitizer(), "--tool", tool, "--error-exitcode", "9"]
