@@ -46,11 +46,11 @@ static json_t *append(json_t *array, json_t *item)
 
 static json_t *describe_awaited(const dref_core *core, const dref_worker_state *state)
 {
-    const dref_client *client = dref_map_get(&core->clients, state->session);
     json_t *names = json_array();
-    DREF_RANKSET_EACH (rank, &state->awaited) {
-        if (client && rank < client->size)
-            names = append(names, json_string(client->seats[rank].worker->info.name));
+    for (size_t i = 0; i < state->awaited_count; i++) {
+        const dref_worker *awaited = dref_workers_find_incarnation(core, state->awaited[i]);
+        if (awaited)
+            names = append(names, json_string(awaited->info.name));
     }
     return names;
 }

@@ -21,6 +21,7 @@ typedef struct dref_worker {
     uint64_t incarnation;
     dref_error loss; /* of its latest lost incarnation; the code is DREF_OK if there was none */
     dref_worker_state state;
+    uint64_t awaited[DREF_MAX_WORKERS]; /* the state's list */
     int64_t credit;
     size_t users; /* the sessions and named registers that have it */
 } dref_worker;
@@ -181,6 +182,9 @@ dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_m
                               dref_error *err);
 void dref_workers_lose(dref_core *core, dref_worker *worker, const char *reason);
 dref_worker *dref_workers_find(const dref_core *core, const char *name);
+
+/* The worker that has, or last had, this incarnation; or NULL. */
+dref_worker *dref_workers_find_incarnation(const dref_core *core, uint64_t incarnation);
 
 /* The record of a worker that an inherited name lists. One that is not here counts as lost. */
 dref_worker *dref_workers_expect(dref_core *core, const char *name);

@@ -20,6 +20,16 @@ dref_worker *dref_workers_find(const dref_core *core, const char *name)
     return NULL;
 }
 
+dref_worker *dref_workers_find_incarnation(const dref_core *core, uint64_t incarnation)
+{
+    dref_worker *worker;
+    TAILQ_FOREACH (worker, &core->workers, in_order) {
+        if (incarnation != 0 && worker->incarnation == incarnation)
+            return worker;
+    }
+    return NULL;
+}
+
 void dref_workers_ping(dref_core *core)
 {
     dref_message ping = {.kind = DREF_MESSAGE_PING, .ping = ++core->last_ping};
@@ -158,11 +168,17 @@ static void pass_sever(dref_core *core, const dref_worker *from, dref_message me
 {
     message.introduction.from = from->incarnation;
 
-    dref_worker *worker;
-    TAILQ_FOREACH (worker, &core->workers, in_order) {
-        if (worker->incarnation == message.introduction.to)
-            dref_core_send(core, worker->connection, &message);
-    }
+    const dref_worker *worker = dref_workers_find_incarnation(core, message.introduction.to);
+    if (worker)
+        dref_core_send(core, worker->connection, &message);
+}
+
+static void keep_state(dref_worker *worker, const dref_worker_state *state)
+{
+    worker->state = *state;
+    worker->state.awaited = worker->awaited;
+    for (size_t i = 0; i < state->awaited_count; i++)
+        worker->awaited[i] = state->awaited[i];
 }
 
 /* Passes an answer or data to its client, unless that has gone. */
@@ -198,7 +214,7 @@ dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_m
         dref_pace_hear(core, worker, &message->slice);
         return DREF_OK;
     case DREF_MESSAGE_STATE:
-        worker->state = message->state;
+        keep_state(worker, &message->state);
         dref_reports_review(core, false);
         return DREF_OK;
     case DREF_MESSAGE_FAILURE:

@@ -208,9 +208,9 @@ typedef struct dref_worker_state {
     uint64_t bytes;
     uint64_t pooled_bytes;
     uint64_t compiles;
-    char doing[32];       /* empty when idle */
-    uint64_t session;     /* whose command that is */
-    dref_rankset awaited; /* the ranks of that session that it waits for */
+    char doing[32];          /* empty when idle */
+    const uint64_t *awaited; /* incarnations, since the command's session may have ended */
+    size_t awaited_count;
 } dref_worker_state;
 
 /* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at

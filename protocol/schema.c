@@ -35,6 +35,7 @@ enum {
 
 static const dref_record i32_item = ITEM(int32_t, I32, .limit = 0);
 static const dref_record i64_item = ITEM(int64_t, I64, .limit = 0);
+static const dref_record u64_item = ITEM(uint64_t, U64, .limit = 0);
 static const dref_record operand_item = ITEM(dref_operand, OPERAND, .limit = 0);
 static const dref_record worker_name_item = {
     sizeof(char *),
@@ -140,8 +141,8 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_STATE] =
         RECORD(PLAIN(U64, state.ping), PLAIN(U64, state.finished), PLAIN(U64, state.registers),
                PLAIN(U64, state.claims), PLAIN(U64, state.bytes), PLAIN(U64, state.pooled_bytes),
-               PLAIN(U64, state.compiles), CHARS(state.doing), PLAIN(U64, state.session),
-               PLAIN(RANKS, state.awaited)),
+               PLAIN(U64, state.compiles), CHARS(state.doing),
+               LIST(state.awaited, state.awaited_count, u64_item, DREF_MAX_WORKERS)),
     [DREF_MESSAGE_FAILURE] = RECORD(NOTICE),
     [DREF_MESSAGE_LOST] = RECORD(NOTICE),
     [DREF_MESSAGE_ABANDON] = RECORD(NOTICE, PLAIN(U64, notice.origin)),

@@ -41,7 +41,6 @@ struct dref_executor {
         _Atomic uint64_t bytes;
         _Atomic uint64_t pooled_bytes;
         _Atomic(const char *) doing;
-        _Atomic uint64_t session;
     } figures;
 };
 
@@ -135,10 +134,7 @@ dref_worker_state dref_executor_state(const dref_executor *executor)
         .bytes = executor->figures.bytes,
         .pooled_bytes = executor->figures.pooled_bytes,
         .compiles = executor->shop.backend->compiles,
-        .session = executor->figures.session,
     };
-    if (executor->shop.peers)
-        state.awaited = dref_peers_awaited(executor->shop.peers);
 
     const char *doing = executor->figures.doing;
     dref_text_format(state.doing, sizeof state.doing, "%s", doing ? doing : "");
@@ -241,7 +237,6 @@ static void run_step(dref_executor *executor, dref_roster *roster, const dref_co
                      uint64_t sequence)
 {
     PUBLISH(executor, doing, dref_command_name(command));
-    PUBLISH(executor, session, roster->session);
     if (command->op == DREF_OPCODE_CANCEL)
         dref_halts_lift(&executor->halts, roster->session);
 

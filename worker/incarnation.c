@@ -211,9 +211,12 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
 
 static void answer_ping(dref_incarnation *self, uint64_t ping)
 {
+    uint64_t awaited[DREF_MAX_WORKERS];
     dref_message message = {.kind = DREF_MESSAGE_STATE};
     message.state = dref_executor_state(self->executor);
     message.state.ping = ping;
+    message.state.awaited = awaited;
+    message.state.awaited_count = dref_peers_awaited(self->peers, awaited);
     dref_link_send(self->link, &message);
 }
 

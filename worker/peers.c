@@ -24,7 +24,8 @@ struct dref_peers {
     dref_map losses;      /* causes, by incarnation */
     dref_map abandons;    /* causes, by sequence number */
     dref_error stop;
-    dref_rankset awaited;
+    const uint64_t *awaited;
+    size_t awaited_count;
 };
 
 /* ---- The doorbell ---- */
@@ -144,19 +145,22 @@ bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause)
     return give_and_unlock(peers, peers->stop.code != DREF_OK ? &peers->stop : NULL, out_cause);
 }
 
-void dref_peers_await(dref_peers *peers, dref_rankset ranks)
+void dref_peers_await(dref_peers *peers, const uint64_t *incarnations, size_t count)
 {
     pthread_mutex_lock(&peers->lock);
-    peers->awaited = ranks;
+    peers->awaited = incarnations;
+    peers->awaited_count = count;
     pthread_mutex_unlock(&peers->lock);
 }
 
-dref_rankset dref_peers_awaited(dref_peers *peers)
+size_t dref_peers_awaited(dref_peers *peers, uint64_t out_incarnations[DREF_MAX_WORKERS])
 {
     pthread_mutex_lock(&peers->lock);
-    dref_rankset ranks = peers->awaited;
+    size_t count = peers->awaited_count;
+    for (size_t i = 0; i < count; i++)
+        out_incarnations[i] = peers->awaited[i];
     pthread_mutex_unlock(&peers->lock);
-    return ranks;
+    return count;
 }
 
 /* ---- Heartbeats ---- */

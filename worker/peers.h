@@ -55,9 +55,10 @@ bool dref_peers_find_loss(dref_peers *peers, uint64_t incarnation, dref_error *o
 bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, dref_error *out_cause);
 bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause);
 
-/* Says for which ranks the executor is sleeping; and, on any thread, tells that. */
-void dref_peers_await(dref_peers *peers, dref_rankset ranks);
-dref_rankset dref_peers_awaited(dref_peers *peers);
+/* Says for whom the executor is sleeping, and borrows the list until it is next called; and, on
+ * any thread, copies that list and gives its length. */
+void dref_peers_await(dref_peers *peers, const uint64_t *incarnations, size_t count);
+size_t dref_peers_awaited(dref_peers *peers, uint64_t out_incarnations[DREF_MAX_WORKERS]);
 
 /* The doorbell for news and for all that happens on links. It is used as a ring's is. */
 int dref_peers_arm(dref_peers *peers);

@@ -312,9 +312,14 @@ static void sleep_until_rung(dref_team *team, dref_rankset awaited, int64_t now)
     int64_t grace_left = team->troubled_since + GRACE_NS - now;
     int timeout_ms = team->troubled_since ? (int)(grace_left / DREF_MILLISECOND) + 1 : -1;
 
-    dref_peers_await(team->step->shop->peers, awaited);
+    uint64_t incarnations[DREF_MAX_WORKERS];
+    size_t count = 0;
+    DREF_RANKSET_EACH (rank, &awaited)
+        incarnations[count++] = team->step->roster->members[rank].incarnation;
+
+    dref_peers_await(team->step->shop->peers, incarnations, count);
     poll(team->doorbells, (nfds_t)team->count, timeout_ms);
-    dref_peers_await(team->step->shop->peers, (dref_rankset){0});
+    dref_peers_await(team->step->shop->peers, NULL, 0);
     disarm(team);
 }
 

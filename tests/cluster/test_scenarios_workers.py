@@ -224,6 +224,14 @@ def test_scenario_4_a_command_may_take_far_longer_than_the_heartbeat_limit(daemo
         np.testing.assert_array_equal(x.get(1), X + 1)
 
 
+def test_scenario_4_the_status_shows_a_wait_whose_client_has_gone(daemons):
+    start(daemons, 2)
+    with held(daemons, "w1"):
+        with join(daemons, "w0", "w1") as session:
+            session.barrier()
+        wait_until(lambda: figures(daemons, "waiting_for")[0] == ["w1"], "w0 to wait for w1")
+
+
 def test_scenario_4_the_call_after_an_abandoned_wait_gets_its_own_answer(daemons):
     with start(daemons, 1).connect() as session:
         values = [np.full(size, size, np.int32) for size in (3, 1 << 20, 5, 1 << 19)]

@@ -52,10 +52,12 @@ static void join(int end, dref_join offer)
 
 static void report(void)
 {
+    uint64_t gpu_incarnation = BOB_SESSION - 2;
     for (dref_topic topic = 0; topic <= DREF_TOPIC_FAILURES; topic++)
         SAY(WIRE_BOB, REPORT, .request = {.id = 9, .topic = topic});
     for (int end = WIRE_CPU_WORKER; end <= WIRE_GPU_WORKER; end++)
-        SAY(end, STATE, .state = {.ping = 9, .doing = "call", .session = BOB_SESSION});
+        SAY(end, STATE,
+            .state = {.ping = 9, .doing = "call", .awaited = &gpu_incarnation, .awaited_count = 1});
 }
 
 static void move_data(void)

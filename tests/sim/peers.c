@@ -37,7 +37,8 @@ struct dref_peers {
     bool is_stopped;
     const news *losses;
     const news *abandons;
-    dref_rankset awaited;
+    const uint64_t *awaited;
+    size_t awaited_count;
 };
 
 /* ---- The doorbell ---- */
@@ -143,14 +144,18 @@ bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause)
     return peers->is_stopped;
 }
 
-void dref_peers_await(dref_peers *peers, dref_rankset ranks)
+void dref_peers_await(dref_peers *peers, const uint64_t *incarnations, size_t count)
 {
-    peers->awaited = ranks;
+    peers->awaited = incarnations;
+    peers->awaited_count = count;
 }
 
-dref_rankset dref_peers_awaited(dref_peers *peers)
+size_t dref_peers_awaited(dref_peers *peers, uint64_t out_incarnations[DREF_MAX_WORKERS])
 {
-    return peers->awaited;
+    size_t count = peers->awaited_count;
+    for (size_t i = 0; i < count; i++)
+        out_incarnations[i] = peers->awaited[i];
+    return count;
 }
 
 /* ---- One link ---- */
