@@ -38,6 +38,8 @@ struct dref_incarnation {
     int64_t patience_ns;
     int64_t silence_ns; /* counted in ticks, so that a worker that was stopped blames nobody */
     uint64_t finished;  /* as of the last tick */
+    uint64_t ping;      /* the latest */
+    bool owes_word;     /* it has heard from the controller since it last answered one */
 
     dref_error ending;
     bool refused;
@@ -209,15 +211,16 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
 
 /* ---- In service ---- */
 
-static void answer_ping(dref_incarnation *self, uint64_t ping)
+static void answer_ping(dref_incarnation *self)
 {
     uint64_t awaited[DREF_MAX_WORKERS];
     dref_message message = {.kind = DREF_MESSAGE_STATE};
     message.state = dref_executor_state(self->executor);
-    message.state.ping = ping;
+    message.state.ping = self->ping;
     message.state.awaited = awaited;
     message.state.awaited_count = dref_peers_awaited(self->peers, awaited);
     dref_link_send(self->link, &message);
+    self->owes_word = false;
 }
 
 static dref_status handle(dref_incarnation *self, const dref_received *received, dref_error *err)
@@ -230,9 +233,11 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
     if (!self->runner)
         return begin(self, message, err);
 
+    self->owes_word = true;
     switch (message->kind) {
     case DREF_MESSAGE_PING:
-        answer_ping(self, message->ping);
+        self->ping = message->ping;
+        answer_ping(self);
         return DREF_OK;
     case DREF_MESSAGE_FETCH:
         return dref_fetcher_submit(self->fetcher, &message->transfer, err);
@@ -276,6 +281,10 @@ void dref_incarnation_tick(dref_incarnation *incarnation)
         beat(incarnation);
     if (!is_remote(incarnation))
         return;
+
+    /* On a slow network the next ping may be far behind the commands that are coming in. */
+    if (incarnation->owes_word)
+        answer_ping(incarnation);
 
     dref_link_inspect(incarnation->link);
     incarnation->silence_ns += incarnation->tick_ns;

@@ -10,6 +10,7 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import dref
@@ -99,6 +100,7 @@ class Relay:
     def __init__(self, target=None):
         self.target = target
         self.seen = bytearray()
+        self.bytes_per_second = float("inf")
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._partners = {}  # of the sockets that are open, or None where nothing gets through
@@ -148,6 +150,7 @@ class Relay:
         except OSError:
             data = b""
         self.seen += data
+        time.sleep(len(data) / self.bytes_per_second)
         with contextlib.suppress(OSError):
             if partner and data:
                 partner.sendall(data)

@@ -305,6 +305,16 @@ def test_a_worker_cut_off_from_the_controller_comes_back(start, relay, senders):
 
 
 @when_full
+def test_a_worker_whose_pings_queue_behind_an_upload_is_not_silent(start, relay):
+    cluster = start("tcp", "--heartbeat-limit", 4 * LIMIT)
+    relay.target = network.endpoint(cluster.url)
+    cluster.start_worker("w0", "--controller", f"tcp://127.0.0.1:{relay.port}")
+    relay.bytes_per_second = 300_000
+    with contextlib.closing(cluster.connect()) as s:
+        assert s.put(np.zeros(1_000_000, np.uint8)).error() is None
+
+
+@when_full
 def test_a_name_in_service_passes_only_from_a_silent_worker(start, relay):
     cluster = start("tcp", "--heartbeat-limit", 2 * LIMIT)
     relay.target = network.endpoint(cluster.url)
