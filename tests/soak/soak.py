@@ -27,6 +27,11 @@ ROUND_SECONDS = 40
 SPARE_MEMORY = 12 * MEBIBYTE
 SPARE_DESCRIPTORS = 8
 
+# Each of malloc's arenas keeps its own peak, and a ring's pages count only as they are first used.
+# Either adds up to many MiB that are no leak, so there is one arena, and only private pages count.
+ONE_ARENA = {"MALLOC_ARENA_MAX": "1"}
+MEMORY = "RssAnon"
+
 
 class Soak:
     def __init__(self, daemons, kinds, seed):
@@ -49,9 +54,9 @@ class Soak:
 
     def start(self, name):
         if name == "controller":
-            self.daemons.start_controller("--heartbeat-limit", HEARTBEAT_LIMIT)
+            self.daemons.start_controller("--heartbeat-limit", HEARTBEAT_LIMIT, env=ONE_ARENA)
         elif name in self.kinds:
-            self.daemons.start_worker(name, device=self.kinds[name], wait=False)
+            self.daemons.start_worker(name, device=self.kinds[name], env=ONE_ARENA, wait=False)
         else:
             self.clients[name] = self.start_client(name)
 
@@ -161,7 +166,7 @@ class Soak:
         """A daemon may never be much larger than it was after its first three rounds."""
         for name, process in self.daemons.processes.items():
             history = self.history.setdefault((name, process.pid), [])
-            history.append((resident(process.pid), descriptors(process.pid)))
+            history.append((resident(process.pid, MEMORY), descriptors(process.pid)))
             memory, files = map(max, zip(*history[:3], strict=True))
             assert SANITIZED or history[-1][0] <= memory + SPARE_MEMORY, f"{name}: {history}"
             assert history[-1][1] <= files + SPARE_DESCRIPTORS, f"{name}: {history}"
@@ -172,7 +177,7 @@ class Soak:
 
     def report(self, number):
         sizes = [
-            f"{name} {resident(process.pid) / MEBIBYTE:.0f}/{descriptors(process.pid)}"
+            f"{name} {resident(process.pid, MEMORY) / MEBIBYTE:.0f}/{descriptors(process.pid)}"
             for name, process in sorted(self.daemons.processes.items())
         ]
         print(f"round {number}: {dict(self.tally())}\n  MiB/descriptors: {', '.join(sizes)}")
