@@ -194,7 +194,12 @@ static void store_pack(dref_emitter *e, const dref_expr *value, int index, int w
     dref_emit_line(e, "%s.set(lane, %s);", result.text,
                    dref_code_narrow(first.stored, dref_emit_scalar(e, value)).text);
     dref_cuda_close_lanes(e, &lanes);
-    dref_emit_line(e, "%s*(%s *)&%s = %s;", first.guard, type.text, first.place.text, result.text);
+
+    dref_code place = dref_code_format("(%s *)&%s", type.text, first.place.text);
+    if (dref_cuda_routine_of(e)->form == DREF_CUDA_ROWS)
+        dref_emit_line(e, "%sstore_whole(%s, %s);", first.guard, place.text, result.text);
+    else
+        dref_emit_line(e, "%s*%s = %s;", first.guard, place.text, result.text);
 }
 
 void dref_cuda_emit_store(dref_emitter *e, int width)

@@ -79,6 +79,19 @@ template <class T, int N> struct alignas(sizeof(T) * N) pack<T, N, true> {
     }
 };
 
+/* One store for a whole pack. NVRTC splits a plain one in a row that may have a loose head. Nothing
+ * moves across this one, so maps, whose loads must run ahead of their stores, keep the plain. */
+template <class P> INLINE void store_whole(P *place, const P &value)
+{
+    if constexpr (sizeof(P) == sizeof(uint4)) {
+        uint4 words;
+        memcpy(&words, &value, sizeof words);
+        __stwb((uint4 *)place, words);
+    } else {
+        *place = value;
+    }
+}
+
 /* ---- Scattering ---- */
 
 template <class T> INLINE void add_atomically(T *element, u64 value)

@@ -287,6 +287,19 @@ inline void fake_ptx_min_NaN_f32__fff(float &result, float a, float b)
     result = a < b ? a : b < a ? b : a == b ? tied : FAKE_NAN;
 }
 
+/* ---- Stores with a hint for the cache ---- */
+
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+
+#define memcpy __builtin_memcpy
+
+inline void __stwb(uint4 *place, uint4 value)
+{
+    *place = value;
+}
+
 /* ---- What the driver's stand-in needs of each kernel ---- */
 
 template <typename T> struct fake_value {

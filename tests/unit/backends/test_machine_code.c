@@ -97,7 +97,7 @@ static void inspect(const listing *made, const dref_cuda_routine *routine, int l
 {
     char *ptx = part_for(made->ptx, ".entry ", routine->number, "\n}");
     ck_assert_int_ge(count(ptx, "ld.global.v4."), loads);
-    ck_assert_int_ge(count(ptx, "st.global.v4."), stores);
+    ck_assert_int_ge(count(ptx, "st.global.v4.") + count(ptx, "st.global.wb.v4."), stores);
     ck_assert_int_eq(count(ptx, "div.s") + count(ptx, "div.u") + count(ptx, "rem."), 0);
 
     bool has_tiles = routine->form == DREF_CUDA_TILES;
