@@ -91,6 +91,12 @@ int64_t dref_core_tick_ns(const dref_core *core)
     return DREF_MIN_OF(core->config.heartbeat_limit_ns / TICKS_IN_LIMIT, LONGEST_TICK);
 }
 
+bool dref_core_is_worker(const dref_core *core, uint64_t connection)
+{
+    const dref_connection *known = dref_map_get(&core->connections, connection);
+    return known && known->worker;
+}
+
 bool dref_core_has_room(const dref_core *core, uint64_t connection)
 {
     const dref_connection *known = dref_map_get(&core->connections, connection);

@@ -83,6 +83,9 @@ void dref_core_step(dref_core *core, const dref_event *event);
 
 int64_t dref_core_tick_ns(const dref_core *core);
 
+/* A worker must be heard however much it has yet to read, since its heartbeats come that way. */
+bool dref_core_is_worker(const dref_core *core, uint64_t connection);
+
 /* False while a client has sent far beyond its credit. Its messages should be left unread. */
 bool dref_core_has_room(const dref_core *core, uint64_t connection);
 

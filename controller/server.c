@@ -15,7 +15,7 @@
 enum {
     MESSAGES_IN_TURN = 1024, /* so that one busy connection cannot starve the others */
     ACCEPTS_IN_TURN = 64,
-    FULL_BACKLOG = 8 << 20, /* one that has this much to read is not heard until it has */
+    FULL_BACKLOG = 8 << 20, /* a client that has this much to read is not heard until it has */
 };
 
 typedef struct server {
@@ -170,10 +170,9 @@ static void hear_some(server *self, connection *peer)
             peer->readable = true;
             return;
         }
-        if (peer->unflushed || heard == 0) {
-            if (dref_link_await_backlog(peer->link, FULL_BACKLOG))
-                return;
-        }
+        if ((peer->unflushed || heard == 0) && !dref_core_is_worker(self->core, peer->id) &&
+            dref_link_await_backlog(peer->link, FULL_BACKLOG))
+            return;
 
         int taken = hear_one(self, peer);
         if (taken == 0)

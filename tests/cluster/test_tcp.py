@@ -315,6 +315,22 @@ def test_a_worker_whose_pings_queue_behind_an_upload_is_not_silent(start, relay)
 
 
 @when_full
+def test_a_worker_is_heard_while_many_tasks_are_restored_to_it(start, relay):
+    cluster = start("tcp", "--heartbeat-limit", 4 * LIMIT)
+    relay.target = network.endpoint(cluster.url)
+    cluster.start_worker("w0")
+    with contextlib.closing(cluster.connect()) as s:
+        tasks = [s.task(SLOW + "#" * 250_000) for _ in range(100)]
+        s.sync()
+        cluster.kill("w0")
+        cluster.wait_for("w0", state="lost")
+
+        relay.bytes_per_second = 3_000_000
+        cluster.start_worker("w0", "--controller", f"tcp://127.0.0.1:{relay.port}")
+        assert tasks[-1](s.put(np.zeros((), np.float32)), 1).get() == 0
+
+
+@when_full
 def test_a_name_in_service_passes_only_from_a_silent_worker(start, relay):
     cluster = start("tcp", "--heartbeat-limit", 2 * LIMIT)
     relay.target = network.endpoint(cluster.url)
