@@ -288,7 +288,10 @@ def test_one_worker_may_refuse_shared_memory(daemons, rng):
 
 def is_asleep(process):
     threads = Path(f"/proc/{process.pid}/task").iterdir()
-    return all("State:\tS" in (thread / "status").read_text() for thread in threads)
+    try:
+        return all("State:\tS" in (thread / "status").read_text() for thread in threads)
+    except (FileNotFoundError, ProcessLookupError):
+        return False  # one was awake, and has just ended
 
 
 def test_a_worker_that_waits_for_another_sleeps(cluster, connect):
