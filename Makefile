@@ -62,7 +62,7 @@ controller := $(call archive,controller protocol common)
 client := $(call archive,client task protocol common)
 
 .SECONDEXPANSION:
-$(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu $(if $(WITH_CUDA),$$*/cuda))
+$(BUILD)/obj/%.a: $$(call objects,$$* $$*/cpu $$*/tune $(if $(WITH_CUDA),$$*/cuda))
 	@rm -f $@
 	@$(AR) rcs $@ $^
 

@@ -12,6 +12,7 @@
 
 #include <stdatomic.h>
 
+#include "backends/generator.h"
 #include "common/gpu.h"
 #include "common/split.h"
 
@@ -67,9 +68,11 @@ typedef struct dref_backend_ops {
     dref_status (*read)(dref_backend *backend, dref_memory *source, size_t offset, void *data,
                         size_t size, dref_error *err);
 
-    /* Builds `task`, which outlives the kernel, or finds it in the cache. Blocks. */
+    /* Builds `task`, which outlives the kernel, or finds it in the cache. Blocks. On failure,
+     * `out_phase` says how far it came. */
     dref_status (*compile)(dref_backend *backend, const struct dref_typed_task *task,
-                           dref_kernel **out_kernel, dref_error *err);
+                           const dref_setting *setting, dref_kernel **out_kernel,
+                           dref_phase *out_phase, dref_error *err);
     void (*destroy_kernel)(dref_backend *backend, dref_kernel *kernel);
     dref_status (*scratch_size)(dref_backend *backend, const dref_kernel *kernel,
                                 const struct dref_binding *binding, size_t *out_size,
@@ -93,6 +96,7 @@ typedef struct dref_backend_ops {
 struct dref_backend {
     const dref_backend_ops *ops;
     const struct dref_group_ops *groups; /* group.h; set exactly if `gpu.nccl` is not empty */
+    dref_generator *generator;           /* its own, or NULL if it only interprets */
 
     char device[64];      /* as --device spells it */
     char description[96]; /* such as "avx2, gcc 12.2.0", or "interpreter" */

@@ -358,8 +358,10 @@ static dref_status fill_plan(dref_library *library, const dref_plan_request *req
     DREF_TRY(find_variant(library, &call, &found, err));
     DREF_TRY(dref_binding_create(found->typed, call.args, call.arg_count, request->worker_rank,
                                  request->num_workers, &cached->binding, err));
+    dref_phase phase;
     if (!found->kernel)
-        DREF_TRY(backend->ops->compile(backend, found->typed, &found->kernel, err));
+        DREF_TRY(backend->ops->compile(backend, found->typed, &(dref_setting){0}, &found->kernel,
+                                       &phase, err));
 
     const dref_signature *signature = dref_task_signature(found->typed->task);
     cached->library = library;

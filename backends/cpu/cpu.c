@@ -82,8 +82,11 @@ static dref_status read_memory(dref_backend *backend, dref_memory *source, size_
 /* ---- Kernels ---- */
 
 static dref_status compile(dref_backend *backend, const dref_typed_task *task,
-                           dref_kernel **out_kernel, dref_error *err)
+                           const dref_setting *setting, dref_kernel **out_kernel,
+                           dref_phase *out_phase, dref_error *err)
 {
+    (void)setting;
+    *out_phase = DREF_PHASE_COMPILE;
     cpu_backend *cpu = (cpu_backend *)backend;
     dref_cpu_kernel *kernel;
     dref_status status =

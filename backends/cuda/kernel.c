@@ -98,8 +98,11 @@ static dref_status create_build(dref_cuda_device *device, const dref_typed_task 
 }
 
 dref_status dref_cuda_kernel_compile(dref_backend *backend, const dref_typed_task *task,
-                                     dref_kernel **out_kernel, dref_error *err)
+                                     const dref_setting *setting, dref_kernel **out_kernel,
+                                     dref_phase *out_phase, dref_error *err)
 {
+    (void)setting;
+    *out_phase = DREF_PHASE_COMPILE;
     *out_kernel = NULL;
     cuda_kernel *self =
         dref_calloc(1, sizeof *self + (size_t)task->tensor_count * sizeof(CUdeviceptr));

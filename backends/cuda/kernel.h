@@ -6,7 +6,8 @@
 #include "backends/backend.h"
 
 dref_status dref_cuda_kernel_compile(dref_backend *backend, const struct dref_typed_task *task,
-                                     dref_kernel **out_kernel, dref_error *err);
+                                     const dref_setting *setting, dref_kernel **out_kernel,
+                                     dref_phase *out_phase, dref_error *err);
 
 /* No queued work may still use the kernel. */
 void dref_cuda_kernel_destroy(dref_backend *backend, dref_kernel *kernel);

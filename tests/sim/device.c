@@ -216,8 +216,11 @@ static dref_status write_memory(dref_backend *backend, dref_memory *target, size
 }
 
 static dref_status compile(dref_backend *backend, const struct dref_typed_task *task,
-                           dref_kernel **out_kernel, dref_error *err)
+                           const dref_setting *setting, dref_kernel **out_kernel,
+                           dref_phase *out_phase, dref_error *err)
 {
+    (void)setting;
+    *out_phase = DREF_PHASE_COMPILE;
     (void)task;
     *out_kernel = (dref_kernel *)backend;
     return check(backend, err);

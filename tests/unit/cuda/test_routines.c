@@ -489,7 +489,9 @@ START_TEST(every_allocation_of_a_kernel_may_fail)
         dref_error err;
         dref_kernel *kernel;
         dref_test_fail_allocation(nth);
-        dref_status status = ops->compile(r.backend, bound.typed, &kernel, &err);
+        dref_phase phase;
+        dref_status status =
+            ops->compile(r.backend, bound.typed, &(dref_setting){0}, &kernel, &phase, &err);
         bool injected = dref_test_allocation_failed();
         dref_test_fail_allocation(0);
 
