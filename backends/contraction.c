@@ -1,16 +1,21 @@
 /* The columns are the statement's innermost loop. A sum is a term if its factors fall into some
  * that use the column and some that do not. The outer loops that no right factor uses are then the
  * rows, and the others are the batch. A factor may be any expression, so a convolution's padded
- * window and a scaled input are found as a plain matrix is. */
+ * window and a scaled input are found as a plain matrix is.
+ *
+ * Attention is two such products: one within the score, whose columns are the keys, and the mean.
+ */
 #include "backends/contraction.h"
 
 #include "backends/access.h"
+#include "common/type.h"
 
 typedef struct search {
     dref_schedule *schedule;
     const dref_statement *statement;
     int column;
     dref_contraction found;
+    dref_attention *attention;
     bool out_of_memory;
 } search;
 
@@ -86,7 +91,19 @@ static bool lies_in_place(const search *s, const dref_dot *term)
                                               !dref_expr_is_affine(subscript, moving)))
             return false;
     }
-    return dref_access_is_contiguous(load, term->along_depth ? step : s->column);
+
+    dref_dtype stored = s->schedule->task->tensors[load->tensor].dtype;
+    return dref_access_is_contiguous(load, term->along_depth ? step : s->column) &&
+           (!dref_dtype_is(stored, DREF_CLASS_QUANTISED) ||
+            load->subscripts[load->rank - 1]->op == DREF_OP_INDEX);
+}
+
+/* How many more of the right factor's loads are contiguous in the depth than in the columns. */
+static int lead_of_depth(const search *s, const dref_dot *term)
+{
+    int step = term->depth.loops[term->depth.count - 1].index;
+    return dref_expr_contiguous_loads(term->right, step) -
+           dref_expr_contiguous_loads(term->right, s->column);
 }
 
 static void consider_sum(search *s, const dref_expr *sum)
@@ -105,13 +122,11 @@ static void consider_sum(search *s, const dref_expr *sum)
     if (!term.right || !(term.right->indices & depth))
         return;
 
-    int step = term.depth.loops[term.depth.count - 1].index;
-    int along_depth = dref_expr_contiguous_loads(term.right, step);
-    int along_columns = dref_expr_contiguous_loads(term.right, s->column);
-    term.along_depth = along_depth > along_columns;
+    int lead = lead_of_depth(s, &term);
+    term.along_depth = lead > 0;
 
     /* A sum down the columns of a matrix reads memory in order only as a product with ones. */
-    if (!term.left && along_columns > along_depth)
+    if (!term.left && lead < 0)
         term.left = one_of(sum->dtype);
     else if (!term.left || !(term.left->indices & depth))
         return;
@@ -121,17 +136,18 @@ static void consider_sum(search *s, const dref_expr *sum)
     found->terms[found->term_count++] = term;
 }
 
-/* Only a sum that every step evaluates can be worked out ahead. */
-static void find_terms(search *s, const dref_expr *expr)
+/* Only a reduction that every step evaluates can be worked out ahead. */
+static void find_reductions(search *s, const dref_expr *expr,
+                            void (*consider)(search *s, const dref_expr *reduction))
 {
     if (expr->op == DREF_OP_REDUCE) {
-        consider_sum(s, expr);
+        consider(s, expr);
         return;
     }
 
     int count = expr->op == DREF_OP_SELECT ? 1 : expr->operand_count;
     for (int i = 0; i < count && expr->reduces; i++)
-        find_terms(s, expr->operands[i]);
+        find_reductions(s, expr->operands[i], consider);
 }
 
 /* ---- Rows and batches ---- */
@@ -184,6 +200,54 @@ static void share_out_loops(search *s)
     found->rows = gather_loops(s, ~batch);
 }
 
+/* ---- Attention ---- */
+
+/* Gives the first product in `score` whose columns are the keys, if its depth is uniform. */
+static bool find_scores(search *s, const dref_expr *score, int key, dref_dot *out_scores)
+{
+    search within = {.schedule = s->schedule, .statement = s->statement, .column = key};
+    find_reductions(&within, score, consider_sum);
+    s->out_of_memory |= within.out_of_memory;
+
+    *out_scores = within.found.terms[0];
+    return within.found.term_count > 0 && within.found.dtype == score->dtype &&
+           dref_nest_is_uniform(out_scores->depth);
+}
+
+static void consider_mean(search *s, const dref_expr *mean)
+{
+    const dref_reduce *reduce = mean->reduce;
+    const dref_loop *column = &s->statement->loops[s->column];
+    if (s->attention || reduce->reducer != DREF_REDUCER_SOFTMAX_MEAN || reduce->loop_count > 1 ||
+        !dref_expr_is_uniform(column->bound) || dref_expr_reads(mean, s->statement->target.tensor))
+        return;
+
+    dref_attention found = {
+        .dtype = mean->dtype,
+        .columns = {1, column},
+        .keys = dref_reduce_nest(reduce),
+        .score = dref_reduce_score(reduce),
+        .mean = {.sum = mean,
+                 .right = dref_reduce_value(reduce),
+                 .depth = dref_reduce_nest(reduce)},
+    };
+    if (!is_countable(s, found.keys) || dref_expr_uses(found.score, s->column) ||
+        !find_scores(s, found.score, dref_reduce_index(reduce), &found.scores))
+        return;
+
+    found.mean.along_depth = lead_of_depth(s, &found.mean) > 0;
+    found.mean.in_place = lies_in_place(s, &found.mean);
+
+    uint32_t batch = found.scores.right->indices | found.mean.right->indices;
+    found.batch = gather_loops(s, batch);
+    found.rows = gather_loops(s, ~batch);
+    found.ragged = (reduce->loops[0].bound->indices & ~batch) != 0;
+
+    s->attention = allocate(s, 1, sizeof found);
+    if (s->attention)
+        *s->attention = found;
+}
+
 bool dref_contraction_find(dref_schedule *schedule, dref_stage *stage)
 {
     const dref_statement *statement = stage->statement;
@@ -191,7 +255,10 @@ bool dref_contraction_find(dref_schedule *schedule, dref_stage *stage)
         return true;
 
     search s = {.schedule = schedule, .statement = statement, .column = statement->loop_count - 1};
-    find_terms(&s, statement->value);
+    find_reductions(&s, statement->value, consider_mean);
+    stage->attention = s.attention;
+    if (!s.attention)
+        find_reductions(&s, statement->value, consider_sum);
     if (s.found.term_count == 0)
         return !s.out_of_memory;
 

@@ -239,7 +239,8 @@ static double work_of(dref_nest nest, const dref_expr *body, const dref_binding 
         return repeats * work_of(inner, body->reduce->body, binding, indices);
     }
 
-    bool is_function = body->op >= DREF_OP_SQRT && body->op <= DREF_OP_GELU_TANH;
+    bool is_function =
+        (body->op >= DREF_OP_SQRT && body->op <= DREF_OP_GELU_TANH) || body->op == DREF_OP_PAIR;
     double work = is_function ? FUNCTION_COST : 1;
     for (int i = 0; i < body->operand_count; i++) {
         if (!dref_expr_is_uniform(body->operands[i]))

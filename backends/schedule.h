@@ -1,5 +1,5 @@
-/* What each statement of a task is, for any device's generator: a contraction or a map, and which
- * of its loops may run in parallel. A schedule depends on no size and no scalar. */
+/* What each statement of a task is, for any device's generator: a contraction, an attention or a
+ * map, and which of its loops may run in parallel. A schedule depends on no size and no scalar. */
 #ifndef DREF_BACKENDS_SCHEDULE_H
 #define DREF_BACKENDS_SCHEDULE_H
 
@@ -38,7 +38,12 @@ static inline int dref_reduce_index(const dref_reduce *reduce)
     return reduce->loops[reduce->loop_count - 1].index;
 }
 
-/* sum(depth: left * right), where only `left` varies by row and only `right` by column. */
+/* sum(depth: left * right), where only `left` varies by row and only `right` by column.
+ *
+ * Either may be any expression: that is a prologue, such as a scale, a convolution's padded window
+ * or a quantised load, and is worked out as a block is packed. A quantised `right` is `in_place`
+ * only if its last subscript is a bare index, so that each of its runs starts a block. A run may
+ * end within a block, all of which can be read. */
 typedef struct dref_dot {
     const dref_expr *sum; /* as it stands in the statement's value */
     const dref_expr *left;
@@ -66,9 +71,38 @@ typedef struct dref_contraction {
     dref_dot terms[DREF_MAX_TERMS];
 } dref_contraction;
 
+/* A batch of softmax_mean(key: score, value), where the score is the same for every column and is
+ * made from a dot product, and the value is the same for every row. It can run in tiles of rows and
+ * keys, keeping a top score and a sum of weights for each row. The statement's value, given the
+ * mean, is the epilogue. Heads that share their keys are rows, if a loop of their own counts them.
+ *
+ * Only what the statement itself would evaluate is known to be in range: nothing if there are no
+ * rows or columns, no query of a row without keys, no key or value beyond the longest of the rows
+ * at hand, and no `score` beyond a row's own keys. Nor may a value beyond them reach that row's
+ * mean, even at weight 0, since it may be NaN. */
+typedef struct dref_attention {
+    dref_dtype dtype; /* f32 or f64, of both products and the score */
+    dref_nest batch;
+    dref_nest rows;
+    dref_nest columns; /* the statement's innermost loop, with a uniform bound */
+    dref_nest keys; /* one loop, whose bound reads no tensor; it may use the batch and the rows */
+    bool ragged;    /* it does use the rows, as a causal bound does. It need not rise with them */
+
+    /* Queries (`left`) times keys (`right`), over a uniform depth. Its columns are `keys`. */
+    dref_dot scores;
+    /* Given `scores.sum`: a scale, a mask, a bias or a cap. The sum may lie in a side of a select,
+     * but can then be worked out for every row and key all the same. */
+    const dref_expr *score;
+    /* Weights times values (`right`), over `keys`. Its `sum` is the softmax_mean, its `left` NULL.
+     */
+    dref_dot mean;
+} dref_attention;
+
 typedef struct dref_stage {
     const dref_statement *statement;
     const dref_contraction *contraction; /* or NULL, for a map */
+    const dref_attention
+        *attention; /* or NULL. It is a map too, never joined, and may run as one */
 
     /* Of a map: its leading loops, as far as their steps may run in any order. */
     dref_nest parallel;
@@ -91,6 +125,9 @@ typedef struct dref_schedule {
 dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *task,
                                dref_error *err);
 void dref_schedule_fini(dref_schedule *schedule);
+
+/* Fails with `unsupported` if the task reads a quantised tensor or holds a softmax_mean. */
+dref_status dref_schedule_need_plain(const dref_typed_task *task, dref_error *err);
 
 /* True if two maps run through the same first `depth` loops, in any order, and each step of those
  * needs only the same step of the other map. */

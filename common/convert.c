@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/half.h"
-#include "common/type.h"
+#include "common/quantised.h"
 
 enum {
     BLOCK = 8 * DREF_QUANT_BLOCK
@@ -19,24 +19,6 @@ typedef struct wide_block {
         uint64_t naturals[BLOCK];
     };
 } wide_block;
-
-/* A block is an f16 scale, then 32 signed bytes (q8), or 16 bytes whose low nibbles are the first
- * 16 elements and whose high nibbles are the rest, each offset by 8 (q4). */
-static void dequantise(dref_dtype dtype, const uint8_t *block, double *reals)
-{
-    enum {
-        HALF = DREF_QUANT_BLOCK / 2
-    };
-    uint16_t scale;
-    memcpy(&scale, block, sizeof scale);
-    const uint8_t *levels = block + sizeof scale;
-
-    for (int i = 0; i < DREF_QUANT_BLOCK; i++) {
-        int level =
-            dtype == DREF_Q8 ? (int8_t)levels[i] : (levels[i % HALF] >> (i / HALF * 4) & 0xf) - 8;
-        reals[i] = dref_f16_widen(scale) * (float)level;
-    }
-}
 
 #define WIDEN(element, wide_class, member, expression)                                             \
     wide->class = wide_class;                                                                      \
@@ -78,8 +60,8 @@ static void widen(dref_dtype dtype, const uint8_t *source, size_t count, wide_bl
         WIDEN(uint8_t, DREF_CLASS_UNSIGNED, naturals, x != 0);
     default:
         wide->class = DREF_CLASS_FLOAT;
-        for (size_t i = 0; i < count; i += DREF_QUANT_BLOCK)
-            dequantise(dtype, source + dref_dtype_size(dtype, i), wide->reals + i);
+        for (size_t i = 0; i < count; i++)
+            wide->reals[i] = dref_quantised_element(dtype, source, i);
     }
 }
 
@@ -127,6 +109,15 @@ static float as_odd_float(const wide_block *wide, size_t i)
     }                                                                                              \
     return
 
+static void quantise(const wide_block *wide, size_t count, dref_dtype dtype, uint8_t *target)
+{
+    float values[BLOCK];
+    for (size_t i = 0; i < count; i++)
+        values[i] = AS(float);
+    for (size_t i = 0; i < count; i += DREF_QUANT_BLOCK)
+        dref_quantise_block(dtype, values + i, target + dref_dtype_size(dtype, i));
+}
+
 static void narrow(const wide_block *wide, size_t count, dref_dtype dtype, uint8_t *target)
 {
     switch (dtype) {
@@ -154,8 +145,10 @@ static void narrow(const wide_block *wide, size_t count, dref_dtype dtype, uint8
         NARROW(uint32_t, as_integer(wide, i, 0, UINT32_MAX));
     case DREF_U64:
         NARROW(uint64_t, as_integer(wide, i, 0, UINT64_MAX));
-    default:
+    case DREF_BOOL:
         NARROW(uint8_t, AS(double) != 0);
+    default:
+        quantise(wide, count, dtype, target);
     }
 }
 
@@ -193,9 +186,11 @@ dref_status dref_convert(dref_dtype from, const void *source, dref_dtype to, voi
     if (!dref_dtype_is(from, DREF_CLASS_ANY) || !dref_dtype_is(to, DREF_CLASS_ANY))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "cannot convert dtype %d to dtype %d",
                          (int)from, (int)to);
-    if (count % dref_dtype_block_elements(from) != 0)
+
+    dref_dtype blocked = dref_dtype_is(from, DREF_CLASS_QUANTISED) ? from : to;
+    if (count % dref_dtype_block_elements(blocked) != 0)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "%zu elements are not whole blocks of %s",
-                         count, dref_dtype_name(from));
+                         count, dref_dtype_name(blocked));
     if (count > 0 && (!source || !target))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "the %s of %zu elements is NULL",
                          source ? "target" : "source", count);
@@ -204,10 +199,6 @@ dref_status dref_convert(dref_dtype from, const void *source, dref_dtype to, voi
             memcpy(target, source, dref_dtype_size(from, count));
         return DREF_OK;
     }
-    if (dref_dtype_is(to, DREF_CLASS_QUANTISED))
-        return dref_fail(err, DREF_UNSUPPORTED, "%s can be stored, but not made from %s",
-                         dref_dtype_name(to), dref_dtype_name(from));
-
     if (convert_directly(from, source, to, target, count))
         return DREF_OK;
 

@@ -22,7 +22,7 @@ static const dref_expr *keep(dref_compilation *compilation, dref_expr expr)
     if (compilation->status != DREF_OK)
         return &stand_in;
 
-    bool foldable = expr.operand_count > 0;
+    bool foldable = expr.operand_count > 0 && expr.op != DREF_OP_PAIR;
     for (int i = 0; i < expr.operand_count; i++) {
         depend_on(&expr, expr.operands[i]);
         foldable &= is_constant(expr.operands[i]);

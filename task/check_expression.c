@@ -234,7 +234,7 @@ static dref_term apply_unary(dref_checker *checker, dref_op op, dref_term operan
 static dref_term apply_binary(dref_checker *checker, dref_op op, dref_term a, dref_term b)
 {
     promote(checker, &a, &b);
-    if (op == DREF_OP_DIVIDE || op == DREF_OP_POW) {
+    if (op == DREF_OP_DIVIDE || op == DREF_OP_POW || op == DREF_OP_PAIR) {
         a = as_float(checker, a);
         b = as_float(checker, b);
     }
@@ -338,6 +338,19 @@ static dref_op find_function(const char *name)
     return DREF_OP_CONSTANT;
 }
 
+/* `dtype` is what the name spells, if anything. */
+static void refuse_function(dref_checker *checker, const dref_node *node, dref_dtype dtype)
+{
+    if (dref_dtype_is(dtype, DREF_CLASS_QUANTISED))
+        dref_checker_fail(checker, node, "one value cannot be cast to %s; use astype on a tensor",
+                          dref_dtype_name(dtype));
+    else if (strcmp(node->name, dref_reducer_name(DREF_REDUCER_SOFTMAX_MEAN)) == 0)
+        dref_checker_fail(checker, node, "'%s' is a reduction, as in %s(j < N: score[j], value[j])",
+                          node->name, node->name);
+    else
+        dref_checker_fail(checker, node, "unknown function '%s'", node->name);
+}
+
 static dref_term check_call(dref_checker *checker, const dref_node *node)
 {
     dref_op op = find_function(node->name);
@@ -347,7 +360,7 @@ static dref_term check_call(dref_checker *checker, const dref_node *node)
     int arity = op >= DREF_OP_ADD ? 2 : 1;
 
     if (is_cast && !dref_dtype_is(dtype, DREF_CLASS_ANY & ~DREF_CLASS_QUANTISED))
-        dref_checker_fail(checker, node, "unknown function '%s'", node->name);
+        refuse_function(checker, node, dtype);
     else if (node->child_count != arity)
         dref_checker_fail(checker, node, "'%s' takes %s, not %d", node->name,
                           arity == 1 ? "1 argument" : "2 arguments", node->child_count);
@@ -380,7 +393,7 @@ static dref_term check_reduction(dref_checker *checker, const dref_node *node)
         loops[i] = dref_checker_open_loop(checker, child,
                                           dref_check_integer(checker, child->children, "a bound"));
 
-    dref_term body = node->reducer >= DREF_REDUCER_ANY
+    dref_term body = node->reducer == DREF_REDUCER_ANY || node->reducer == DREF_REDUCER_ALL
                          ? (dref_term){dref_check_condition(checker, child), false}
                          : as_number(checker, dref_check_expression(checker, child));
     checker->scope = scope;

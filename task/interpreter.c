@@ -112,8 +112,45 @@ static void reduce_step(machine *m, void *context)
     r->steps++;
 }
 
+typedef struct weighing {
+    const dref_reduce *reduce;
+    double top; /* the highest score so far, which the two sums are relative to */
+    double weights;
+    double total;
+} weighing;
+
+static void weigh_step(machine *m, void *context)
+{
+    weighing *w = context;
+    double score = evaluate(m, dref_reduce_score(w->reduce)).real;
+    double value = evaluate(m, dref_reduce_value(w->reduce)).real;
+
+    if (score > w->top) {
+        double decay = exp(w->top - score);
+        w->weights *= decay;
+        w->total *= decay;
+        w->top = score;
+    }
+
+    double weight = score == -INFINITY ? 0 : exp(score - w->top);
+    w->weights += weight;
+    w->total += weight * value;
+}
+
+static dref_number run_softmax_mean(machine *m, const dref_reduce *reduce)
+{
+    weighing w = {.reduce = reduce, .top = -INFINITY};
+    run_loops(m, reduce->loops, reduce->loop_count, weigh_step, &w);
+
+    dref_number mean = {.real = w.total / fmax(w.weights, 1)};
+    return dref_number_cast(mean, DREF_F64, reduce->body->dtype);
+}
+
 static dref_number run_reduction(machine *m, const dref_reduce *reduce)
 {
+    if (reduce->reducer == DREF_REDUCER_SOFTMAX_MEAN)
+        return run_softmax_mean(m, reduce);
+
     dref_dtype dtype = reduce->body->dtype;
     reduction r = {.reduce = reduce, .dtype = dtype == DREF_F32 ? DREF_F64 : dtype};
     r.total = dref_reducer_identity(reduce->reducer, r.dtype);

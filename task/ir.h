@@ -5,7 +5,8 @@
  * conversion is explicit. Sizes and scalars are *parameters*, whose values only a binding knows.
  *
  * Arithmetic happens in five *compute dtypes*: bool, i64, u64, f32 and f64. A load widens to one
- * of them and a store narrows from it: integers wrap, and floats round to nearest. */
+ * of them and a store narrows from it: integers wrap, and floats round to nearest. Only an
+ * input can be quantised. Its rows are whole blocks (common/quantised.h), and a load gives f32. */
 #ifndef DREF_TASK_IR_H
 #define DREF_TASK_IR_H
 
@@ -68,6 +69,10 @@ typedef enum dref_op {
     DREF_OP_MAXIMUM,      /* NaN if either is */
     DREF_OP_MINIMUM,
 
+    /* A score and a value, both floats. It is the body of a softmax_mean and stands nowhere else.
+     * It has no value of its own: walk through it, but never evaluate, fold or hoist it whole. */
+    DREF_OP_PAIR,
+
     /* Two numbers of one dtype, never bool, to bool. `a > b` is written as `b < a`. */
     DREF_OP_LESS,
     DREF_OP_LESS_EQUAL,
@@ -82,7 +87,12 @@ typedef enum dref_op {
 /* No reduction stops early, and floats may be combined in any order. Over nothing, max and min
  * give the lowest and highest value of their dtype (infinite for floats), and argmax and argmin 0.
  * A NaN wins max, min, argmax and argmin; the last two give the first winner's place in the order
- * of iteration. */
+ * of iteration.
+ *
+ * softmax_mean is sum(weight * value) / maximum(sum(weight), 1), where weight = exp(score - top),
+ * and top is the highest score, or 0 if that is -inf. So no steps give 0, as do only scores of
+ * -inf; a score of NaN or +inf gives NaN; and a value that is not finite tells, even at weight 0.
+ */
 typedef enum dref_reducer {
     DREF_REDUCER_SUM,
     DREF_REDUCER_PROD,
@@ -92,6 +102,7 @@ typedef enum dref_reducer {
     DREF_REDUCER_ARGMIN,
     DREF_REDUCER_ANY, /* bool */
     DREF_REDUCER_ALL,
+    DREF_REDUCER_SOFTMAX_MEAN, /* its body is a DREF_OP_PAIR */
 } dref_reducer;
 
 static inline bool dref_reducer_gives_place(dref_reducer reducer)
@@ -154,6 +165,17 @@ struct dref_expr {
 static inline bool dref_expr_is_uniform(const dref_expr *expr)
 {
     return expr->indices == 0 && !expr->reads && !expr->reduces;
+}
+
+/* The two parts of a softmax_mean. */
+static inline const dref_expr *dref_reduce_score(const dref_reduce *reduce)
+{
+    return reduce->body->operands[0];
+}
+
+static inline const dref_expr *dref_reduce_value(const dref_reduce *reduce)
+{
+    return reduce->body->operands[1];
 }
 
 /* True if the two have the same structure, sites apart. */
@@ -254,7 +276,7 @@ typedef struct dref_typed_task {
 
 /* Types `task`, which must outlive the result. Of `args`, only the count, kinds, dtypes and ranks
  * are looked at, and the result depends on the tensors' dtypes alone. An argument that does not
- * suit is `invalid_argument`; a quantised one is `unsupported`. */
+ * suit is `invalid_argument`; a quantised output is `unsupported`. */
 dref_status dref_typed_task_create(const dref_task *task, const dref_task_arg *args,
                                    size_t arg_count, dref_typed_task **out_typed, dref_error *err);
 void dref_typed_task_destroy(dref_typed_task *typed);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "common/half.h"
+#include "common/quantised.h"
 
 static dref_number integer(int64_t value)
 {
@@ -46,6 +47,9 @@ dref_number dref_number_load(dref_dtype dtype, const void *array, int64_t at)
         return integer(((const uint32_t *)array)[at]);
     case DREF_BOOL:
         return integer(((const uint8_t *)array)[at] != 0);
+    case DREF_Q8:
+    case DREF_Q4:
+        return real(dref_quantised_element(dtype, array, (size_t)at));
     default:
         return natural(((const uint64_t *)array)[at]);
     }
@@ -289,6 +293,7 @@ dref_number dref_reducer_identity(dref_reducer reducer, dref_dtype dtype)
     bool is_float = dref_dtype_computes_float(dtype);
     switch (reducer) {
     case DREF_REDUCER_SUM:
+    case DREF_REDUCER_SOFTMAX_MEAN:
     case DREF_REDUCER_ANY:
         return is_float ? real(0) : integer(0);
     case DREF_REDUCER_PROD:

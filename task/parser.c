@@ -213,12 +213,17 @@ static dref_node *element(parser *p, dref_node *node)
     return finish(p, node);
 }
 
-/* Python's max and min also take two values, which would be misread here as a bad range. */
-static void check_extreme(parser *p, const dref_node *node)
+static bool at_range(const parser *p)
 {
     const char *text = p->compilation->text;
     dref_token next = dref_token_read(text, dref_span_end(p->token.span));
-    if (at_kind(p, DREF_TOKEN_NAME) && dref_token_is(text, &next, "<"))
+    return at_kind(p, DREF_TOKEN_NAME) && dref_token_is(text, &next, "<");
+}
+
+/* Python's max and min also take two values, which would be misread here as a bad range. */
+static void check_extreme(parser *p, const dref_node *node)
+{
+    if (at_range(p))
         return;
 
     dref_compilation_fail(
@@ -227,21 +232,57 @@ static void check_extreme(parser *p, const dref_node *node)
         node->name, node->reducer == DREF_REDUCER_MAX ? "maximum" : "minimum");
 }
 
-/* call = reducer "(" ranges expression ")" | name "(" list(expression) ")" */
+/* pair = expression "," expression */
+static dref_node *pair(parser *p)
+{
+    dref_node *score = expression(p);
+    if (!accept(p, ","))
+        fail_expecting(p, "", "',' and the value that this score weighs");
+    return combine(p, DREF_OP_PAIR, score, expression(p));
+}
+
+/* reduction = reducer "(" ranges expression ")" | "softmax_mean" "(" ranges pair ")" */
+static dref_node *reduction(parser *p, dref_node *node, dref_reducer reducer)
+{
+    node->kind = DREF_NODE_REDUCE;
+    node->reducer = reducer;
+    if (reducer == DREF_REDUCER_MAX || reducer == DREF_REDUCER_MIN)
+        check_extreme(p, node);
+    ranges(p, node);
+    adopt(p, node, nested(p, reducer == DREF_REDUCER_SOFTMAX_MEAN ? pair : expression));
+    expect(p, ")");
+    return finish(p, node);
+}
+
+/* A string attr may be called softmax_mean, and then casts. Only a reduction has a colon that
+ * no "?" has asked for. */
+static bool at_cast_operand(const parser *p)
+{
+    const char *text = p->compilation->text;
+    int brackets = 0;
+    int selects = 0;
+
+    for (dref_token t = p->token; t.kind != DREF_TOKEN_END && t.kind != DREF_TOKEN_INVALID;
+         t = dref_token_read(text, dref_span_end(t.span))) {
+        brackets += dref_token_is(text, &t, "(") || dref_token_is(text, &t, "[");
+        brackets -= dref_token_is(text, &t, ")") || dref_token_is(text, &t, "]");
+        if (brackets < 0)
+            return true;
+        if (brackets == 0)
+            selects += dref_token_is(text, &t, "?") - dref_token_is(text, &t, ":");
+        if (selects < 0)
+            return false;
+    }
+    return false;
+}
+
+/* call = reduction | name "(" list(expression) ")" */
 static dref_node *call(parser *p, dref_node *node)
 {
-    for (dref_reducer reducer = DREF_REDUCER_SUM; reducer <= DREF_REDUCER_ALL; reducer++) {
-        if (strcmp(node->name, dref_reducer_name(reducer)) != 0)
-            continue;
-
-        node->kind = DREF_NODE_REDUCE;
-        node->reducer = reducer;
-        if (reducer == DREF_REDUCER_MAX || reducer == DREF_REDUCER_MIN)
-            check_extreme(p, node);
-        ranges(p, node);
-        adopt(p, node, nested(p, expression));
-        expect(p, ")");
-        return finish(p, node);
+    for (dref_reducer reducer = DREF_REDUCER_SUM; reducer <= DREF_REDUCER_SOFTMAX_MEAN; reducer++) {
+        if (strcmp(node->name, dref_reducer_name(reducer)) == 0 &&
+            (reducer != DREF_REDUCER_SOFTMAX_MEAN || !at_cast_operand(p)))
+            return reduction(p, node, reducer);
     }
 
     node->kind = DREF_NODE_CALL;

@@ -125,6 +125,7 @@ static void resolve_sharing(dref_compilation *compilation, dref_syntax *syntax, 
 static void resolve_output(dref_compilation *compilation, dref_syntax *syntax, dref_port *port)
 {
     resolve_dtype(compilation, syntax, port, syntax->input_count);
+    port->is_output = true;
     if (!port->is_tensor)
         dref_compilation_fail(compilation, port->type_span,
                               "an output is a tensor; one of rank 0 is written as f32[]");
@@ -149,8 +150,8 @@ void dref_ports_resolve(dref_compilation *compilation, dref_syntax *syntax)
 
 /* ---- Arguments ---- */
 
-dref_dtype dref_port_dtype(const dref_syntax *syntax, const dref_port *port,
-                           const dref_task_arg *args)
+static dref_dtype declared_dtype(const dref_syntax *syntax, const dref_port *port,
+                                 const dref_task_arg *args)
 {
     if (port->dtype)
         return port->dtype;
@@ -159,6 +160,14 @@ dref_dtype dref_port_dtype(const dref_syntax *syntax, const dref_port *port,
     if (syntax->inputs[port->source].classes & DREF_CLASS_INT)
         return DREF_I64;
     return port->is_tensor ? DREF_F32 : DREF_F64;
+}
+
+dref_dtype dref_port_dtype(const dref_syntax *syntax, const dref_port *port,
+                           const dref_task_arg *args)
+{
+    dref_dtype dtype = declared_dtype(syntax, port, args);
+    bool follows_input = port->is_output && (port->like || !port->dtype);
+    return follows_input && dref_dtype_is(dtype, DREF_CLASS_QUANTISED) ? DREF_F32 : dtype;
 }
 
 /* How much of a string a message quotes. */
@@ -232,10 +241,6 @@ static dref_status accept_input(const dref_task *task, int index, const dref_tas
                                                  : dref_port_refuse(task, index, arg, err);
     if (arg->scalar.kind != DREF_KIND_TENSOR)
         return dref_port_refuse(task, index, arg, err);
-    if (dref_dtype_is(arg->type.dtype, DREF_CLASS_QUANTISED))
-        return dref_fail(err, DREF_UNSUPPORTED,
-                         "%s: input '%s' is %s, which can be stored but not computed on",
-                         dref_task_name(task), port->name->name, dref_task_arg_format(arg).text);
 
     bool suits = port->classes ? dref_dtype_is(dtype, port->classes) : arg->type.dtype == dtype;
     if (suits && arg->type.rank == port->name->child_count)
@@ -254,9 +259,10 @@ static dref_status accept_output(const dref_task *task, const dref_port *port,
     dref_dtype dtype = dref_port_dtype(task->syntax, port, args);
 
     if (dref_dtype_is(dtype, DREF_CLASS_QUANTISED))
-        return dref_fail(err, DREF_UNSUPPORTED,
-                         "%s: output '%s' is %s, which can be stored but not computed",
-                         dref_task_name(task), port->name->name, dref_dtype_name(dtype));
+        return dref_fail(
+            err, DREF_UNSUPPORTED,
+            "%s: output '%s' is %s, which a task cannot write; use astype on its result",
+            dref_task_name(task), port->name->name, dref_dtype_name(dtype));
     if (port->shared_input >= 0 && args[port->shared_input].type.dtype != dtype)
         return dref_fail(err, DREF_INVALID_ARGUMENT,
                          "%s: output '%s' is %s, so it cannot share '%s', which is %s",

@@ -15,7 +15,7 @@ dref_status dref_ports_accept(const dref_task *task, const dref_task_arg *args, 
                               dref_error *err);
 
 /* The dtype of a port for accepted `args`. If they are NULL it is a trial one, which no mistake in
- * the text can be blamed on. */
+ * the text can be blamed on. An output that is `like` a quantised input is f32. */
 dref_dtype dref_port_dtype(const dref_syntax *syntax, const dref_port *port,
                            const dref_task_arg *args);
 

@@ -47,6 +47,7 @@ typedef struct dref_port {
     /* Set by dref_ports_resolve. */
     dref_dtype dtype; /* or DREF_NO_DTYPE: it is that of input `source`, which may be this one */
     int source;
+    bool is_output;
     unsigned classes; /* if it is its own source, what the argument may be */
     int shared_input; /* or -1 */
 } dref_port;

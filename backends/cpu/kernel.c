@@ -20,6 +20,8 @@ static dref_status build(dref_cpu_kernel *kernel, const dref_typed_task *task,
                          dref_toolchain *toolchain, dref_error *err)
 {
     DREF_TRY(dref_schedule_init(&kernel->schedule, task, err));
+    if (dref_schedule_need_plain(task, NULL) != DREF_OK)
+        return DREF_OK;
 
     dref_bytes source = {0};
     dref_status status = dref_cpu_generate(&kernel->schedule, &toolchain->target, &source, err);

@@ -388,6 +388,7 @@ dref_status dref_cuda_program_init(dref_cuda_program *program, const dref_typed_
     *program = (dref_cuda_program){0};
     dref_schedule *schedule = &program->schedule;
     DREF_TRY(dref_schedule_init(schedule, task, err));
+    DREF_TRY(dref_schedule_need_plain(task, err));
     for (int site = 0; checks_all && site < task->site_count; site++)
         schedule->checked[site] = true;
 

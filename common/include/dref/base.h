@@ -112,7 +112,7 @@ DREF_API dref_status dref_type_parse(const char *text, dref_type *out_type, dref
 DREF_API dref_type_text dref_type_format(const dref_type *type);
 
 /* Converts `count` elements as NumPy's astype does, except that floats saturate when they become
- * integers, and NaN becomes 0. Quantised dtypes can be read, in whole blocks, but not made. */
+ * integers, and NaN becomes 0. Quantised dtypes go in whole blocks, and are made by way of f32. */
 DREF_API dref_status dref_convert(dref_dtype from, const void *source, dref_dtype to, void *target,
                                   size_t count, dref_error *err);
 

@@ -9,6 +9,14 @@ static void describe_stage(const dref_stage *stage, dref_bytes *text)
 {
     static const char *const ragged[] = {"", " ragged columns", " ragged depth"};
     const dref_contraction *found = stage->contraction;
+    const dref_attention *attention = stage->attention;
+    if (attention) {
+        dref_bytes_printf(text, "attention batch %d rows %d%s%s%s", attention->batch.count,
+                          attention->rows.count, attention->ragged ? " ragged" : "",
+                          attention->scores.in_place ? "" : " gathered keys",
+                          attention->mean.in_place ? "" : " gathered values");
+        return;
+    }
     if (!found) {
         dref_bytes_printf(text, "map %d%s%s", stage->parallel.count, stage->joined ? " joined" : "",
                           stage->transposes ? " transposes" : "");
@@ -75,6 +83,7 @@ END_TEST
 #define OVER_X_AND_W(statement)                                                                    \
     "task t(x: f32[N, N], w: f32[N, N]) -> (y: f32[N, N]) {" statement "}"
 
+#define DOT "sum(d < N: x[i, d] * w[j, d])"
 #define SQUARED(x) "(" x " * " x ")"
 
 static const char *const tasks[][2] = {
@@ -93,6 +102,16 @@ static const char *const tasks[][2] = {
     {OVER_X_AND_W("y[i, j] = x[i, j] + w[j, i]"), "map 1 transposes"},
     {OVER_X_AND_W("y[i, j] = x[i, j] * w[i, j] + w[j, i]"), "map 2"},
     {OVER_X_AND_W("let t[i < N] = x[i, 0]; y[i, j] = t[j]"), "map 1; map 2"},
+    {OVER_X_AND_W("y[i, e] = softmax_mean(j < N: " DOT ", w[j, e])"), "attention batch 0 rows 1"},
+    {OVER_X_AND_W("y[i, e] = softmax_mean(j < i + 1: tanh(" DOT " / 9) + j - i, w[j, e]) + 1"),
+     "attention batch 0 rows 1 ragged"},
+    {OVER_X_AND_W("y[i, e] = softmax_mean(j < N: " DOT ", 2 * w[j, e] + x[i, 0])"),
+     "attention batch 1 rows 0 gathered values"},
+    {OVER_X_AND_W("y[i, e] = softmax_mean(j < N: " DOT " * e, w[j, e])"), "map 2"},
+    {OVER_X_AND_W("y[i, e] = softmax_mean(j < N: x[i, j], w[j, e])"), "map 2"},
+    {OVER_X_AND_W("y[i, e] = softmax_mean(j < i64(x[i, 0]): " DOT ", w[j, e])"), "map 2"},
+    {OVER_X_AND_W("let t[i < N] = x[i, 0]; y[i, e] = softmax_mean(j < N: " DOT ", w[j, e]) * t[i]"),
+     "map 1; attention batch 0 rows 1"},
 };
 
 START_TEST(tasks_are_recognised)

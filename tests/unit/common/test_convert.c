@@ -108,7 +108,8 @@ END_TEST
 START_TEST(impossible_conversions_are_refused)
 {
     float room[32] = {0};
-    ASSERT_FAILS(dref_convert(DREF_F32, room, DREF_Q8, room, 32, &err), DREF_UNSUPPORTED, "q8");
+    ASSERT_FAILS(dref_convert(DREF_F32, room, DREF_Q8, room, 31, &err), DREF_INVALID_ARGUMENT,
+                 "q8");
     ASSERT_FAILS(dref_convert(DREF_Q4, room, DREF_F32, room, 31, &err), DREF_INVALID_ARGUMENT,
                  "31");
     ASSERT_FAILS(dref_convert(99, room, DREF_F32, room, 1, &err), DREF_INVALID_ARGUMENT, "99");

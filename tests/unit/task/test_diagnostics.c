@@ -40,7 +40,7 @@ static const struct {
     {BODY("y[i] = x[i] ** 2"), "line 2, column 13: ...write pow(a, b)..."},
     {BODY("y[i] = x[i] ^ 2"), "line 2, column 13: ...write pow(a, b)..."},
     {BODY("y[i] = soft(x[i])"), "line 2, column 8: unknown function 'soft'..."},
-    {BODY("y[i] = q8(x[i])"), "...unknown function 'q8'..."},
+    {BODY("y[i] = q8(x[i])"), "...cannot be cast to q8..."},
     {BODY("y[i] = pow(x[i])"), "...'pow' takes 2 arguments, not 1..."},
     {BODY("y[i] = x[j]"), "line 2, column 10: unknown name 'j'..."},
     {BODY("y[i] = x[i, i]"), "...'x' has 1 axis, but is given 2 indices..."},

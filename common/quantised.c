@@ -1,0 +1,75 @@
+/* task/builtins/quantise.task does the same on a device, and must give the same bits. */
+#include "common/quantised.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/half.h"
+
+enum {
+    HALF_BLOCK = DREF_QUANT_BLOCK / 2,
+    SCALE_SIZE = sizeof(uint16_t),
+    Q8_HIGHEST = 127,
+    Q4_OFFSET = 8,
+};
+
+float dref_quantised_element(dref_dtype dtype, const void *blocks, size_t at)
+{
+    const uint8_t *block = (const uint8_t *)blocks + dref_dtype_size(dtype, at);
+    const uint8_t *levels = block + SCALE_SIZE;
+    size_t i = at % DREF_QUANT_BLOCK;
+    int level = dtype == DREF_Q8
+                    ? (int8_t)levels[i]
+                    : (levels[i % HALF_BLOCK] >> (i / HALF_BLOCK * 4) & 0xf) - Q4_OFFSET;
+
+    uint16_t scale;
+    memcpy(&scale, block, sizeof scale);
+    return dref_f16_widen(scale) * (float)level;
+}
+
+/* The first value of the greatest magnitude, or a NaN if there is one. */
+static float find_extreme(const float *values)
+{
+    float extreme = values[0];
+    for (int i = 1; i < DREF_QUANT_BLOCK; i++) {
+        if (fabsf(values[i]) > fabsf(extreme) || isnan(values[i]))
+            extreme = values[i];
+    }
+    return extreme;
+}
+
+/* A value in units of the scale. It is 0 where the reference's would not be finite. */
+static float in_steps(float value, float inverse)
+{
+    float steps = value * inverse;
+    return isfinite(steps) ? steps : 0;
+}
+
+/* Halves round away from zero. */
+static uint8_t q8_level(float steps)
+{
+    return (uint8_t)(int)((double)steps + copysign(0.5, steps));
+}
+
+static uint8_t q4_level(float steps)
+{
+    const float highest = Q4_OFFSET - 1;
+    return (uint8_t)((steps < highest ? steps : highest) + (Q4_OFFSET + 0.5F));
+}
+
+void dref_quantise_block(dref_dtype dtype, const float *values, void *block)
+{
+    float extreme = find_extreme(values);
+    float scale = dtype == DREF_Q8 ? fabsf(extreme) / Q8_HIGHEST : extreme / -Q4_OFFSET;
+    float inverse = 1 / scale;
+
+    uint16_t narrow = dref_f16_narrow(isnan(scale) ? NAN : scale);
+    memcpy(block, &narrow, sizeof narrow);
+
+    uint8_t *levels = (uint8_t *)block + SCALE_SIZE;
+    for (int i = 0; dtype == DREF_Q8 && i < DREF_QUANT_BLOCK; i++)
+        levels[i] = q8_level(in_steps(values[i], inverse));
+    for (int i = 0; dtype == DREF_Q4 && i < HALF_BLOCK; i++)
+        levels[i] = (uint8_t)(q4_level(in_steps(values[i], inverse)) |
+                              q4_level(in_steps(values[HALF_BLOCK + i], inverse)) << 4);
+}
