@@ -20,6 +20,25 @@ typedef struct dref_cache {
 /* Chooses the folder, under DREF_CACHE_DIR, CACHE_DIRECTORY, XDG_CACHE_HOME or HOME. */
 void dref_cache_init(dref_cache *cache);
 
+typedef struct dref_cache_entry {
+    const char *name;   /* of its file */
+    const char *kind;   /* "kernel", "winner", or "damaged" */
+    const char *target; /* such as "cpu:avx2" or "cuda:sm_90"; empty if damaged */
+    const char *about;  /* a winner's task, sizes and schedule; else empty */
+    uint64_t size;
+    int64_t used; /* seconds since 1970 */
+} dref_cache_entry;
+
+typedef void dref_cache_visitor(void *context, const dref_cache_entry *entry);
+
+/* Visits each entry, the latest used first. A folder that does not exist is empty. */
+dref_status dref_cache_list(const dref_cache *cache, dref_cache_visitor *visit, void *context,
+                            dref_error *err);
+
+/* Removes every entry, and says how many there were and their size. Workers may be running. */
+dref_status dref_cache_clear(const dref_cache *cache, size_t *out_count, uint64_t *out_size,
+                             dref_error *err);
+
 typedef struct dref_cache_key {
     dref_view recipe;  /* all that goes into the compiler: source and options */
     uint64_t compiler; /* its identity */

@@ -8,6 +8,7 @@
 #define DREF_BACKENDS_FUNCTION_H
 
 #include "backends/backend.h"
+#include "backends/choice.h"
 #include "task/task.h"
 
 /* All of a worker's functions and their caches. It outlives them, and its destruction waits for
@@ -17,6 +18,11 @@ typedef struct dref_function dref_function;
 
 dref_status dref_library_create(dref_backend *backend, dref_library **out_library, dref_error *err);
 void dref_library_destroy(dref_library *library);
+
+/* Has plans ask for tuning where the cache has no winner for them. */
+void dref_library_tune_first_use(dref_library *library);
+
+dref_backend *dref_library_backend(const dref_library *library);
 
 /* A function from task text, as dref_task_create reads it, with one reference. */
 dref_status dref_function_create(dref_library *library, const char *text, const char *name,
@@ -42,11 +48,19 @@ typedef struct dref_plan {
     const dref_type *outputs; /* accepted by dref_type_size */
     const int8_t *shares;     /* as in dref_signature */
     size_t scratch_size;
+    bool wants_tuning; /* the caller should tune this call, and plan it again */
 } dref_plan;
 
 /* The plan holds until the next call of this function, or the release of its function. */
 dref_status dref_library_plan(dref_library *library, const dref_plan_request *request,
                               const dref_plan **out_plan, dref_error *err);
+
+/* Planning as far as it compiles nothing: the call's binding, which the caller destroys before it
+ * next uses the library, and the schedule that the call would get. Of the backend this needs only
+ * `generator` and `threads`, so a library may stand on one that is otherwise zeroed. */
+dref_status dref_library_bind(dref_library *library, const dref_plan_request *request,
+                              struct dref_binding **out_binding, dref_choice *out_choice,
+                              dref_error *err);
 
 /* Queues the plan's kernel. Fresh outputs and scratch may hold garbage; empty tensors have memory
  * too. A failure may have written any part of the outputs. */

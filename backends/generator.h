@@ -77,4 +77,15 @@ struct dref_generator {
     uint64_t compiler; /* its identity, or 0 if there is none */
 };
 
+/* A generator that needs no device. `target` is "cpu" for this host, "cpu:SET" or "cuda:sm_NN", and
+ * `threads` may be 0 for every usable core. */
+dref_status dref_generator_create(const char *target, int threads, dref_generator **out_generator,
+                                  dref_error *err);
+
+/* Accepts NULL. */
+void dref_generator_destroy(dref_generator *generator);
+
+/* A lower-case word, such as "codegen". */
+const char *dref_phase_name(dref_phase phase);
+
 #endif

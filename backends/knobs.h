@@ -32,4 +32,18 @@ typedef struct dref_setting {
     int32_t values[DREF_MAX_KNOBS];
 } dref_setting;
 
+typedef struct dref_setting_text {
+    char text[512];
+} dref_setting_text;
+
+/* Reads "name=value,...", in which spaces are allowed; "default" and "" are the default. A name or
+ * a value that `knobs` lacks is `invalid_argument`, and the message lists those that there are. */
+dref_status dref_setting_parse(const dref_knobs *knobs, const char *text, dref_setting *out_setting,
+                               dref_error *err);
+
+/* Writes the knobs that are not 0, or "default". */
+dref_setting_text dref_setting_format(const dref_knobs *knobs, const dref_setting *setting);
+
+bool dref_setting_equal(const dref_setting *a, const dref_setting *b);
+
 #endif
