@@ -15,12 +15,6 @@ static inline bool dref_expr_uses(const dref_expr *expr, int index)
     return (expr->indices & dref_index_bit(index)) != 0;
 }
 
-/* Counts through an expression's operands, or subscripts, or a reduction's bounds and then its
- * body. NULL after the last. */
-const dref_expr *dref_expr_part(const dref_expr *expr, int number);
-
-bool dref_expr_reads(const dref_expr *expr, int tensor);
-
 /* True if the i64 `expr` changes by a fixed amount with each step of each of `indices`. */
 bool dref_expr_is_affine(const dref_expr *expr, uint32_t indices);
 

@@ -64,6 +64,31 @@ dref_dtype dref_dtype_widened(dref_dtype dtype)
     }
 }
 
+/* ---- Walking ---- */
+
+const dref_expr *dref_expr_part(const dref_expr *expr, int number)
+{
+    if (expr->op == DREF_OP_LOAD)
+        return number < expr->load->rank ? expr->load->subscripts[number] : NULL;
+    if (expr->op != DREF_OP_REDUCE)
+        return number < expr->operand_count ? expr->operands[number] : NULL;
+    if (number < expr->reduce->loop_count)
+        return expr->reduce->loops[number].bound;
+    return number == expr->reduce->loop_count ? expr->reduce->body : NULL;
+}
+
+bool dref_expr_reads(const dref_expr *expr, int tensor)
+{
+    if (expr->op == DREF_OP_LOAD && expr->load->tensor == tensor)
+        return true;
+
+    for (int i = 0; expr->reads && dref_expr_part(expr, i); i++) {
+        if (dref_expr_reads(dref_expr_part(expr, i), tensor))
+            return true;
+    }
+    return false;
+}
+
 /* ---- Equality ---- */
 
 static bool all_equal(const dref_expr *const *a, const dref_expr *const *b, int count)

@@ -178,6 +178,12 @@ static inline const dref_expr *dref_reduce_value(const dref_reduce *reduce)
     return reduce->body->operands[1];
 }
 
+/* Counts through an expression's operands, or subscripts, or a reduction's bounds and then its
+ * body. NULL after the last. */
+const dref_expr *dref_expr_part(const dref_expr *expr, int number);
+
+bool dref_expr_reads(const dref_expr *expr, int tensor);
+
 /* True if the two have the same structure, sites apart. */
 bool dref_expr_equal(const dref_expr *a, const dref_expr *b);
 
