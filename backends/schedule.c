@@ -196,3 +196,12 @@ void dref_schedule_fini(dref_schedule *schedule)
 {
     dref_arena_fini(&schedule->arena);
 }
+
+void dref_schedule_make_plain(dref_schedule *schedule)
+{
+    for (int i = 0; i < schedule->task->statement_count; i++) {
+        const dref_statement *statement = schedule->stages[i].statement;
+        schedule->stages[i] =
+            (dref_stage){.statement = statement, .parallel = parallel_loops(statement)};
+    }
+}

@@ -129,6 +129,9 @@ void dref_schedule_fini(dref_schedule *schedule);
 /* Fails with `unsupported` if the task reads a quantised tensor or holds a softmax_mean. */
 dref_status dref_schedule_need_plain(const dref_typed_task *task, dref_error *err);
 
+/* Makes every stage a map that runs by itself, with its loops as they were written. */
+void dref_schedule_make_plain(dref_schedule *schedule);
+
 /* True if two maps run through the same first `depth` loops, in any order, and each step of those
  * needs only the same step of the other map. */
 bool dref_stages_share_rows(const dref_stage *a, const dref_stage *b, int depth);

@@ -12,14 +12,12 @@
 #include "backends/extent.h"
 
 enum {
-    SLAB_DEPTH = 256,
     /* Lines of depth that are packed, or shared by a matvec's rows, at once. */
     STAGED_LINES = 16,
     MATVEC_DEPTH = DREF_LEFT_SIZE / DREF_MATVEC_MAX_ROWS / sizeof(double),
     MATVEC_COLUMNS = 4096,
 };
 
-_Static_assert((int)SLAB_DEPTH <= DREF_ABI_LEFT_STRIDE, "a slab's depth fits in a left row");
 _Static_assert((int)DREF_MAX_TERMS == DREF_ABI_MAX_TERMS, "generated code has room for all terms");
 
 /* Steps [first, first + count) of one term's depth. */
@@ -55,16 +53,17 @@ static int64_t sums_stride(const dref_product *product, int64_t columns)
 int64_t dref_block_max_columns(const dref_product *product, int64_t rows)
 {
     int64_t room = product->sums_capacity / rows - product->lanes;
-    int64_t wanted =
-        product->tiled ? DREF_PACKED_SIZE / SLAB_DEPTH / product->element_size : MATVEC_COLUMNS;
-    return wanted <= room ? wanted : room / product->tile_columns * product->tile_columns;
+    int64_t wanted = product->tiled ? product->slab_columns : MATVEC_COLUMNS;
+    return DREF_MIN_OF(wanted, room) / product->tile_columns * product->tile_columns;
 }
 
-int64_t dref_block_max_rows(const dref_product *product)
+int64_t dref_block_max_rows(const dref_product *product, int64_t wanted)
 {
     int64_t rows =
         product->sums_capacity / sums_stride(product, dref_block_max_columns(product, 1));
-    return DREF_MIN_OF(rows, DREF_BLOCK_MAX_ROWS) / product->tile_rows * product->tile_rows;
+    int64_t tiles = DREF_MIN_OF(dref_divide_up(wanted, product->tile_rows),
+                                DREF_MIN_OF(rows, DREF_BLOCK_MAX_ROWS) / product->tile_rows);
+    return DREF_MAX_OF(tiles, 1) * product->tile_rows;
 }
 
 int64_t dref_block_measure(dref_block *block, dref_nest nest, dref_ragged ragged)
@@ -219,7 +218,7 @@ static void run_tiled(dref_block *block)
         /* Even a depth of zero has one slab, which clears the sums. */
         slab part = {.term = term};
         do {
-            part.count = DREF_MIN_OF(SLAB_DEPTH, depth - part.first);
+            part.count = DREF_MIN_OF(block->product->slab_depth, depth - part.first);
             if (part.count > 0)
                 pack(block, part);
             sweep(block, part,

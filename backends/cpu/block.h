@@ -14,8 +14,8 @@ enum {
     DREF_MATVEC_MAX_ROWS = 4,
 
     DREF_LEFT_SIZE = 128 << 10,
-    DREF_STAGING_SIZE = 96 << 10,
-    DREF_PACKED_SIZE = 512 << 10,
+    DREF_STAGING_SIZE = 128 << 10,
+    DREF_PACKED_SIZE = 1024 << 10,
 };
 
 /* A thread's workspace. Any of it may hold garbage, which never reaches a stored sum. */
@@ -36,6 +36,8 @@ typedef struct dref_product {
     int64_t lanes;
     int64_t tile_rows;
     int64_t tile_columns;
+    int64_t slab_depth;
+    int64_t slab_columns;
     int64_t sums_capacity; /* elements for each term */
 
     int64_t batches;
@@ -61,8 +63,8 @@ typedef struct dref_block {
 /* The most columns that a block may have. */
 int64_t dref_block_max_columns(const dref_product *product, int64_t rows);
 
-/* The most rows that a tiled block should have. */
-int64_t dref_block_max_rows(const dref_product *product);
+/* The most rows that a tiled block should have: `wanted` in whole tiles, if they fit. */
+int64_t dref_block_max_rows(const dref_product *product, int64_t wanted);
 
 /* Sets the workspace's `extents` for `nest`, if it is the one that is `ragged`. Returns its steps
  * in the longest of the block's rows. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backends/cpu/generator.h"
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/pages.h"
 #include "backends/cpu/run_contraction.h"
@@ -12,8 +13,7 @@
 
 typedef struct cpu_backend {
     dref_backend base;
-    bool has_compiler;
-    dref_toolchain toolchain;
+    dref_cpu_generator generator;
     dref_machine machine;
 } cpu_backend;
 
@@ -85,12 +85,10 @@ static dref_status compile(dref_backend *backend, const dref_typed_task *task,
                            const dref_setting *setting, dref_kernel **out_kernel,
                            dref_phase *out_phase, dref_error *err)
 {
-    (void)setting;
-    *out_phase = DREF_PHASE_COMPILE;
     cpu_backend *cpu = (cpu_backend *)backend;
+    dref_toolchain *toolchain = backend->generator ? &cpu->generator.toolchain : NULL;
     dref_cpu_kernel *kernel;
-    dref_status status =
-        dref_cpu_kernel_create(task, cpu->has_compiler ? &cpu->toolchain : NULL, &kernel, err);
+    dref_status status = dref_cpu_kernel_create(task, toolchain, setting, &kernel, out_phase, err);
     *out_kernel = (dref_kernel *)kernel;
     return status;
 }
@@ -145,16 +143,21 @@ static const dref_backend_ops ops = {
 static dref_status prepare_to_compile(cpu_backend *cpu, const dref_cpu_target *target,
                                       dref_error *err)
 {
-    dref_toolchain *toolchain = &cpu->toolchain;
-    toolchain->target = dref_cpu_target_portable(target ? target : dref_cpu_target_best());
-    toolchain->compiles = &cpu->base.compiles;
-    dref_cache_init(&toolchain->cache);
-    dref_text_format(cpu->base.description, sizeof cpu->base.description, "%s, %s",
-                     toolchain->target.name, toolchain->compiler.name);
-
     int threads = cpu->base.threads;
-    return dref_machine_init(&cpu->machine, &toolchain->target, threads,
-                             dref_cpu_contraction_workspace(threads), err);
+    dref_cpu_target portable = dref_cpu_target_portable(target ? target : dref_cpu_target_best());
+    dref_cpu_generator_init(&cpu->generator, &portable, threads, &cpu->base.compiles);
+
+    const dref_compiler *compiler = &cpu->generator.toolchain.compiler;
+    if (!compiler->path[0]) {
+        dref_log(DREF_LOG_WARNING, "no C compiler was found, so tasks will be interpreted, which "
+                                   "is slow; install gcc, or set DREF_CC");
+        return DREF_OK;
+    }
+
+    cpu->base.generator = &cpu->generator.base;
+    dref_text_format(cpu->base.description, sizeof cpu->base.description, "%s, %s", portable.name,
+                     compiler->name);
+    return dref_machine_init(&cpu->machine, threads, dref_cpu_contraction_workspace(threads), err);
 }
 
 dref_status dref_cpu_create(int threads, const dref_cpu_target *target, dref_backend **out_backend,
@@ -174,12 +177,7 @@ dref_status dref_cpu_create(int threads, const dref_cpu_target *target, dref_bac
     };
 
     bool interprets = dref_config_flag("DREF_INTERPRET");
-    cpu->has_compiler = !interprets && dref_compiler_find(&cpu->toolchain.compiler);
-    if (!interprets && !cpu->has_compiler)
-        dref_log(DREF_LOG_WARNING, "no C compiler was found, so tasks will be interpreted, which "
-                                   "is slow; install gcc, or set DREF_CC");
-
-    dref_status status = cpu->has_compiler ? prepare_to_compile(cpu, target, err) : DREF_OK;
+    dref_status status = interprets ? DREF_OK : prepare_to_compile(cpu, target, err);
     if (status != DREF_OK) {
         destroy(&cpu->base);
         return status;

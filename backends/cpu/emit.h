@@ -9,6 +9,7 @@
 #ifndef DREF_BACKENDS_CPU_EMIT_H
 #define DREF_BACKENDS_CPU_EMIT_H
 
+#include "backends/cpu/generate.h"
 #include "backends/emit.h"
 
 typedef struct dref_lanes {
@@ -48,7 +49,7 @@ typedef struct dref_walk {
 
 typedef struct dref_cpu_emitter {
     dref_emitter base;
-    uint32_t vector_dtypes; /* a bit for each that any function has vectors of */
+    dref_vector_use use; /* of the statement being written */
 
     /* Of the function being written. */
     bool *uses_parameter;

@@ -44,7 +44,7 @@ dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_cod
         return range;
     }
 
-    dref_cpu_emitter_of(e)->vector_dtypes |= 1U << body->lanes;
+    dref_cpu_emitter_of(e)->use.dtypes |= 1U << body->lanes;
     dref_emit_line(e, "for (i64 k%d = %s; k%d < %s; k%d += %s_lanes) {", index, start.text, index,
                    end.text, index, type);
     range.lanes = (dref_lanes){

@@ -13,7 +13,7 @@ static dref_code mask_type(const dref_lanes *lanes)
 }
 
 /* A vector, or a mask if `expr` is a bool, from the scalar form of `expr` in each lane. */
-static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
+static dref_code fill_lanes(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
 {
     bool is_mask = expr->dtype == DREF_BOOL;
     dref_code type = is_mask ? mask_type(lanes) : dref_code_format("%s", lanes->type);
@@ -24,6 +24,13 @@ static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const
     dref_emit_line(e, "%s.lanes[lane] = %s%s;", each.text, is_mask ? "-" : "", value.text);
     dref_emit_each_lane_end(e, scope);
     return dref_emit_variable(e, type.text, "%s.whole", each.text);
+}
+
+/* The same, for what has no vector form at all. */
+static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
+{
+    dref_cpu_emitter_of(e)->use.has_single_lanes |= !expr->reduces;
+    return fill_lanes(e, expr, lanes);
 }
 
 /* ---- Memory ---- */
@@ -79,7 +86,7 @@ static dref_code emit_load(dref_emitter *e, const dref_expr *expr, const dref_ac
     dref_code value = fetch(e, stored, &element, lanes);
     dref_emit_line(e, "%s = %s;", result.text, value.text);
     dref_emit_line(e, "} else {");
-    value = emit_lane_by_lane(e, expr, lanes);
+    value = fill_lanes(e, expr, lanes);
     dref_emit_line(e, "%s = %s;", result.text, value.text);
     dref_emit_line(e, "}");
     return result;

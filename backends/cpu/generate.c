@@ -105,11 +105,14 @@ static void append_vector_text(dref_bytes *source, const dref_schedule *schedule
         append_contraction_text(source, dtype, panels);
 }
 
-static void append_fixed_text(dref_bytes *source, dref_emitter *e, const dref_cpu_target *target)
+static void append_fixed_text(dref_bytes *source, const dref_emitter *e,
+                              const dref_cpu_recipe *recipe, uint32_t vector_dtypes)
 {
+    const dref_cpu_target *target = recipe->target;
     define_number(source, "VECTOR_SIZE", target->vector_size);
-    define_number(source, "TILE_ROWS", target->tile_rows);
-    define_number(source, "TILE_VECTORS", target->tile_vectors);
+    define_number(source, "TILE_ROWS", recipe->choices.tile_rows);
+    define_number(source, "TILE_VECTORS", recipe->choices.tile_vectors);
+    define_number(source, "STREAMS", recipe->choices.streams);
     define(source, "FUNCTION",
            e->functions.size < LARGE_TEXT ? "INLINE" : "static __attribute__((noinline))");
     APPEND_TEXT(source, half_text);
@@ -119,7 +122,7 @@ static void append_fixed_text(dref_bytes *source, dref_emitter *e, const dref_cp
     APPEND_TEXT(source, memory_text);
 
     for (dref_dtype dtype = DREF_F32; dtype <= DREF_I64; dtype++) {
-        if (dref_cpu_emitter_of(e)->vector_dtypes & 1U << dtype)
+        if (vector_dtypes & 1U << dtype)
             append_vector_text(source, e->schedule, target, dtype);
     }
 }
@@ -163,29 +166,39 @@ static void append_table(dref_bytes *source, const dref_schedule *schedule)
     dref_bytes_printf(source, "    {0},\n};\n");
 }
 
-static dref_status generate(dref_emitter *e, const dref_cpu_target *target, dref_bytes *source)
+static dref_status generate(dref_emitter *e, const dref_cpu_recipe *recipe, dref_bytes *source,
+                            dref_vector_use *out_uses)
 {
-    for (int i = 0; i < e->schedule->task->statement_count; i++)
+    dref_vector_use *use = &dref_cpu_emitter_of(e)->use;
+    uint32_t vector_dtypes = 0;
+    for (int i = 0; i < e->schedule->task->statement_count; i++) {
+        *use = (dref_vector_use){0};
         dref_emit_stage(e, i);
+        vector_dtypes |= use->dtypes;
+        if (out_uses)
+            out_uses[i] = *use;
+    }
     if (dref_emitter_is_full(e))
         return e->functions.failed ? DREF_OUT_OF_MEMORY : DREF_LIMIT_EXCEEDED;
 
-    append_fixed_text(source, e, target);
+    append_fixed_text(source, e, recipe, vector_dtypes);
     dref_bytes_append(source, e->functions.data, e->functions.size);
     append_table(source, e->schedule);
     return source->failed ? DREF_OUT_OF_MEMORY : DREF_OK;
 }
 
-dref_status dref_cpu_generate(const dref_schedule *schedule, const dref_cpu_target *target,
-                              dref_bytes *source, dref_error *err)
+dref_status dref_cpu_generate(const dref_cpu_recipe *recipe, dref_bytes *source,
+                              dref_vector_use *out_uses, dref_error *err)
 {
+    const dref_schedule *schedule = &recipe->schedule;
     dref_cpu_emitter e = {
         .base = {dref_cpu_translate, MAX_SOURCE, schedule},
         .uses_parameter = dref_calloc((size_t)schedule->task->parameter_count, sizeof(bool)),
         .uses_tensor = dref_calloc((size_t)schedule->task->tensor_count, sizeof(bool)),
     };
-    dref_status status =
-        e.uses_parameter && e.uses_tensor ? generate(&e.base, target, source) : DREF_OUT_OF_MEMORY;
+    dref_status status = e.uses_parameter && e.uses_tensor
+                             ? generate(&e.base, recipe, source, out_uses)
+                             : DREF_OUT_OF_MEMORY;
 
     dref_dealloc(e.uses_parameter);
     dref_dealloc(e.uses_tensor);

@@ -11,21 +11,25 @@
 #include "task/interpreter.h"
 
 struct dref_cpu_kernel {
-    dref_schedule schedule;
+    dref_cpu_recipe recipe;
     dref_cpu_module module; /* zeroed if the task is interpreted */
     void *tensors[];        /* those of the current launch */
 };
 
 static dref_status build(dref_cpu_kernel *kernel, const dref_typed_task *task,
-                         dref_toolchain *toolchain, dref_error *err)
+                         dref_toolchain *toolchain, const dref_setting *setting,
+                         dref_phase *out_phase, dref_error *err)
 {
-    DREF_TRY(dref_schedule_init(&kernel->schedule, task, err));
+    DREF_TRY(
+        dref_cpu_recipe_init(&kernel->recipe, task, &toolchain->target, setting, out_phase, err));
     if (dref_schedule_need_plain(task, NULL) != DREF_OK)
         return DREF_OK;
 
+    *out_phase = DREF_PHASE_CODEGEN;
     dref_bytes source = {0};
-    dref_status status = dref_cpu_generate(&kernel->schedule, &toolchain->target, &source, err);
+    dref_status status = dref_cpu_generate(&kernel->recipe, &source, NULL, err);
     if (status == DREF_OK) {
+        *out_phase = DREF_PHASE_COMPILE;
         status = dref_cpu_module_init(&kernel->module, toolchain, dref_bytes_view(&source),
                                       DREF_CPU_ENTRY, err);
     } else if (status == DREF_LIMIT_EXCEEDED) {
@@ -38,15 +42,18 @@ static dref_status build(dref_cpu_kernel *kernel, const dref_typed_task *task,
 }
 
 dref_status dref_cpu_kernel_create(const dref_typed_task *task, dref_toolchain *toolchain,
-                                   dref_cpu_kernel **out_kernel, dref_error *err)
+                                   const dref_setting *setting, dref_cpu_kernel **out_kernel,
+                                   dref_phase *out_phase, dref_error *err)
 {
+    *out_phase = DREF_PHASE_TRANSFORM;
     *out_kernel = NULL;
     dref_cpu_kernel *kernel =
         dref_calloc(1, sizeof *kernel + (size_t)task->tensor_count * sizeof(void *));
     if (!kernel)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating a kernel");
 
-    dref_status status = toolchain ? build(kernel, task, toolchain, err) : DREF_OK;
+    dref_status status =
+        toolchain ? build(kernel, task, toolchain, setting, out_phase, err) : DREF_OK;
     if (status != DREF_OK) {
         dref_error_prefix(err, "compiling %s", task->name);
         dref_cpu_kernel_destroy(kernel);
@@ -62,7 +69,7 @@ void dref_cpu_kernel_destroy(dref_cpu_kernel *kernel)
         return;
 
     dref_cpu_module_fini(&kernel->module);
-    dref_schedule_fini(&kernel->schedule);
+    dref_cpu_recipe_fini(&kernel->recipe);
     dref_dealloc(kernel);
 }
 
@@ -91,24 +98,20 @@ dref_status dref_cpu_kernel_run(dref_cpu_kernel *kernel, dref_machine *machine,
                                 dref_error *err)
 {
     const dref_stage_code *code = kernel->module.entry;
-    if (!code || !dref_schedule_serves(&kernel->schedule, binding))
+    if (!code || !dref_schedule_serves(&kernel->recipe.schedule, binding))
         return dref_interpret(binding, (void *const *)memory->inputs,
                               (void *const *)memory->outputs, memory->scratch, err);
 
     place_tensors(kernel, binding, memory);
-    const dref_cpu_launch launch = {machine, binding, kernel->tensors};
-    const dref_stage *stages = kernel->schedule.stages;
-    int total = binding->typed->statement_count;
-
-    for (int first = 0, last; first < total; first = last) {
-        for (last = first + 1; last < total && stages[last].joined;)
-            last++;
-
-        if (stages[first].contraction)
-            DREF_TRY(
-                dref_cpu_run_contraction(&launch, stages[first].contraction, &code[first], err));
+    const dref_cpu_launch launch = {&kernel->recipe, binding, machine->thread_count, machine,
+                                    kernel->tensors};
+    for (int first = 0, count; first < binding->typed->statement_count; first += count) {
+        const dref_stage *stage = &kernel->recipe.schedule.stages[first];
+        count = dref_cpu_recipe_joined(&kernel->recipe, first);
+        if (stage->contraction)
+            DREF_TRY(dref_cpu_run_contraction(&launch, stage->contraction, &code[first], err));
         else
-            DREF_TRY(dref_cpu_run_maps(&launch, &stages[first], &code[first], last - first, err));
+            DREF_TRY(dref_cpu_run_maps(&launch, stage, &code[first], count, err));
     }
     return DREF_OK;
 }

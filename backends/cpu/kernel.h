@@ -8,12 +8,13 @@
 
 typedef struct dref_cpu_kernel dref_cpu_kernel;
 
-/* `task` must outlive the kernel. Without a `toolchain` it is interpreted. Blocks. */
+/* `task` and `toolchain` must outlive the kernel. Without a toolchain it is interpreted. Blocks. */
 dref_status dref_cpu_kernel_create(const dref_typed_task *task, dref_toolchain *toolchain,
-                                   dref_cpu_kernel **out_kernel, dref_error *err);
+                                   const dref_setting *setting, dref_cpu_kernel **out_kernel,
+                                   dref_phase *out_phase, dref_error *err);
 void dref_cpu_kernel_destroy(dref_cpu_kernel *kernel);
 
-/* Allocates nothing. `machine` has the target of the kernel's toolchain. */
+/* Allocates nothing. */
 dref_status dref_cpu_kernel_run(dref_cpu_kernel *kernel, dref_machine *machine,
                                 const dref_binding *binding, const dref_launch_memory *memory,
                                 dref_error *err);

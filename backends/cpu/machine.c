@@ -4,10 +4,10 @@
 #include "common/memory.h"
 #include "task/number.h"
 
-dref_status dref_machine_init(dref_machine *machine, const dref_cpu_target *target, int threads,
-                              size_t workspace_size, dref_error *err)
+dref_status dref_machine_init(dref_machine *machine, int threads, size_t workspace_size,
+                              dref_error *err)
 {
-    *machine = (dref_machine){.target = target, .workspace_size = workspace_size};
+    *machine = (dref_machine){.workspace_size = workspace_size};
     machine->threads = dref_calloc((size_t)threads, sizeof *machine->threads);
     if (!machine->threads)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating %d threads", threads);

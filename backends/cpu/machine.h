@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernels/abi.h"
 #include "backends/cpu/pool.h"
-#include "backends/cpu/target.h"
+#include "backends/cpu/recipe.h"
 #include "task/binding.h"
 
 typedef struct dref_cpu_thread {
@@ -14,23 +14,24 @@ typedef struct dref_cpu_thread {
 } dref_cpu_thread;
 
 typedef struct dref_machine {
-    const dref_cpu_target *target;
     dref_thread_pool *pool;
     size_t workspace_size;
     int thread_count;
     dref_cpu_thread *threads;
 } dref_machine;
 
-/* `target` must outlive the machine. A workspace takes up memory only as it is touched. Call
+/* A workspace takes up memory only as it is touched. Call
  * `fini` after a failure too; it accepts a zeroed machine. */
-dref_status dref_machine_init(dref_machine *machine, const dref_cpu_target *target, int threads,
-                              size_t workspace_size, dref_error *err);
+dref_status dref_machine_init(dref_machine *machine, int threads, size_t workspace_size,
+                              dref_error *err);
 void dref_machine_fini(dref_machine *machine);
 
-/* One launch of a kernel. */
+/* One launch of a kernel. The first three members are enough to cut it up. */
 typedef struct dref_cpu_launch {
-    dref_machine *machine;
+    const dref_cpu_recipe *recipe;
     const dref_binding *binding;
+    int threads;
+    dref_machine *machine;
     void *const *tensors;
 } dref_cpu_launch;
 

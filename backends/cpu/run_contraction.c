@@ -2,7 +2,6 @@
  * rows, and a share of their columns. */
 #include "backends/cpu/run_contraction.h"
 
-#include "backends/cpu/block.h"
 #include "backends/extent.h"
 
 enum {
@@ -11,6 +10,9 @@ enum {
     LEAST_SUMS = 256 << 10,
     SUMS_OF_ALL_THREADS = 16 << 20,
 
+    SLAB_SIZE = 512 << 10,
+    MOST_SLAB_COLUMNS = 1024,
+
     /* Multiplications that are worth another thread's waking. */
     TILED_PART_WORK = 1 << 20,
     MATVEC_PART_WORK = 1 << 16,
@@ -18,10 +20,15 @@ enum {
     SUMS_UNIT = 4096,
 };
 
+static int room_for_sums(int threads)
+{
+    int share = DREF_MIN_OF(MOST_SUMS, SUMS_OF_ALL_THREADS / threads);
+    return DREF_MAX_OF(share, LEAST_SUMS);
+}
+
 size_t dref_cpu_contraction_workspace(int threads)
 {
-    int sums = DREF_MIN_OF(MOST_SUMS, SUMS_OF_ALL_THREADS / threads);
-    return sizeof(dref_workspace) + (size_t)DREF_MAX_OF(sums, LEAST_SUMS);
+    return sizeof(dref_workspace) + (size_t)room_for_sums(threads);
 }
 
 /* ---- Doing a part ---- */
@@ -99,69 +106,96 @@ static double estimate_work(const dref_product *product, int64_t *out_columns)
     return (double)product->batches * (double)product->rows * (double)*out_columns * depth;
 }
 
-/* Every cut makes a thread read one matrix again, so there are only as many as keep the threads
- * evenly busy, each across the longer side. */
-static void share_out(dref_product *product, int64_t threads)
+/* False if the pieces are too small for another cut. */
+static bool cut_again(dref_product *product, int64_t columns, dref_split_side split)
+{
+    int64_t height = product->rows / product->row_blocks;
+    int64_t width = columns / product->column_shares;
+    bool can_cut_rows = product->tiled && height >= 2 * product->tile_rows;
+    bool prefers_columns =
+        split == DREF_SPLIT_LONGER ? width >= height : split == DREF_SPLIT_COLUMNS;
+
+    if (width > product->tile_columns && (prefers_columns || !can_cut_rows))
+        product->column_shares++;
+    else if (can_cut_rows)
+        product->row_blocks++;
+    else
+        return false;
+    return true;
+}
+
+/* Every cut makes a thread read one matrix again, so unless more are asked for, there are only as
+ * many as keep the threads evenly busy. */
+static void share_out(dref_product *product, const dref_cpu_choices *choices, int64_t threads)
 {
     int64_t columns;
     double worth =
         estimate_work(product, &columns) / (product->tiled ? TILED_PART_WORK : MATVEC_PART_WORK);
-    int64_t most = threads * PARTS_PER_THREAD;
+    int64_t most = threads * (choices->thread_parts ? choices->thread_parts : PARTS_PER_THREAD);
     int64_t wanted = (int64_t)DREF_MIN_OF(worth, (double)most);
     int64_t pieces = product->batches * product->row_blocks;
 
-    while (pieces < wanted && pieces % threads != 0) {
-        int64_t height = product->rows / product->row_blocks;
-        int64_t width = columns / product->column_shares;
-        bool can_cut_rows = product->tiled && height >= 2 * product->tile_rows;
-
-        if (width > product->tile_columns && (width >= height || !can_cut_rows))
-            product->column_shares++;
-        else if (can_cut_rows)
-            product->row_blocks++;
-        else
-            break;
+    while (pieces < wanted && (choices->thread_parts || pieces % threads != 0) &&
+           cut_again(product, columns, choices->split))
         pieces = product->batches * product->row_blocks * product->column_shares;
-    }
     product->parts = wanted > 1 ? DREF_MIN_OF(pieces, most) : 1;
+}
+
+static dref_product measure(const dref_cpu_launch *launch, const dref_contraction *contraction)
+{
+    const dref_cpu_choices *choices = &launch->recipe->choices;
+    int size = contraction->dtype == DREF_F32 ? sizeof(float) : sizeof(double);
+    int sums = room_for_sums(launch->threads) / contraction->term_count;
+    int lanes = launch->recipe->target->vector_size / size;
+    int usual_columns = DREF_MIN_OF(SLAB_SIZE / size / choices->depth_block, MOST_SLAB_COLUMNS);
+
+    return (dref_product){
+        .contraction = contraction,
+        .binding = launch->binding,
+        .element_size = size,
+        .lanes = lanes,
+        .tile_rows = choices->tile_rows,
+        .tile_columns = choices->tile_vectors * lanes,
+        .slab_depth = choices->depth_block,
+        .slab_columns = choices->column_block ? choices->column_block : usual_columns,
+        .sums_capacity = sums / SUMS_UNIT * SUMS_UNIT / size,
+        .batches = dref_nest_steps(contraction->batch, launch->binding, NULL),
+        .rows = dref_nest_steps(contraction->rows, launch->binding, NULL),
+        .row_blocks = 1,
+        .column_shares = 1,
+    };
+}
+
+void dref_cpu_cut_contraction(const dref_cpu_launch *launch, const dref_contraction *contraction,
+                              dref_product *out_product)
+{
+    const dref_cpu_choices *choices = &launch->recipe->choices;
+    dref_product *product = out_product;
+    *product = measure(launch, contraction);
+    product->tiled = product->rows > DREF_MATVEC_MAX_ROWS;
+
+    /* An empty output may still have a vast number of rows. */
+    bool has_no_columns = dref_expr_is_uniform(contraction->columns.loops[0].bound) &&
+                          dref_nest_steps(contraction->columns, launch->binding, NULL) == 0;
+    if (product->batches == 0 || product->rows == 0 || has_no_columns)
+        return;
+
+    if (product->tiled) {
+        int64_t wanted = choices->row_block ? choices->row_block : DREF_BLOCK_MAX_ROWS;
+        product->row_blocks = dref_divide_up(product->rows, dref_block_max_rows(product, wanted));
+    }
+    product->batches = DREF_MIN_OF(product->batches, INT64_MAX / product->row_blocks);
+    product->parts = 1;
+    if (launch->threads > 1)
+        share_out(product, choices, launch->threads);
 }
 
 dref_status dref_cpu_run_contraction(const dref_cpu_launch *launch,
                                      const dref_contraction *contraction,
                                      const dref_stage_code *code, dref_error *err)
 {
-    const dref_machine *machine = launch->machine;
-    int size = contraction->dtype == DREF_F32 ? sizeof(float) : sizeof(double);
-    int sums = (int)(machine->workspace_size - sizeof(dref_workspace)) / contraction->term_count;
-    int lanes = machine->target->vector_size / size;
-
-    dref_product product = {
-        .contraction = contraction,
-        .code = code,
-        .binding = launch->binding,
-        .element_size = size,
-        .lanes = lanes,
-        .tile_rows = machine->target->tile_rows,
-        .tile_columns = machine->target->tile_vectors * lanes,
-        .sums_capacity = sums / SUMS_UNIT * SUMS_UNIT / size,
-        .batches = dref_nest_steps(contraction->batch, launch->binding, NULL),
-        .rows = dref_nest_steps(contraction->rows, launch->binding, NULL),
-        .row_blocks = 1,
-        .column_shares = 1,
-        .parts = 1,
-    };
-
-    /* An empty output may still have a vast number of rows. */
-    bool has_no_columns = dref_expr_is_uniform(contraction->columns.loops[0].bound) &&
-                          dref_nest_steps(contraction->columns, launch->binding, NULL) == 0;
-    if (product.batches == 0 || product.rows == 0 || has_no_columns)
-        return DREF_OK;
-
-    product.tiled = product.rows > DREF_MATVEC_MAX_ROWS;
-    if (product.tiled)
-        product.row_blocks = dref_divide_up(product.rows, dref_block_max_rows(&product));
-    product.batches = DREF_MIN_OF(product.batches, INT64_MAX / product.row_blocks);
-    if (machine->thread_count > 1)
-        share_out(&product, machine->thread_count);
+    dref_product product;
+    dref_cpu_cut_contraction(launch, contraction, &product);
+    product.code = code;
     return dref_machine_run(launch, do_pieces, &product, product.parts, err);
 }

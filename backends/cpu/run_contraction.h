@@ -2,11 +2,14 @@
 #ifndef DREF_BACKENDS_CPU_RUN_CONTRACTION_H
 #define DREF_BACKENDS_CPU_RUN_CONTRACTION_H
 
-#include "backends/cpu/machine.h"
-#include "backends/schedule.h"
+#include "backends/cpu/block.h"
 
 /* The workspace that each of `threads` threads needs. */
 size_t dref_cpu_contraction_workspace(int threads);
+
+/* Sets all of the product but its code. It has no parts if there is nothing to do. */
+void dref_cpu_cut_contraction(const dref_cpu_launch *launch, const dref_contraction *contraction,
+                              dref_product *out_product);
 
 dref_status dref_cpu_run_contraction(const dref_cpu_launch *launch,
                                      const dref_contraction *contraction,

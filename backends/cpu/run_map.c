@@ -29,6 +29,13 @@ static int64_t parts_worth(const map_job *job)
     return (int64_t)DREF_MIN_OF(work / PART_WORK + 1, (double)INT32_MAX);
 }
 
+static int64_t parts_wanted(const dref_cpu_launch *launch, const map_job *job, int usual)
+{
+    int chosen = launch->recipe->choices.thread_parts;
+    int64_t worth = parts_worth(job);
+    return DREF_MIN_OF(worth, (int64_t)launch->threads * (chosen ? chosen : usual));
+}
+
 /* ---- One stage ---- */
 
 static void do_steps(const void *context, int64_t part, dref_cpu_thread *thread)
@@ -42,21 +49,19 @@ static void do_steps(const void *context, int64_t part, dref_cpu_thread *thread)
     job->code->map(&thread->frame, first, last);
 }
 
-static dref_status run_alone(const dref_cpu_launch *launch, const dref_stage *stage,
-                             const dref_stage_code *code, dref_error *err)
+static map_job cut_steps(const dref_cpu_launch *launch, const dref_stage *stage)
 {
     int64_t steps = dref_nest_steps(stage->parallel, launch->binding, NULL);
-    map_job job = {launch->binding, stage, code, .count = 1, .total = steps, .unit = 1};
-    int64_t most = (int64_t)launch->machine->thread_count * PARTS_PER_THREAD;
+    map_job job = {launch->binding, stage, .count = 1, .total = steps, .unit = 1};
 
     job.parts = steps > 0;
-    if (steps > 1 && launch->machine->thread_count > 1) {
-        int64_t worth = parts_worth(&job);
+    if (steps > 1 && launch->threads > 1) {
+        int64_t wanted = parts_wanted(launch, &job, PARTS_PER_THREAD);
         int64_t least_unit = stage->transposes ? SQUARE_SIDE : 1;
-        job.parts = DREF_MIN_OF(DREF_MIN_OF(worth, most), DREF_MAX_OF(steps / least_unit, 1));
+        job.parts = DREF_MIN_OF(wanted, DREF_MAX_OF(steps / least_unit, 1));
         job.unit = steps >= job.parts * STEP_UNIT ? STEP_UNIT : least_unit;
     }
-    return dref_machine_run(launch, do_steps, &job, job.parts, err);
+    return job;
 }
 
 /* ---- Joined stages ----
@@ -81,21 +86,44 @@ static void do_rows(const void *context, int64_t part, dref_cpu_thread *thread)
     }
 }
 
+/* It has no parts if the rows are too few, and the stages had better run one by one. */
+static map_job cut_rows(const dref_cpu_launch *launch, const dref_stage *stages, int count)
+{
+    map_job job = {launch->binding, stages, .count = count};
+    if (count > 1)
+        job.total = dref_nest_steps((dref_nest){1, stages->parallel.loops}, launch->binding, NULL);
+    if (job.total > launch->threads) {
+        int64_t wanted = parts_wanted(launch, &job, INT32_MAX);
+        job.parts = DREF_MIN_OF(wanted, job.total);
+    }
+    return job;
+}
+
+int64_t dref_cpu_map_parts(const dref_cpu_launch *launch, const dref_stage *stages, int count)
+{
+    int64_t most = cut_rows(launch, stages, count).parts;
+    if (most > 0)
+        return most;
+
+    for (int i = 0; i < count; i++) {
+        int64_t parts = cut_steps(launch, &stages[i]).parts;
+        most = DREF_MAX_OF(most, parts);
+    }
+    return most;
+}
+
 dref_status dref_cpu_run_maps(const dref_cpu_launch *launch, const dref_stage *stages,
                               const dref_stage_code *code, int count, dref_error *err)
 {
-    int64_t rows = 0;
-    if (count > 1)
-        rows = dref_nest_steps((dref_nest){1, stages->parallel.loops}, launch->binding, NULL);
-
-    if (rows > launch->machine->thread_count) {
-        map_job job = {launch->binding, stages, code, count, .total = rows};
-        int64_t worth = parts_worth(&job);
-        job.parts = DREF_MIN_OF(worth, rows);
+    map_job job = cut_rows(launch, stages, count);
+    job.code = code;
+    if (job.parts > 0)
         return dref_machine_run(launch, do_rows, &job, job.parts, err);
-    }
 
-    for (int i = 0; i < count; i++)
-        DREF_TRY(run_alone(launch, &stages[i], &code[i], err));
+    for (int i = 0; i < count; i++) {
+        job = cut_steps(launch, &stages[i]);
+        job.code = &code[i];
+        DREF_TRY(dref_machine_run(launch, do_steps, &job, job.parts, err));
+    }
     return DREF_OK;
 }

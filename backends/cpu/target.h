@@ -11,7 +11,8 @@ enum {
 typedef struct dref_cpu_target {
     const char *name;
     int vector_size; /* in bytes */
-    int tile_rows;   /* the micro-kernel's accumulators: rows, by vectors in a row */
+    int registers;   /* that hold vectors */
+    int tile_rows;   /* the micro-kernel's usual sums: rows, by vectors in a row */
     int tile_vectors;
     const char *options[DREF_CPU_MAX_OPTIONS]; /* for the compiler, up to the first NULL */
     bool (*runs_here)(void);
@@ -22,6 +23,13 @@ const dref_cpu_target *dref_cpu_target_best(void);
 
 /* Every target, widest first, then NULL. */
 const dref_cpu_target *dref_cpu_target_at(size_t index);
+
+/* Fails with a list of the names, if none is `name`. */
+dref_status dref_cpu_target_find(const char *name, const dref_cpu_target **out_target,
+                                 dref_error *err);
+
+/* Writes the model of this host's processor. */
+void dref_cpu_describe_host(char *text, size_t capacity);
 
 /* `target` if this host has its instructions; else the same vectors and tiles, which the compiler
  * then builds from what the host does have. */

@@ -90,11 +90,13 @@ static bool make_args(const dref_syntax *syntax, dref_view choices, dref_task_ar
 static void generate(const dref_typed_task *typed)
 {
     dref_bytes source = {0};
-    dref_schedule schedule = {0};
+    dref_cpu_recipe recipe;
+    dref_phase phase;
     dref_error err;
-    if (dref_schedule_init(&schedule, typed, &err) == DREF_OK)
-        dref_cpu_generate(&schedule, dref_cpu_target_at(0), &source, &err);
-    dref_schedule_fini(&schedule);
+    if (dref_cpu_recipe_init(&recipe, typed, dref_cpu_target_at(0), &(dref_setting){0}, &phase,
+                             &err) == DREF_OK)
+        dref_cpu_generate(&recipe, &source, NULL, &err);
+    dref_cpu_recipe_fini(&recipe);
 
 #ifdef DREF_WITH_CUDA
     dref_cuda_program program = {0};

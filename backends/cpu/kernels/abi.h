@@ -9,7 +9,7 @@
 enum {
     DREF_ABI_MAX_TERMS = 4,
     /* The micro-kernel's left rows are this many elements apart. */
-    DREF_ABI_LEFT_STRIDE = 400,
+    DREF_ABI_LEFT_STRIDE = 528,
 };
 
 /* One thread's view of a launch. */

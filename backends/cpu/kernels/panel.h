@@ -6,9 +6,8 @@
 #define READ_AS(family, type, from, count) READ(family, type, from, count)
 #define FETCH(from, count) READ_AS(VECTOR, STORED, from, count)
 
-/* A matvec reads several lines at once. They are far apart, so that each is part of one long run
+/* A matvec reads STREAMS lines at once. They are far apart, so that each is part of one long run
  * through memory, which the processor can fetch ahead; neighbours would make many short runs. */
-#define STREAMS 4
 #define FETCH_AHEAD(from) __builtin_prefetch((const char *)(from) + 2048)
 
 /* Packing asks for memory this many lines ahead. */
