@@ -236,7 +236,11 @@ dref_form dref_domain_form(dref_domain *domain, const dref_expr *expr)
         return within(range_of_nonlinear(domain, expr));
     case DREF_OP_SELECT:
         return form_of_select(domain, expr);
+    case DREF_OP_LOAD:
+        return within(domain->contents ? domain->contents[expr->load->tensor] : anything);
     case DREF_OP_CAST:
+        if (expr->operands[0]->op == DREF_OP_LOAD && expr->operands[0]->dtype == DREF_U64)
+            return dref_domain_form(domain, expr->operands[0]);
         return within(expr->operands[0]->dtype == DREF_BOOL ? (dref_interval){0, 1} : anything);
     default:
         return within(anything);
@@ -248,6 +252,7 @@ dref_form dref_domain_form(dref_domain *domain, const dref_expr *expr)
 void dref_domain_init(dref_domain *domain, const dref_binding *binding)
 {
     domain->binding = binding;
+    domain->contents = NULL;
     domain->fuel = FUEL;
     domain->depth = 0;
     domain->fact_count = 0;

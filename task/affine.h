@@ -25,6 +25,7 @@ typedef struct dref_form {
 /* The loops and guards around an expression. To leave some, restore `depth` and `fact_count`. */
 typedef struct dref_domain {
     const dref_binding *binding;
+    const dref_interval *contents; /* or NULL: for each tensor, the range of its integers */
     int fuel; /* steps left, after which nothing more is known: nested selects cost exponentially */
     int depth;
     const dref_loop *loops[DREF_MAX_LOOP_DEPTH];

@@ -4,6 +4,16 @@
 
 #include "common/status.h"
 
+/* A *pin* travels as an attr, but says how a task is to be run and not what it computes. Its name
+ * starts with '@', as no attr's can. */
+static inline bool dref_attr_is_pin(const dref_attr *attr)
+{
+    return attr->name[0] == '@';
+}
+
+/* The pin whose value is a setting of a generator's knobs. */
+#define DREF_SCHEDULE_PIN "@schedule"
+
 /* Checks that no attr is given twice. */
 dref_status dref_attrs_differ(const char *owner, const dref_attr *attrs, size_t count,
                               dref_error *err);

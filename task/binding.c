@@ -144,22 +144,13 @@ dref_status dref_binding_fault(const dref_binding *binding, int site, int64_t va
 
 /* ---- Parameters ---- */
 
-static dref_number scalar_value(const dref_scalar *scalar, dref_dtype storage)
+dref_number dref_scalar_number(const dref_scalar *scalar, dref_dtype storage)
 {
     if (scalar->kind == DREF_KIND_FLOAT)
         return dref_number_cast((dref_number){.real = scalar->real}, DREF_F64, storage);
 
     int64_t integer = scalar->kind == DREF_KIND_BOOL ? scalar->boolean : scalar->integer;
     return dref_number_cast((dref_number){.integer = integer}, DREF_I64, storage);
-}
-
-static bool uses_parameter(const dref_expr *expr, int parameter)
-{
-    for (int i = 0; i < expr->operand_count; i++) {
-        if (uses_parameter(expr->operands[i], parameter))
-            return true;
-    }
-    return expr->op == DREF_OP_PARAMETER && expr->parameter == parameter;
 }
 
 /* Turns the result of an op into its unknown operand. False if no integer gives that result. */
@@ -185,7 +176,7 @@ static dref_status solve(dref_binding *binding, const dref_solution *solution, d
     bool solvable = true;
 
     while (solvable && expr->op != DREF_OP_PARAMETER) {
-        bool is_first = uses_parameter(expr->operands[0], solution->parameter);
+        bool is_first = dref_expr_uses_parameter(expr->operands[0], solution->parameter);
         int64_t known;
         solvable = evaluate_exactly(binding, expr->operands[is_first], &known) &&
                    undo(expr->op, is_first, known, &value);
@@ -240,7 +231,7 @@ static dref_status bind_parameters(dref_binding *binding, const dref_task_arg *a
             binding->parameters[i].integer = num_workers;
         else if (parameter->origin == DREF_ORIGIN_SCALAR)
             binding->parameters[i] =
-                scalar_value(&args[parameter->position].scalar, parameter->storage);
+                dref_scalar_number(&args[parameter->position].scalar, parameter->storage);
     }
 
     DREF_TRY(bind_inputs(binding, args, err));

@@ -34,6 +34,9 @@ dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_ar
                                 dref_binding **out_binding, dref_error *err);
 void dref_binding_destroy(dref_binding *binding);
 
+/* The value of the parameter for a scalar that was declared as `storage`. */
+dref_number dref_scalar_number(const dref_scalar *scalar, dref_dtype storage);
+
 /* The value of an expression that is uniform. */
 dref_number dref_binding_evaluate(const dref_binding *binding, const dref_expr *expr);
 

@@ -127,6 +127,8 @@ static dref_status check_attrs(const dref_builtin *builtin, const dref_invocatio
 
     for (size_t i = 0; i < call->attr_count; i++) {
         const dref_attr *attr = &call->attrs[i];
+        if (dref_attr_is_pin(attr))
+            continue;
         if (!is_listed(attr->name, builtin->attrs))
             return dref_fail(call->err, DREF_INVALID_ARGUMENT, "%s has no attr '%s'; it has %s",
                              call->name, attr->name, builtin->attrs ? builtin->attrs : "none");

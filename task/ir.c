@@ -89,6 +89,24 @@ bool dref_expr_reads(const dref_expr *expr, int tensor)
     return false;
 }
 
+bool dref_statement_reads(const dref_statement *statement, int tensor)
+{
+    for (int axis = 0; axis < statement->target.rank; axis++) {
+        if (dref_expr_reads(statement->target.subscripts[axis], tensor))
+            return true;
+    }
+    return dref_expr_reads(statement->value, tensor);
+}
+
+bool dref_expr_uses_parameter(const dref_expr *expr, int parameter)
+{
+    for (int i = 0; dref_expr_part(expr, i); i++) {
+        if (dref_expr_uses_parameter(dref_expr_part(expr, i), parameter))
+            return true;
+    }
+    return expr->op == DREF_OP_PARAMETER && expr->parameter == parameter;
+}
+
 /* ---- Equality ---- */
 
 static bool all_equal(const dref_expr *const *a, const dref_expr *const *b, int count)

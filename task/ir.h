@@ -183,6 +183,7 @@ static inline const dref_expr *dref_reduce_value(const dref_reduce *reduce)
 const dref_expr *dref_expr_part(const dref_expr *expr, int number);
 
 bool dref_expr_reads(const dref_expr *expr, int tensor);
+bool dref_expr_uses_parameter(const dref_expr *expr, int parameter);
 
 /* True if the two have the same structure, sites apart. */
 bool dref_expr_equal(const dref_expr *a, const dref_expr *b);
@@ -192,6 +193,13 @@ typedef enum dref_role {
     DREF_ROLE_OUTPUT,
     DREF_ROLE_LET, /* has a compute dtype, and is written by one statement before any read */
 } dref_role;
+
+typedef enum dref_let_place {
+    DREF_LET_AUTO,    /* it has memory, and the schedule chooses between the last two */
+    DREF_LET_INLINED, /* it has no memory: no statement writes or reads it */
+    DREF_LET_SCRATCH, /* one kernel writes it and makes all reads of it */
+    DREF_LET_STORED,  /* a kernel of its own writes all of it */
+} dref_let_place;
 
 /* A dense, row-major tensor. No access names an input that an output shares: reads of it are
  * reads of that output. A statement reads its own target only at the element that it writes. */
@@ -203,6 +211,7 @@ typedef struct dref_tensor {
     int rank;
     const dref_expr *sizes[DREF_MAX_RANK]; /* uniform i64 */
     bool zeroed; /* statements may leave gaps, so it is filled with zeros before the first */
+    dref_let_place place;
     dref_span span;
 } dref_tensor;
 
@@ -234,6 +243,8 @@ typedef struct dref_statement {
     bool adds;              /* the target is not bool; each sum is narrowed as it is stored */
     bool plain;             /* subscript k is index k, for all k, and it does not add */
 } dref_statement;
+
+bool dref_statement_reads(const dref_statement *statement, int tensor);
 
 typedef struct dref_site {
     int tensor;
@@ -276,6 +287,11 @@ typedef struct dref_typed_task {
     dref_solution *solutions;
     int assertion_count;
     dref_assertion *assertions;
+
+    /* If lets were inlined: the task as it was written, with the same tensors, parameters and
+     * sites; and for each site, whether a launch must prove it to do without those lets. */
+    const struct dref_typed_task *written;
+    const bool *needs_proof;
 
     dref_arena arena;
 } dref_typed_task;

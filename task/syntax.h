@@ -68,6 +68,7 @@ typedef struct dref_clause {
     dref_node *value;
     const char *message;
     bool adds;
+    dref_let_place place; /* of a let, if the caller has pinned it */
     struct dref_clause *next;
 } dref_clause;
 

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "task/attr.h"
 #include "task/checker.h"
+#include "task/place.h"
 #include "task/port.h"
 
 /* Keeps the search for tasks of one name cheap. */
@@ -76,6 +77,11 @@ static dref_status refuse_attr(const dref_syntax *syntax, const char *name, dref
 
 static dref_status set_attr(dref_task *task, const dref_attr *attr, dref_error *err)
 {
+    if (strncmp(attr->name, DREF_LET_PIN, strlen(DREF_LET_PIN)) == 0)
+        return dref_let_pin(task->syntax, attr, err);
+    if (strcmp(attr->name, DREF_SCHEDULE_PIN) == 0)
+        return dref_attr_read(dref_task_name(task), attr, DREF_KIND_STRING, &(dref_scalar){0}, err);
+
     dref_clause *clause = dref_syntax_attr(task->syntax, attr->name);
     if (!clause)
         return refuse_attr(task->syntax, attr->name, err);
