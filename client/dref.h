@@ -255,6 +255,15 @@ DREF_API dref_status dref_get_claim(dref_session *session, dref_reg reg, int wor
 
 /* ---- Functions ---- */
 
+/* Attrs that any task or built-in takes. The first pins its schedule, such as "tile_rows=4". The
+ * second, given a literal name, makes that let "inlined", "scratch" or "stored". */
+#define DREF_SCHEDULE_ATTR "@schedule"
+#define DREF_LET_ATTR "@let:"
+#define DREF_PIN_SCHEDULE(text)                                                                    \
+    ((dref_attr){DREF_SCHEDULE_ATTR, {.kind = DREF_KIND_STRING, .string = (text)}})
+#define DREF_PIN_LET(name, place)                                                                  \
+    ((dref_attr){DREF_LET_ATTR name, {.kind = DREF_KIND_STRING, .string = (place)}})
+
 /* Checks task `name` of `text` here, and makes a register that holds it as a function. `name` may
  * be NULL if the text has one task. Bad text fails at once, with line and column. */
 DREF_API dref_status dref_define(dref_session *session, const char *text, const char *name,

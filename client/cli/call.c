@@ -1,11 +1,8 @@
 /* `dref call`. Registers and unnamed scalars fill a function's inputs in order; a named scalar goes
  * to the task's input of that name. */
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/cli.h"
+#include "client/cli/callee.h"
 #include "common/text.h"
 
 typedef struct input {
@@ -16,10 +13,9 @@ typedef struct input {
 
 typedef struct call {
     cli_command *command;
+    cli_callee callee;
     input inputs[DREF_MAX_ARGUMENTS];
     size_t input_count;
-    dref_attr attrs[DREF_MAX_ARGUMENTS];
-    size_t attr_count;
     const char *names[DREF_MAX_ARGUMENTS]; /* those of -o */
     size_t name_count;
 
@@ -33,92 +29,31 @@ typedef struct call {
 
 /* ---- The command line ---- */
 
-/* Drops the double quotes, if there are any, that keep a string from reading as a number. */
-static dref_status parse_string(cli_command *command, const char *text, dref_scalar *out_scalar,
-                                dref_error *err)
+static dref_status add_item(call *self, const cli_item *item, dref_error *err)
 {
-    size_t length = strlen(text);
-    bool quoted = length >= 2 && text[0] == '"' && text[length - 1] == '"';
-    const char *string = quoted ? dref_arena_text(&command->arena, text + 1, length - 2) : text;
-    if (!string)
-        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for %s", text);
+    size_t *count = item->option == CLI_OUTPUT ? &self->name_count : &self->input_count;
+    if (*count == DREF_MAX_ARGUMENTS)
+        return cli_misuse(self->command, err, "a call has at most %d inputs or outputs",
+                          DREF_MAX_ARGUMENTS);
 
-    *out_scalar = (dref_scalar){.kind = DREF_KIND_STRING, .string = string};
-    return DREF_OK;
-}
-
-/* A bool, an integer or a float if it reads as one, and else a string. */
-static dref_status parse_scalar(cli_command *command, const char *text, dref_scalar *out_scalar,
-                                dref_error *err)
-{
-    char *integer_end;
-    char *real_end;
-    double real = strtod(text, &real_end);
-    errno = 0;
-    long long integer = strtoll(text, &integer_end, 10);
-
-    if (strcmp(text, "true") == 0 || strcmp(text, "false") == 0)
-        *out_scalar = (dref_scalar){.kind = DREF_KIND_BOOL, .boolean = text[0] == 't'};
-    else if (!*text || *real_end)
-        return parse_string(command, text, out_scalar, err);
-    else if (*integer_end)
-        *out_scalar = (dref_scalar){.kind = DREF_KIND_FLOAT, .real = real};
-    else if (errno == 0)
-        *out_scalar = (dref_scalar){.kind = DREF_KIND_INT, .integer = integer};
+    size_t index = (*count)++;
+    if (item->option == CLI_OUTPUT)
+        self->names[index] = item->text;
+    else if (item->option == CLI_WORD)
+        self->inputs[index].register_name = item->text;
     else
-        return cli_misuse(command, err, "%s does not fit in 64 bits", text);
-    return DREF_OK;
-}
+        DREF_TRY(cli_parse_assignment(self->command, item->text, &self->inputs[index].scalar, err));
 
-/* setting = (NAME "=")? VALUE */
-static dref_status parse_setting(cli_command *command, const cli_item *item, dref_attr *out_setting,
-                                 dref_error *err)
-{
-    const char *equals = strchr(item->text, '=');
-    if (equals) {
-        char *name = cli_allocate(command, (size_t)(equals - item->text) + 1, 1, err);
-        if (!name)
-            return DREF_OUT_OF_MEMORY;
-        out_setting->name = memcpy(name, item->text, (size_t)(equals - item->text));
-    } else if (item->option == CLI_ATTR) {
-        return cli_misuse(command, err, "--attr is '%s'; it must be NAME=VALUE", item->text);
-    }
-
-    DREF_TRY(parse_scalar(command, equals ? equals + 1 : item->text, &out_setting->value, err));
-    if (item->option == CLI_SCALAR && out_setting->value.kind == DREF_KIND_STRING)
-        return cli_misuse(command, err,
+    if (item->option == CLI_SCALAR && self->inputs[index].scalar.value.kind == DREF_KIND_STRING)
+        return cli_misuse(self->command, err,
                           "--scalar is '%s'; its value must be a number, true or false",
                           item->text);
     return DREF_OK;
 }
 
-static dref_status add_item(call *self, const cli_item *item, dref_error *err)
-{
-    size_t *count = item->option == CLI_ATTR     ? &self->attr_count
-                    : item->option == CLI_OUTPUT ? &self->name_count
-                                                 : &self->input_count;
-    if (*count == DREF_MAX_ARGUMENTS)
-        return cli_misuse(self->command, err, "a call has at most %d inputs, attrs or outputs",
-                          DREF_MAX_ARGUMENTS);
-
-    switch (item->option) {
-    case CLI_ATTR:
-        return parse_setting(self->command, item, &self->attrs[(*count)++], err);
-    case CLI_SCALAR:
-        return parse_setting(self->command, item, &self->inputs[(*count)++].scalar, err);
-    case CLI_OUTPUT:
-        self->names[(*count)++] = item->text;
-        return DREF_OK;
-    default:
-        self->inputs[(*count)++].register_name = item->text;
-        return DREF_OK;
-    }
-}
-
 static dref_status parse_items(call *self, dref_error *err)
 {
-    const uint64_t ours =
-        CLI_BIT(CLI_WORD) | CLI_BIT(CLI_SCALAR) | CLI_BIT(CLI_ATTR) | CLI_BIT(CLI_OUTPUT);
+    const uint64_t ours = CLI_BIT(CLI_WORD) | CLI_BIT(CLI_SCALAR) | CLI_BIT(CLI_OUTPUT);
 
     for (size_t i = 0; i < self->command->item_count; i++) {
         const cli_item *item = &self->command->items[i];
@@ -244,64 +179,30 @@ static dref_status finish(call *self, dref_error *err)
 
 /* ---- Functions ---- */
 
-static dref_status call_builtin(call *self, const char *name, dref_error *err)
+static dref_status call_builtin(call *self, dref_error *err)
 {
+    const cli_callee *callee = &self->callee;
     DREF_TRY(join_workers(self, err));
     for (size_t i = 0; i < self->input_count; i++)
         DREF_TRY(add_arg(self, &self->inputs[i], err));
-    DREF_TRY(bind_outputs(self, name, (const int[]){-1}, 1, err));
+    DREF_TRY(bind_outputs(self, callee->name, (const int[]){-1}, 1, err));
 
-    return dref_call(self->command->session, name, self->args, self->arg_count, self->attrs,
-                     self->attr_count, &(dref_options){.out = self->targets[0]}, self->outputs,
-                     err);
+    return dref_call(self->command->session, callee->name, self->args, self->arg_count,
+                     callee->attrs, callee->attr_count, &(dref_options){.out = self->targets[0]},
+                     self->outputs, err);
 }
 
-static dref_status read_task_text(cli_command *command, const char *path, const char **out_text,
-                                  dref_error *err)
+static dref_status call_task(call *self, dref_error *err)
 {
-    char *text = cli_allocate(command, DREF_MAX_TEXT + 2, 1, err);
-    if (!text)
-        return DREF_OUT_OF_MEMORY;
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return dref_fail_errno(err, errno, "cannot open %s", path);
-
-    size_t size = fread(text, 1, DREF_MAX_TEXT + 1, file);
-    int problem = ferror(file) ? errno : 0;
-    fclose(file);
-    if (problem)
-        return dref_fail_errno(err, problem, "cannot read %s", path);
-    if (size > DREF_MAX_TEXT)
-        return dref_fail(err, DREF_LIMIT_EXCEEDED, "%s is longer than the limit of %d bytes", path,
-                         DREF_MAX_TEXT);
-    if (strlen(text) != size)
-        return dref_fail(err, DREF_INVALID_ARGUMENT,
-                         "%s is not UTF-8 text: byte %zu is zero (is it UTF-16?)", path,
-                         strlen(text));
-
-    *out_text = text;
-    return DREF_OK;
-}
-
-/* `path` is FILE or FILE:TASK, and is cut at the colon. */
-static dref_status call_task(call *self, char *path, dref_error *err)
-{
-    char *name = strrchr(path, ':');
-    if (name && !strpbrk(name, "./"))
-        *name++ = '\0';
-    else
-        name = NULL;
-
-    const char *text = NULL;
-    DREF_TRY(read_task_text(self->command, path, &text, err));
+    const cli_callee *callee = &self->callee;
     DREF_TRY(join_workers(self, err));
 
     dref_session *session = self->command->session;
     dref_reg function;
-    dref_status status =
-        dref_define(session, text, name, self->attrs, self->attr_count, NULL, &function, err);
+    dref_status status = dref_define(session, callee->text, callee->name, callee->attrs,
+                                     callee->attr_count, NULL, &function, err);
     if (status != DREF_OK) {
-        dref_error_prefix(err, "%s", path);
+        dref_error_prefix(err, "%s", callee->path);
         return status;
     }
 
@@ -318,9 +219,7 @@ dref_status cli_call(cli_command *command, dref_error *err)
 {
     call self = {.command = command};
     DREF_TRY(parse_items(&self, err));
-
-    char *function = command->words[0];
-    DREF_TRY(strpbrk(function, ":./") ? call_task(&self, function, err)
-                                      : call_builtin(&self, function, err));
+    DREF_TRY(cli_callee_init(&self.callee, command, err));
+    DREF_TRY(self.callee.text ? call_task(&self, err) : call_builtin(&self, err));
     return finish(&self, err);
 }

@@ -25,6 +25,8 @@ typedef enum cli_option {
     CLI_WORKER,
     CLI_SCALAR,
     CLI_ATTR,
+    CLI_SCHEDULE,
+    CLI_LET,
     CLI_OP,
     CLI_ROOT,
     CLI_AXIS,
@@ -52,6 +54,7 @@ typedef struct cli_item {
 
 typedef struct cli_command {
     const struct cli_verb *verb; /* NULL if none was given */
+    const char *family;          /* the first word of a verb that has two, such as "task" */
     char **words;                /* those after the verb, NULL-terminated */
     size_t word_count;
     cli_item *items; /* the same words and all options, in the order given */
@@ -89,8 +92,12 @@ typedef struct cli_verb {
 
 /* ---- verbs.c and options.c ---- */
 
-const cli_verb *cli_verb_find(const char *name);
-void cli_print_overview(void);
+/* `family` may be NULL in both. */
+const cli_verb *cli_verb_find(const char *family, const char *name);
+void cli_print_overview(const char *family);
+
+/* Whether verbs of two words start with this one. */
+bool cli_is_family(const char *word);
 
 /* Fills a zeroed command and, unless it asks for help or the version, checks it. */
 dref_status cli_parse(cli_command *command, int argc, char **argv, dref_error *err);

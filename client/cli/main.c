@@ -26,7 +26,7 @@ static dref_status run(cli_command *command, int argc, char **argv, dref_error *
     else if (command->texts[CLI_HELP] && command->verb)
         cli_print_help(command->verb);
     else if (command->texts[CLI_HELP])
-        cli_print_overview();
+        cli_print_overview(command->family);
     else
         DREF_TRY(command->verb->action(command, err));
 
@@ -35,13 +35,16 @@ static dref_status run(cli_command *command, int argc, char **argv, dref_error *
     return DREF_OK;
 }
 
-static void print_misuse(const cli_verb *verb, const dref_error *err)
+static void print_misuse(const cli_command *command, const dref_error *err)
 {
+    const cli_verb *verb = command->verb;
     fputs("dref: ", stderr);
     cli_print_text(stderr, err->message);
     if (verb && verb->synopsis)
         fprintf(stderr, "\nusage: dref %s %s\n'dref %s --help' says more.\n", verb->name,
                 verb->synopsis, verb->name);
+    else if (command->family)
+        fprintf(stderr, "\n'dref %s --help' lists them.\n", command->family);
     else
         fputs("\n'dref --help' lists the commands.\n", stderr);
 }
@@ -54,7 +57,7 @@ int main(int argc, char **argv)
     dref_error err = {0};
     dref_status status = run(&command, argc, argv, &err);
     if (status != DREF_OK && command.misused)
-        print_misuse(command.verb, &err);
+        print_misuse(&command, &err);
     else if (status != DREF_OK)
         cli_print_error(&err);
 

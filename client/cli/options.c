@@ -54,6 +54,8 @@ static const struct {
     [CLI_SCALAR] = {"--scalar", 0, TEXT, "[NAME=]VALUE",
                     "an input that is a number; with no name, the next input"},
     [CLI_ATTR] = {"--attr", 0, TEXT, "NAME=VALUE", "a compile-time constant"},
+    [CLI_SCHEDULE] = {"--schedule", 0, TEXT, "KNOB=VALUE,...", "use this schedule, or fail"},
+    [CLI_LET] = {"--let", 0, TEXT, "NAME=PLACE", "make a let inlined, scratch or stored"},
     [CLI_OP] = {"--op", 0, REDUCTION, "OP", "sum (the default), prod, min, max or avg"},
     [CLI_ROOT] = {"--root", 0, INTEGER, "RANK", "counted within the group (default: 0)", 0,
                   MAX_WORKER},
@@ -79,7 +81,7 @@ static const struct {
 void cli_print_help(const cli_verb *verb)
 {
     if (!verb->synopsis) {
-        cli_print_overview();
+        cli_print_overview(NULL);
         return;
     }
 
@@ -150,8 +152,11 @@ static dref_status add_word(cli_command *command, char *word, dref_error *err)
         command->items[command->item_count++] = (cli_item){CLI_WORD, word};
     } else if (strcmp(word, "help") == 0) {
         command->texts[CLI_HELP] = "";
-    } else if (!(command->verb = cli_verb_find(word))) {
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "unknown command '%s'", word);
+    } else if (!command->family && cli_is_family(word)) {
+        command->family = word;
+    } else if (!(command->verb = cli_verb_find(command->family, word))) {
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "unknown command '%s%s%s'",
+                         command->family ? command->family : "", command->family ? " " : "", word);
     }
     return DREF_OK;
 }
@@ -238,6 +243,8 @@ static dref_status check_options(cli_command *command, dref_error *err)
 static dref_status check(cli_command *command, dref_error *err)
 {
     const cli_verb *verb = command->verb;
+    if (!verb && command->family)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s needs a command", command->family);
     if (!verb)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "no command was given");
     if (command->word_count < verb->min_words)

@@ -11,7 +11,8 @@
 #define REPORT (CONNECT | CLI_BIT(CLI_JSON))
 #define WORK (CONNECT | CLI_BIT(CLI_TIMEOUT))
 #define PLACEMENT (CLI_BIT(CLI_SHARD) | CLI_BIT(CLI_WORKER) | CLI_BIT(CLI_WORKERS))
-#define CALL (CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_SCALAR) | CLI_BIT(CLI_ATTR))
+#define ATTRS (CLI_BIT(CLI_ATTR) | CLI_BIT(CLI_LET))
+#define CALL (CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_SCALAR) | ATTRS)
 
 #define COLLECTIVE(verb_name, flags, words, extra_options)                                         \
     {                                                                                              \
@@ -139,7 +140,7 @@ static const cli_verb verbs[] = {
         .action = cli_call,
         .min_words = 1,
         .max_words = 1 + DREF_MAX_ARGUMENTS,
-        .options = WORK | CALL | CLI_BIT(CLI_WORKERS),
+        .options = WORK | CALL | CLI_BIT(CLI_SCHEDULE) | CLI_BIT(CLI_WORKERS),
         .repeated = CALL,
     },
     COLLECTIVE("allreduce", "[--op OP]", "Reduce across workers, onto all", CLI_BIT(CLI_OP)),
@@ -181,17 +182,52 @@ static const cli_verb verbs[] = {
     },
 };
 
-const cli_verb *cli_verb_find(const char *name)
+/* What follows `family` in the verb's name, or NULL if it is not of that family. */
+static const char *name_within(const char *family, const cli_verb *verb)
+{
+    size_t length = strlen(family);
+    bool belongs = strncmp(verb->name, family, length) == 0 && verb->name[length] == ' ';
+    return belongs ? verb->name + length + 1 : NULL;
+}
+
+bool cli_is_family(const char *word)
 {
     for (size_t i = 0; i < DREF_COUNT(verbs); i++) {
-        if (strcmp(name, verbs[i].name) == 0)
+        if (name_within(word, &verbs[i]))
+            return true;
+    }
+    return false;
+}
+
+const cli_verb *cli_verb_find(const char *family, const char *name)
+{
+    for (size_t i = 0; i < DREF_COUNT(verbs); i++) {
+        const char *its = family ? name_within(family, &verbs[i]) : verbs[i].name;
+        if (its && strcmp(name, its) == 0)
             return &verbs[i];
     }
     return NULL;
 }
 
-void cli_print_overview(void)
+static void print_family(const char *family)
 {
+    printf("usage: dref %s COMMAND [ARGUMENT]...\n\n", family);
+    for (size_t i = 0; i < DREF_COUNT(verbs); i++) {
+        const char *name = name_within(family, &verbs[i]);
+        if (name)
+            printf("  %-10s%s\n", name, verbs[i].summary);
+    }
+    printf("\nThese need no cluster. 'dref %s COMMAND --help' lists a command's options.\n",
+           family);
+}
+
+void cli_print_overview(const char *family)
+{
+    if (family) {
+        print_family(family);
+        return;
+    }
+
     puts("usage: dref COMMAND [ARGUMENT]...\n\n"
          "Drives a cluster of workers, through registers that have names.\n");
     for (size_t i = 0; i < DREF_COUNT(verbs); i++) {
