@@ -1,5 +1,6 @@
 /* What a build without the CUDA toolkit has in place of backends/cuda/. */
 #include "backends/cuda/cuda.h"
+#include "backends/cuda/generator.h"
 #include "backends/selector.h"
 
 #ifndef DREF_WITH_CUDA
@@ -28,6 +29,13 @@ dref_status dref_cuda_describe(int index, dref_gpu_info *out_info, dref_error *e
 {
     (void)index;
     *out_info = (dref_gpu_info){0};
+    return refuse(err);
+}
+
+dref_status dref_cuda_generator_create(int arch, dref_generator **out_generator, dref_error *err)
+{
+    (void)arch;
+    *out_generator = NULL;
     return refuse(err);
 }
 

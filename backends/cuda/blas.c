@@ -146,7 +146,7 @@ static dref_blas_plan *make_plan(dref_cuda_blas *blas, const dref_product *produ
 
     cublasStatus_t status = dref_blas_plan_init(plan, &blas->lt, recipe, first);
     if (status == CUBLAS_STATUS_SUCCESS)
-        status = dref_blas_plan_choose(plan, blas->queue.handle);
+        status = dref_blas_plan_choose(plan, blas->queue.handle, (int)recipe->rank);
     if (status != CUBLAS_STATUS_SUCCESS)
         log_refusal(blas, product, status);
     if (status == CUBLAS_STATUS_ALLOC_FAILED) {
@@ -196,10 +196,11 @@ static dref_status run(dref_cuda_blas *blas, dref_blas_plan *plan, const dref_pr
 }
 
 static dref_status offer(dref_cuda_blas *blas, const dref_product *product,
-                         dref_blas_addresses first, bool *out_taken, dref_error *err)
+                         dref_blas_addresses first, int rank, bool *out_taken, dref_error *err)
 {
     *out_taken = false;
     dref_blas_recipe recipe = dref_blas_recipe_of(product, &first, blas->tf32);
+    recipe.rank = rank;
     dref_blas_plan *plan = dref_recent_find(&blas->plans, key_of(&recipe));
     if (!plan && !blas->broken) {
         /* The library loads a kernel's code at its first use. */
@@ -215,41 +216,27 @@ static dref_status offer(dref_cuda_blas *blas, const dref_product *product,
 }
 
 dref_status dref_cuda_blas_offer(dref_cuda_blas *blas, const dref_stage *stage,
-                                 const dref_binding *binding, const CUdeviceptr *tensors,
+                                 const dref_binding *binding, const CUdeviceptr *tensors, int rank,
                                  bool *out_taken, dref_error *err)
 {
     *out_taken = false;
     dref_product product;
     if (!blas || !dref_product_find(stage, binding, &product))
         return DREF_OK;
-    return offer(blas, &product, dref_blas_locate(&product, tensors, 0), out_taken, err);
-}
-
-bool dref_cuda_blas_wants_sums(const dref_cuda_blas *blas, const dref_stage *stage,
-                               const dref_binding *binding)
-{
-    dref_product product;
-    if (!blas || !stage->contraction)
-        return false;
-
-    for (int term = 0; term < stage->contraction->term_count; term++) {
-        if (!dref_product_find_term(stage, term, binding, &product))
-            return false;
-    }
-    return !dref_product_find(stage, binding, &product);
+    return offer(blas, &product, dref_blas_locate(&product, tensors, 0), rank, out_taken, err);
 }
 
 dref_status dref_cuda_blas_offer_sums(dref_cuda_blas *blas, const dref_stage *stage,
                                       const dref_binding *binding, const CUdeviceptr *tensors,
-                                      CUdeviceptr sums, bool *out_taken, dref_error *err)
+                                      CUdeviceptr sums, int rank, bool *out_taken, dref_error *err)
 {
     *out_taken = true;
     for (int term = 0; *out_taken && term < stage->contraction->term_count; term++) {
         dref_product product;
         *out_taken = dref_product_find_term(stage, term, binding, &product);
         if (*out_taken)
-            DREF_TRY(
-                offer(blas, &product, dref_blas_locate(&product, tensors, sums), out_taken, err));
+            DREF_TRY(offer(blas, &product, dref_blas_locate(&product, tensors, sums), rank,
+                           out_taken, err));
     }
     return DREF_OK;
 }

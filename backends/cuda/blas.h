@@ -21,24 +21,20 @@ void dref_cuda_blas_fini(dref_cuda_device *device);
 /* The version of the library that `init` would use, or "". It makes no context. */
 void dref_cuda_blas_version(const dref_cuda_driver *cu, char out_version[16]);
 
-/* Offers one stage of a launch. `tensors` has the address of each of the task's tensors. If
+/* Offers one stage of a launch. `tensors` has the address of each of the task's tensors, and `rank`
+ * is as in a dref_blas_recipe. If
  * `*out_taken` is set, the whole statement has been queued on the device's stream, epilogue
  * included, and cannot fault; if not, nothing has been. A NULL `blas` takes nothing. A repeated
  * offer allocates nothing. */
 dref_status dref_cuda_blas_offer(dref_cuda_blas *blas, const dref_stage *stage,
-                                 const dref_binding *binding, const CUdeviceptr *tensors,
+                                 const dref_binding *binding, const CUdeviceptr *tensors, int rank,
                                  bool *out_taken, dref_error *err);
 
-/* True if each term of the stage is a plain, large product, but the statement does more with them
- * than the library can. For one `blas`, it depends on the stage and the binding alone. */
-bool dref_cuda_blas_wants_sums(const dref_cuda_blas *blas, const dref_stage *stage,
-                               const dref_binding *binding);
-
-/* Offers the terms of such a stage. If `*out_taken` is set, their sums will be at `sums`, as a
- * dense [term][batch][rows][columns] of the contraction's dtype. If not, that memory may hold
- * anything. */
+/* Offers each term of a stage that does more with them than the library can. If `*out_taken` is
+ * set, their sums will be at `sums`, as a dense [term][batch][rows][columns] of the contraction's
+ * dtype. If not, that memory may hold anything. */
 dref_status dref_cuda_blas_offer_sums(dref_cuda_blas *blas, const dref_stage *stage,
                                       const dref_binding *binding, const CUdeviceptr *tensors,
-                                      CUdeviceptr sums, bool *out_taken, dref_error *err);
+                                      CUdeviceptr sums, int rank, bool *out_taken, dref_error *err);
 
 #endif

@@ -231,17 +231,17 @@ void dref_blas_plan_fini(dref_blas_plan *plan)
 
 /* ---- Using a plan ---- */
 
-cublasStatus_t dref_blas_plan_choose(dref_blas_plan *plan, cublasLtHandle_t handle)
+cublasStatus_t dref_blas_plan_choose(dref_blas_plan *plan, cublasLtHandle_t handle, int rank)
 {
-    cublasLtMatmulHeuristicResult_t best = {0};
+    cublasLtMatmulHeuristicResult_t best[DREF_BLAS_MAX_RANK] = {0};
     int count = 0;
     cublasLtMatrixLayout_t *layouts = plan->layouts;
     LT_TRY(plan->lt->cublasLtMatmulAlgoGetHeuristic(
         handle, plan->operation, layouts[MATRIX_A], layouts[MATRIX_B], layouts[MATRIX_C],
-        layouts[MATRIX_D], plan->preference, 1, &best, &count));
-    LT_TRY(count > 0 ? best.state : CUBLAS_STATUS_NOT_SUPPORTED);
+        layouts[MATRIX_D], plan->preference, DREF_MIN_OF(rank, DREF_BLAS_MAX_RANK), best, &count));
+    LT_TRY(count > 0 ? best[count - 1].state : CUBLAS_STATUS_NOT_SUPPORTED);
 
-    plan->algorithm = best.algo;
+    plan->algorithm = best[count - 1].algo;
     plan->usable = true;
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -32,6 +32,7 @@ typedef struct dref_cublaslt {
 extern const dref_dynlib_symbol dref_cublaslt_symbols[];
 
 enum {
+    DREF_BLAS_MAX_RANK = 4,
     DREF_BLAS_MATRICES = 4,         /* A, B, C and D, as the library calls them */
     DREF_BLAS_WORKSPACE = 32 << 20, /* what the manual advises for Hopper; older cards need less */
 };
@@ -53,6 +54,7 @@ typedef struct dref_blas_recipe {
     int64_t batch_count;
     int64_t bias_alignment; /* 0 without a bias */
     int64_t tf32;
+    int64_t rank; /* of the algorithm among the library's suggestions, from 1; or else its last */
 } dref_blas_recipe;
 
 /* Where one call finds its parts. An addend or a bias that is not there is 0. */
@@ -83,7 +85,7 @@ cublasStatus_t dref_blas_plan_init(dref_blas_plan *plan, const dref_cublaslt *lt
 void dref_blas_plan_fini(dref_blas_plan *plan);
 
 /* Makes the plan usable, or fails. Having no algorithm is CUBLAS_STATUS_NOT_SUPPORTED. */
-cublasStatus_t dref_blas_plan_choose(dref_blas_plan *plan, cublasLtHandle_t handle);
+cublasStatus_t dref_blas_plan_choose(dref_blas_plan *plan, cublasLtHandle_t handle, int rank);
 
 /* What the calls on one stream share. */
 typedef struct dref_blas_queue {

@@ -32,14 +32,19 @@ dref_status dref_cuda_zero(dref_cuda_device *device, CUdeviceptr target, size_t 
                            "clearing memory", err);
 }
 
+dref_view dref_cuda_copier_source(void)
+{
+    return (dref_view){stripe_source, sizeof stripe_source};
+}
+
 dref_status dref_cuda_copier_prepare(dref_cuda_device *device, dref_error *err)
 {
     if (device->copier)
         return DREF_OK;
 
     if (!device->copier_module)
-        DREF_TRY(dref_cuda_module_load(device, (dref_view){stripe_source, sizeof stripe_source},
-                                       &device->copier_module, err));
+        DREF_TRY(dref_cuda_module_load(device, dref_cuda_copier_source(), &device->copier_module,
+                                       NULL, err));
     CUfunction function;
     DREF_TRY(dref_cuda_module_find(device, device->copier_module, "dref_copy_stripe", 0, &function,
                                    err));

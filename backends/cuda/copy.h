@@ -18,5 +18,6 @@ dref_status dref_cuda_unpack(dref_cuda_device *device, const dref_stripe *stripe
  * caller that could not bear the delay or the failure later. */
 dref_status dref_cuda_copier_prepare(dref_cuda_device *device, dref_error *err);
 void dref_cuda_copier_fini(dref_cuda_device *device);
+dref_view dref_cuda_copier_source(void);
 
 #endif

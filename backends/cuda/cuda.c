@@ -5,6 +5,7 @@
 #include "backends/cuda/blas.h"
 #include "backends/cuda/cards.h"
 #include "backends/cuda/copy.h"
+#include "backends/cuda/generator.h"
 #include "backends/cuda/heap.h"
 #include "backends/cuda/kernel.h"
 #include "backends/cuda/nccl.h"
@@ -32,6 +33,8 @@ static dref_status copy(dref_backend *backend, dref_memory *target, dref_memory 
 static void destroy(dref_backend *backend)
 {
     dref_cuda_device *device = dref_cuda_device_of(backend);
+    if (backend->generator)
+        backend->generator->ops->destroy(backend->generator);
     dref_cuda_nccl_fini(device);
     dref_backend_finish(backend, NULL);
     dref_cuda_blas_fini(device);
@@ -94,7 +97,7 @@ static dref_status open_device(dref_cuda_device *device, const dref_gpu_name *na
     DREF_TRY(dref_cuda_staging_init(device, err));
     DREF_TRY(dref_cuda_blas_init(device, err));
     DREF_TRY(dref_cuda_nccl_init(device, err));
-    return DREF_OK;
+    return dref_cuda_generator_create_for(device, &base->generator, err);
 }
 
 dref_status dref_cuda_create(const dref_gpu_name *name, dref_backend **out_backend, dref_error *err)

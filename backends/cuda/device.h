@@ -4,16 +4,9 @@
 #define DREF_BACKENDS_CUDA_DEVICE_H
 
 #include "backends/backend.h"
+#include "backends/cuda/capacity.h"
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/driver.h"
-
-typedef struct dref_cuda_limits {
-    int arch; /* 10 * major + minor, as in sm_90 */
-    int multiprocessors;
-    int threads_per_multiprocessor;
-    int shared_per_block; /* bytes, for a function that asks for all that it can have */
-    bool has_pools;
-} dref_cuda_limits;
 
 typedef struct dref_cuda_device {
     dref_backend base;

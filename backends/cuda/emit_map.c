@@ -36,7 +36,7 @@ void dref_cuda_emit_map(dref_emitter *e)
 {
     const dref_cuda_routine *routine = dref_cuda_routine_of(e);
     dref_cuda_open_trips(e);
-    dref_emit_line(e, "const i64 item = trip * DREF_MAP_THREADS + threadIdx.x;");
+    dref_emit_line(e, "const i64 item = trip * %d + threadIdx.x;", routine->threads);
     dref_emit_line(e, "if (item >= %s) return;", DREF_CUDA_COUNT(e, items));
     dref_cuda_locate_item(e, "item");
     dref_emit_line(e, "if (%s) {", dref_cuda_emit_within(e, routine->box, "true").text);
@@ -51,7 +51,7 @@ void dref_cuda_emit_map(dref_emitter *e)
 
     dref_emit_line(e, "}");
     dref_cuda_close_trips(e, "item", true);
-    dref_cuda_emit_routine(e, DREF_MAP_THREADS);
+    dref_cuda_emit_routine(e, routine->threads);
 }
 
 /* ---- Scatters ----
@@ -84,8 +84,8 @@ void dref_cuda_emit_scatter(dref_emitter *e)
     dref_cuda_open_trips(e);
     dref_emit_line(e, "const int owner_bits = %s;", DREF_CUDA_COUNT(e, owner_bits));
     dref_emit_line(e, "const int lane = threadIdx.x %% DREF_WARP;");
-    dref_emit_line(e,
-                   "const i64 warp = (trip * DREF_MAP_THREADS + threadIdx.x) >> DREF_WARP_BITS;");
+    dref_emit_line(
+        e, "const i64 warp = (trip * DREF_SCATTER_THREADS + threadIdx.x) >> DREF_WARP_BITS;");
     dref_emit_line(e, "const i64 owner = warp & ((1 << owner_bits) - 1);");
     dref_emit_line(e, "const i64 item = (warp >> owner_bits) * DREF_WARP + lane;");
     dref_emit_line(e, "if (item - lane >= %s) return;", items.text);
@@ -110,7 +110,7 @@ void dref_cuda_emit_scatter(dref_emitter *e)
     dref_emit_line(e, "}");
 
     dref_cuda_close_trips(e, dref_code_format("step * %s + item", items.text).text, false);
-    dref_cuda_emit_routine(e, DREF_MAP_THREADS);
+    dref_cuda_emit_routine(e, DREF_SCATTER_THREADS);
 }
 
 /* ---- Squares ----

@@ -10,10 +10,9 @@ static const dref_loop *column_loop(const dref_emitter *e)
     return e->stage->contraction->columns.loops;
 }
 
-static dref_code sums_type(const dref_contraction *contraction)
+static const dref_cuda_tile *tile_of(dref_emitter *e)
 {
-    return dref_code_format("tile_sums<%s, %d>", dref_c_type(contraction->dtype),
-                            dref_cuda_tile_rows(contraction));
+    return &dref_cuda_routine_of(e)->tile;
 }
 
 /* Opens a block for the tile's row `line`, if the statement has it. */
@@ -42,14 +41,14 @@ static dref_code emit_longest(dref_emitter *e, dref_nest nest)
 {
     dref_code own = dref_emit_variable(e, "i64", "0");
     dref_emit_line(e, "__syncthreads();");
-    dref_emit_line(e, "if (threadIdx.x < DREF_TILE_SIDE) {");
+    dref_emit_line(e, "if (threadIdx.x < %d) {", tile_of(e)->rows);
     open_row(e, "threadIdx.x");
     dref_emit_line(e, "%s = %s;", own.text, emit_steps(e, nest).text);
     dref_emit_line(e, "}");
-    dref_emit_line(e, "lengths[threadIdx.x] = %s;", own.text);
+    dref_emit_line(e, "memory.lengths[threadIdx.x] = %s;", own.text);
     dref_emit_line(e, "}");
     return dref_emit_variable(e, "i64", "combine_team<by_max, DREF_WARP>(%s, 1, %d)", own.text,
-                              dref_cuda_tile_threads(e->stage->contraction));
+                              tile_of(e)->threads);
 }
 
 static dref_code emit_extent(dref_emitter *e, dref_nest nest, dref_ragged kind)
@@ -83,8 +82,8 @@ static void fetch_left(dref_emitter *e, const dref_dot *term)
 {
     static const char *const conditions[] = {
         [DREF_RAGGED_NONE] = "step < depth",
-        [DREF_RAGGED_COLUMNS] = "step < depth && lengths[line] > 0",
-        [DREF_RAGGED_DEPTH] = "step < lengths[line]",
+        [DREF_RAGGED_COLUMNS] = "step < depth && memory.lengths[line] > 0",
+        [DREF_RAGGED_DEPTH] = "step < memory.lengths[line]",
     };
     open_fetch(e, "left");
     open_row(e, "line");
@@ -109,9 +108,8 @@ static void fetch_right(dref_emitter *e, const dref_dot *term)
 
 static void declare_fetched(dref_emitter *e, const char *name, bool along_depth)
 {
-    const dref_contraction *contraction = e->stage->contraction;
-    dref_emit_line(e, "fetched<%s, %d, %s> %s;", dref_c_type(contraction->dtype),
-                   dref_cuda_tile_threads(contraction), along_depth ? "true" : "false", name);
+    dref_emit_line(e, "fetched<tile::%s_slab, %d, %s> %s;", name, tile_of(e)->threads,
+                   along_depth ? "true" : "false", name);
 }
 
 static bool left_runs_along_depth(const dref_contraction *contraction, const dref_dot *term)
@@ -127,6 +125,7 @@ static void emit_term(dref_emitter *e, int number)
 {
     const dref_contraction *contraction = e->stage->contraction;
     const dref_dot *term = &contraction->terms[number];
+    int slab = tile_of(e)->depth;
 
     dref_emit_line(e, "if (!%s) {", DREF_CUDA_COUNT(e, gathered));
     dref_emit_line(e, "const i64 depth = %s;", emit_extent(e, term->depth, DREF_RAGGED_DEPTH).text);
@@ -134,16 +133,15 @@ static void emit_term(dref_emitter *e, int number)
     declare_fetched(e, "right", term->along_depth);
 
     dref_emit_line(e, "#pragma unroll 1");
-    dref_emit_line(
-        e, "for (i64 start = 0; start - DREF_TILE_DEPTH < depth; start += DREF_TILE_DEPTH) {");
+    dref_emit_line(e, "for (i64 start = 0; start - %d < depth; start += %d) {", slab, slab);
     fetch_left(e, term);
     fetch_right(e, term);
     dref_emit_line(
-        e, "if (start > 0) sums%d.add<%s>(slabs[0], slabs[1], lengths, start - DREF_TILE_DEPTH);",
-        number, contraction->ragged == DREF_RAGGED_DEPTH ? "true" : "false");
+        e, "if (start > 0) sums%d.add<%s>(memory.left, memory.right, memory.lengths, start - %d);",
+        number, contraction->ragged == DREF_RAGGED_DEPTH ? "true" : "false", slab);
     dref_emit_line(e, "__syncthreads();");
-    dref_emit_line(e, "left.store(slabs[0]);");
-    dref_emit_line(e, "right.store(slabs[1]);");
+    dref_emit_line(e, "left.store(memory.left);");
+    dref_emit_line(e, "right.store(memory.right);");
 
     /* A depth that runs off an axis may be of any length. */
     if (dref_cuda_emitter_of(e)->checks)
@@ -174,13 +172,13 @@ static void emit_epilogue(dref_emitter *e)
     const dref_loop *column = column_loop(e);
 
     dref_emit_line(e, "#pragma unroll 1");
-    dref_emit_line(e, "for (int n = 0; n < %d; n++) {", dref_cuda_tile_rows(contraction));
-    open_row(e, "sums0.first_row() + n");
+    dref_emit_line(e, "for (int n = 0; n < tile::OWN_ROWS; n++) {");
+    open_row(e, "tile::row(n)");
     dref_code bound = dref_emit_scalar(e, column->bound);
 
     dref_emit_line(e, "#pragma unroll");
-    dref_emit_line(e, "for (int lane = 0; lane < DREF_TILE_LANES; lane++) {");
-    dref_emit_line(e, "const i64 k%d = first_column + sums0.first_column() + lane;", column->index);
+    dref_emit_line(e, "for (int lane = 0; lane < tile::OWN_LANES; lane++) {");
+    dref_emit_line(e, "const i64 k%d = first_column + tile::column(lane);", column->index);
     dref_emit_line(e, "if (k%d < %s) {", column->index, bound.text);
     e->scope |= dref_index_bit(column->index);
     for (int i = 0; i < contraction->term_count; i++)
@@ -198,27 +196,31 @@ static void emit_epilogue(dref_emitter *e)
 void dref_cuda_emit_tiles(dref_emitter *e)
 {
     const dref_contraction *contraction = e->stage->contraction;
-    dref_emit_line(e, "__shared__ slab<%s> slabs[2];", dref_c_type(contraction->dtype));
-    dref_emit_line(e, "__shared__ i64 lengths[DREF_TILE_SIDE];");
+    const dref_cuda_tile *tile = tile_of(e);
+    dref_emit_line(e, "typedef %s_tile<%s%s, %d, %d, %d, %d> tile;",
+                   tile->uses_cores ? "mma" : "fma", dref_c_type(tile->slab_dtype),
+                   tile->uses_cores ? "_format" : "", tile->rows, tile->columns, tile->depth,
+                   tile->thread_rows);
+    dref_emit_line(e, "auto &memory = shared_memory<tile_memory<tile>, %d>();", tile->shared_size);
 
     /* Blocks that run together go down the rows, and so read the same columns. */
     dref_cuda_open_trips(e);
     dref_emit_line(e, "i64 batch = trip;");
-    dref_emit_line(e, "const i64 first_row = take_digit(batch, %s) * DREF_TILE_SIDE;",
-                   DREF_CUDA_DIVISOR(e, row_tiles));
-    dref_emit_line(e, "const i64 first_column = take_digit(batch, %s) * DREF_TILE_SIDE;",
-                   DREF_CUDA_DIVISOR(e, column_tiles));
+    dref_emit_line(e, "const i64 first_row = take_digit(batch, %s) * %d;",
+                   DREF_CUDA_DIVISOR(e, row_tiles), tile->rows);
+    dref_emit_line(e, "const i64 first_column = take_digit(batch, %s) * %d;",
+                   DREF_CUDA_DIVISOR(e, column_tiles), tile->columns);
     dref_cuda_locate_item(e, "batch");
     dref_emit_line(e, "const i64 columns = %s;",
                    emit_extent(e, contraction->columns, DREF_RAGGED_COLUMNS).text);
     dref_emit_line(e, "if (first_column >= columns) continue;");
 
     for (int i = 0; i < contraction->term_count; i++) {
-        dref_emit_line(e, "%s sums%d = {};", sums_type(contraction).text, i);
+        dref_emit_line(e, "tile sums%d = {};", i);
         emit_term(e, i);
     }
     emit_epilogue(e);
 
     dref_cuda_close_trips(e, "trip * blockDim.x + threadIdx.x", false);
-    dref_cuda_emit_routine(e, dref_cuda_tile_threads(contraction));
+    dref_cuda_emit_routine(e, tile->threads);
 }

@@ -18,6 +18,8 @@ static const char fixed_text[] = {
 #include "backends/cuda/kernels/ptx.cuh.inc"
 #include "backends/cuda/kernels/team.cuh.inc"
 #include "backends/cuda/kernels/tile.cuh.inc"
+
+#include "backends/cuda/kernels/mma.cuh.inc"
 };
 
 dref_status dref_cuda_generate(dref_cuda_program *program, dref_bytes *source, dref_error *err)

@@ -10,7 +10,6 @@ enum {
     BUSY_THREADS = 1024,
     MAX_BLOCKS = 512,
 
-    TEAM_THREADS = 256,  /* in a block of small teams */
     USUAL_STEP_BITS = 2, /* a member's steps, as a power of two: enough to have loads in flight */
     MOST_STEP_BITS = 8,  /* more would let a sum's rounding errors grow */
     PART_STEP_BITS = 4,  /* fewer are not worth a second launch */
@@ -165,7 +164,7 @@ static int lanes_of(const sizer *s)
 static void size_map(const sizer *s)
 {
     count_items(s, 1, lanes_of(s));
-    set_grid(s->geometry, pieces(s->geometry->items, DREF_MAP_THREADS), DREF_MAP_THREADS,
+    set_grid(s->geometry, pieces(s->geometry->items, s->routine->threads), s->routine->threads,
              s->multiprocessors);
 }
 
@@ -192,8 +191,8 @@ static void size_scatter(const sizer *s)
     int64_t warps = pieces(geometry->items, DREF_WARP);
     int64_t room = (int64_t)s->multiprocessors * BUSY_THREADS / DREF_WARP / warps;
     geometry->owner_bits = bits_for(DREF_MIN_OF(room, DREF_MIN_OF(keys, geometry->steps)));
-    set_grid(geometry, pieces(warps << geometry->owner_bits, DREF_MAP_THREADS / DREF_WARP),
-             DREF_MAP_THREADS, s->multiprocessors);
+    set_grid(geometry, pieces(warps << geometry->owner_bits, DREF_SCATTER_THREADS / DREF_WARP),
+             DREF_SCATTER_THREADS, s->multiprocessors);
 }
 
 /* ---- Teams ---- */
@@ -251,9 +250,15 @@ static int bits_to_fill(const dref_cuda_geometry *geometry, int multiprocessors)
 
 static void set_team_grid(dref_cuda_geometry *geometry, int multiprocessors)
 {
-    int threads = DREF_MAX_OF(TEAM_THREADS, 1 << (geometry->spread_bits + geometry->team_bits));
+    int threads =
+        DREF_MAX_OF(geometry->routine->threads, 1 << (geometry->spread_bits + geometry->team_bits));
     int64_t blocks = pieces(geometry->items, threads >> geometry->team_bits);
     set_grid(geometry, blocks << geometry->part_bits, threads, multiprocessors);
+}
+
+static int unless_set(const sizer *s, int team_bits)
+{
+    return s->routine->team_threads ? bits_for(s->routine->team_threads) : team_bits;
 }
 
 /* Teams that come back to their rows are large, so that the rows in hand fit in the cache. Others
@@ -267,6 +272,7 @@ static void seat_rows(const sizer *s, int step_bits, bool returns)
         bits = DREF_MIN_OF(bits, DREF_MAX_OF(DREF_WARP_BITS, step_bits - MOST_STEP_BITS));
 
     bits = DREF_MAX_OF(bits, DREF_MIN_OF(fill, step_bits));
+    bits = unless_set(s, bits);
     geometry->team_bits = clamp(bits, step_bits > 0, bits_for(DREF_ROWS_THREADS));
 }
 
@@ -275,7 +281,7 @@ static void seat_columns(const sizer *s, int step_bits)
 {
     dref_cuda_geometry *geometry = s->geometry;
     int bits = DREF_MIN_OF(bits_to_fill(geometry, s->multiprocessors), step_bits - USUAL_STEP_BITS);
-    bits = DREF_MAX_OF(bits, step_bits - MOST_STEP_BITS);
+    bits = unless_set(s, DREF_MAX_OF(bits, step_bits - MOST_STEP_BITS));
 
     int block_bits = bits_for(DREF_COLUMNS_THREADS);
     int least = geometry->packed ? LEAST_SPREAD_BITS : 2 * LEAST_SPREAD_BITS;
@@ -368,10 +374,10 @@ static void size_tiles(const sizer *s)
 
     geometry->rows = steps_in(s, contraction->rows);
     geometry->columns = steps_in(s, contraction->columns);
-    geometry->row_tiles = pieces(geometry->rows, DREF_TILE_SIDE);
-    geometry->column_tiles = pieces(geometry->columns, DREF_TILE_SIDE);
+    geometry->row_tiles = pieces(geometry->rows, s->routine->tile.rows);
+    geometry->column_tiles = pieces(geometry->columns, s->routine->tile.columns);
     set_grid(geometry, times(geometry->items, times(geometry->row_tiles, geometry->column_tiles)),
-             dref_cuda_tile_threads(contraction), s->multiprocessors);
+             s->routine->tile.threads, s->multiprocessors);
 }
 
 static bool is_worth_tiling(const sizer *s)
@@ -429,6 +435,6 @@ void dref_cuda_geometry_init(dref_cuda_geometry *geometry, const dref_cuda_pass 
 {
     sizer s;
     sizer_init(&s, geometry, pass->tiled ? pass->tiled : pass->plain, binding, multiprocessors);
-    if (pass->tiled && !is_worth_tiling(&s))
+    if (pass->tiled && !pass->always_tiled && !is_worth_tiling(&s))
         size_routine(&s, pass->plain);
 }

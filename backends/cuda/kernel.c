@@ -10,6 +10,7 @@
 #include "backends/cuda/copy.h"
 #include "backends/cuda/generate.h"
 #include "backends/cuda/module.h"
+#include "backends/cuda/route.h"
 #include "backends/cuda/stream.h"
 #include "backends/extent.h"
 #include "common/memory.h"
@@ -29,6 +30,7 @@ typedef struct build {
 } build;
 
 typedef struct cuda_kernel {
+    dref_setting setting;
     build *usual;
     build *checking;       /* NULL until a binding needs it */
     CUdeviceptr tensors[]; /* those of the current launch */
@@ -66,28 +68,38 @@ static dref_status find_functions(dref_cuda_device *device, build *self, dref_er
     for (int i = 0; i < program->routine_count; i++) {
         char name[32];
         snprintf(name, sizeof name, DREF_CUDA_ROUTINE_NAME, i);
-        DREF_TRY(dref_cuda_module_find(device, self->module, name, 0, &self->functions[i], err));
+        size_t shared_size = (size_t)program->routines[i].tile.shared_size;
+        DREF_TRY(dref_cuda_module_find(device, self->module, name, shared_size, &self->functions[i],
+                                       err));
     }
     return DREF_OK;
 }
 
+static dref_status compile_and_load(dref_cuda_device *device, build *self, dref_phase *out_phase,
+                                    dref_error *err)
+{
+    dref_bytes source = {0};
+    *out_phase = DREF_PHASE_CODEGEN;
+    dref_status status = dref_cuda_generate(&self->program, &source, err);
+    if (status == DREF_OK)
+        status =
+            dref_cuda_module_load(device, dref_bytes_view(&source), &self->module, out_phase, err);
+    dref_bytes_fini(&source);
+    return status == DREF_OK ? find_functions(device, self, err) : status;
+}
+
 static dref_status create_build(dref_cuda_device *device, const dref_typed_task *task,
-                                bool checks_all, build **out_build, dref_error *err)
+                                const dref_setting *setting, bool checks_all, build **out_build,
+                                dref_phase *out_phase, dref_error *err)
 {
     build *self = dref_calloc(1, sizeof *self);
     if (!self)
         return no_memory(err);
 
-    dref_bytes source = {0};
-    dref_status status = dref_cuda_program_init(&self->program, task, checks_all, err);
+    dref_status status = dref_cuda_program_fit(&self->program, task, setting, checks_all,
+                                               &device->limits, out_phase, err);
     if (status == DREF_OK)
-        status = dref_cuda_generate(&self->program, &source, err);
-    if (status == DREF_OK)
-        status = dref_cuda_module_load(device, dref_bytes_view(&source), &self->module, err);
-    if (status == DREF_OK)
-        status = find_functions(device, self, err);
-    dref_bytes_fini(&source);
-
+        status = compile_and_load(device, self, out_phase, err);
     if (status != DREF_OK) {
         dref_error_prefix(err, "compiling %s", task->name);
         destroy_build(device, self);
@@ -101,15 +113,16 @@ dref_status dref_cuda_kernel_compile(dref_backend *backend, const dref_typed_tas
                                      const dref_setting *setting, dref_kernel **out_kernel,
                                      dref_phase *out_phase, dref_error *err)
 {
-    (void)setting;
-    *out_phase = DREF_PHASE_COMPILE;
+    *out_phase = DREF_PHASE_TRANSFORM;
     *out_kernel = NULL;
     cuda_kernel *self =
         dref_calloc(1, sizeof *self + (size_t)task->tensor_count * sizeof(CUdeviceptr));
     if (!self)
         return no_memory(err);
 
-    dref_status status = create_build(dref_cuda_device_of(backend), task, false, &self->usual, err);
+    self->setting = *setting;
+    dref_status status = create_build(dref_cuda_device_of(backend), task, setting, false,
+                                      &self->usual, out_phase, err);
     if (status != DREF_OK) {
         dref_dealloc(self);
         return status;
@@ -131,8 +144,10 @@ static dref_status find_build(dref_cuda_device *device, const dref_kernel *kerne
 {
     cuda_kernel *known = (cuda_kernel *)kernel; /* its builds are a cache */
     bool is_usual = dref_schedule_serves(&known->usual->program.schedule, binding);
+    dref_phase phase;
     if (!is_usual && !known->checking)
-        DREF_TRY(create_build(device, binding->typed, true, &known->checking, err));
+        DREF_TRY(create_build(device, binding->typed, &known->setting, true, &known->checking,
+                              &phase, err));
 
     *out_build = is_usual ? known->usual : known->checking;
     return DREF_OK;
@@ -145,12 +160,11 @@ static size_t aligned(size_t size)
     return (size + ROOM_ALIGNMENT - 1) / ROOM_ALIGNMENT * ROOM_ALIGNMENT;
 }
 
-/* True if cuBLASLt would work out the sums of a pass, and leave its epilogue to the tiles. */
-static bool has_library_sums(const dref_cuda_device *device, const dref_cuda_pass *pass,
-                             const dref_binding *binding)
+static dref_cuda_route route_of(const dref_cuda_device *device, const dref_cuda_pass *pass,
+                                const dref_binding *binding)
 {
-    return pass->tiled && pass->tiled->form == DREF_CUDA_TILES &&
-           dref_cuda_blas_wants_sums(device->blas, pass->tiled->stages, binding);
+    dref_cuda_occasion occasion = {binding, device->limits.multiprocessors, device->blas != NULL};
+    return dref_cuda_route_of(pass, occasion);
 }
 
 static size_t room_for_pass(const dref_cuda_device *device, const dref_cuda_pass *pass,
@@ -159,7 +173,7 @@ static size_t room_for_pass(const dref_cuda_device *device, const dref_cuda_pass
     dref_cuda_geometry geometry;
     dref_cuda_geometry_init(&geometry, pass, binding, device->limits.multiprocessors);
     size_t room = dref_cuda_partials_size(&geometry);
-    if (!has_library_sums(device, pass, binding))
+    if (route_of(device, pass, binding) != DREF_CUDA_BY_LIBRARY_SUMS)
         return room;
 
     const dref_contraction *contraction = pass->tiled->stages->contraction;
@@ -259,7 +273,8 @@ static dref_status launch_routine(launcher *l, dref_cuda_geometry *geometry, dre
         DREF_TRY(backend->ops->write(backend, l->scratch, spilled_at, l->build->spilled,
                                      routine->spilled_size, err));
 
-    const dref_cuda_grid grid = {{geometry->blocks, 1, 1}, {geometry->threads, 1, 1}, 0};
+    const dref_cuda_grid grid = {
+        {geometry->blocks, 1, 1}, {geometry->threads, 1, 1}, (unsigned)routine->tile.shared_size};
     return dref_cuda_launch(l->device, l->build->functions[routine->number], &grid,
                             (void *[]){parameter}, err);
 }
@@ -269,12 +284,15 @@ static dref_status offer_to_library(launcher *l, const dref_cuda_pass *pass, boo
 {
     dref_cuda_blas *blas = l->device->blas;
     const dref_stage *stage = pass->plain->stages;
-    DREF_TRY(dref_cuda_blas_offer(blas, stage, l->binding, l->tensors, out_taken, err));
-    if (*out_taken || !has_library_sums(l->device, pass, l->binding))
+    dref_cuda_route route = route_of(l->device, pass, l->binding);
+    if (route == DREF_CUDA_BY_ROUTINE)
         return DREF_OK;
+    if (route == DREF_CUDA_BY_LIBRARY)
+        return dref_cuda_blas_offer(blas, stage, l->binding, l->tensors, pass->library_rank,
+                                    out_taken, err);
 
-    DREF_TRY(dref_cuda_blas_offer_sums(blas, stage, l->binding, l->tensors, l->partials, out_taken,
-                                       err));
+    DREF_TRY(dref_cuda_blas_offer_sums(blas, stage, l->binding, l->tensors, l->partials,
+                                       pass->library_rank, out_taken, err));
     if (!*out_taken)
         return DREF_OK;
 
@@ -287,8 +305,7 @@ static dref_status offer_to_library(launcher *l, const dref_cuda_pass *pass, boo
 static dref_status launch_pass(launcher *l, const dref_cuda_pass *pass, dref_error *err)
 {
     bool taken = false;
-    if (pass->plain->stages->contraction)
-        DREF_TRY(offer_to_library(l, pass, &taken, err));
+    DREF_TRY(offer_to_library(l, pass, &taken, err));
     if (taken)
         return DREF_OK;
 

@@ -7,23 +7,27 @@
 typedef struct loading {
     dref_cuda_device *device;
     CUmodule module;
+    bool was_compiled;
 } loading;
 
 static dref_status load_cubin(void *context, dref_view cubin, dref_error *err)
 {
     loading *self = context;
     dref_cuda_device *device = self->device;
+    self->was_compiled = true;
     DREF_TRY(dref_cuda_wait_for_peers(device, err));
     return dref_cuda_check(device, device->cu->cuModuleLoadData(&self->module, cubin.data),
                            "loading a kernel", err);
 }
 
 dref_status dref_cuda_module_load(dref_cuda_device *device, dref_view source, CUmodule *out_module,
-                                  dref_error *err)
+                                  dref_phase *out_phase, dref_error *err)
 {
     loading self = {.device = device};
     dref_status status = dref_cuda_compile(&device->compiler, source, load_cubin, &self, err);
     *out_module = status == DREF_OK ? self.module : NULL;
+    if (out_phase)
+        *out_phase = self.was_compiled ? DREF_PHASE_LINK : DREF_PHASE_COMPILE;
     return status;
 }
 

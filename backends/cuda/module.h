@@ -4,8 +4,9 @@
 
 #include "backends/cuda/device.h"
 
+/* On failure `out_phase`, unless it is NULL, says whether compiling or loading went wrong. */
 dref_status dref_cuda_module_load(dref_cuda_device *device, dref_view source, CUmodule *out_module,
-                                  dref_error *err);
+                                  dref_phase *out_phase, dref_error *err);
 
 /* No queued work may still use it. Accepts NULL. */
 void dref_cuda_module_unload(dref_cuda_device *device, CUmodule module);

@@ -1,11 +1,14 @@
 #include "backends/cuda/program.h"
 
+#include <limits.h>
+
 #include "backends/access.h"
 #include "backends/cuda/kernels/abi.h"
 #include "common/type.h"
 #include "task/number.h"
 
 enum {
+    USUAL_THREADS = 256,
     PACK_SIZE = 16, /* bytes of the narrowest tensor */
     MAX_PACK_SIZE = 32,
     /* Lanes are unrolled, so a long expression has fewer. It is not bound by memory anyway. */
@@ -41,6 +44,7 @@ static bool is_all_free(const dref_statement *statement)
 
 typedef struct builder {
     dref_cuda_program *program;
+    const dref_setting *setting;
     bool out_of_memory;
 } builder;
 
@@ -77,6 +81,8 @@ static dref_cuda_routine *add_routine(builder *b, dref_cuda_form form, const dre
         .box = box,
         .rest = gather(b, stage->statement, &others, 1),
         .width = 1,
+        .threads = dref_cuda_knob_or(b->setting, DREF_CUDA_KNOB_BLOCK_THREADS, USUAL_THREADS),
+        .team_threads = b->setting->values[DREF_CUDA_KNOB_TEAM_THREADS],
     };
     return routine;
 }
@@ -350,42 +356,54 @@ static dref_cuda_routine *add_joined(builder *b, const dref_stage *stages, int a
 
 /* ---- Passes ---- */
 
-int dref_cuda_tile_rows(const dref_contraction *contraction)
+static dref_cuda_routine *add_plain(builder *b, const dref_stage *stage, int available)
 {
-    bool has_registers = contraction->term_count == 1 && contraction->dtype == DREF_F32;
-    return has_registers ? 2 * DREF_TILE_LANES : DREF_TILE_LANES;
-}
-
-int dref_cuda_tile_threads(const dref_contraction *contraction)
-{
-    return DREF_TILE_SIDE * DREF_TILE_SIDE / (dref_cuda_tile_rows(contraction) * DREF_TILE_LANES);
-}
-
-static dref_cuda_pass plan_pass(builder *b, const dref_stage *stage, int available)
-{
-    dref_cuda_pass pass = {add_joined(b, stage, available), NULL};
-    if (pass.plain)
-        return pass;
+    dref_cuda_routine *joined = add_joined(b, stage, available);
+    if (joined)
+        return joined;
 
     totals found = totals_of(stage);
     if (found.count > 0 && is_all_free(stage->statement))
-        pass.plain = add_team(b, stage, runs_across(stage, &found));
-    else
-        pass.plain = add_map(b, stage);
+        return add_team(b, stage, runs_across(stage, &found));
+    return add_map(b, stage);
+}
 
-    if (stage->transposes)
-        pass.tiled = add_squares(b, stage);
+static dref_status add_tiles(builder *b, dref_cuda_pass *pass, dref_error *err)
+{
+    const dref_stage *stage = pass->plain->stages;
+    const dref_contraction *contraction = stage->contraction;
+    pass->tiled = add_routine(b, DREF_CUDA_TILES, stage,
+                              (const uint32_t[]){dref_nest_indices(contraction->batch)}, 1);
+    pass->always_tiled = dref_cuda_setting_wants_tiles(b->setting);
+    if (!pass->always_tiled)
+        pass->library_rank = dref_cuda_knob_or(b->setting, DREF_CUDA_KNOB_CUBLASLT, 1);
+    return dref_cuda_tile_for_contraction(&b->program->schedule, contraction, b->setting,
+                                          &pass->tiled->tile, err);
+}
+
+static dref_status add_pass(builder *b, const dref_stage *stage, int available, dref_error *err)
+{
+    bool is_plain = b->setting->values[DREF_KNOB_PLAIN];
+    dref_cuda_pass *pass = &b->program->passes[b->program->pass_count++];
+    *pass = (dref_cuda_pass){.plain = add_plain(b, stage, available)};
+
+    int most = is_plain ? 1 : dref_cuda_knob_or(b->setting, DREF_CUDA_KNOB_VECTOR_WIDTH, INT_MAX);
+    pass->plain->width = DREF_MIN_OF(pass->plain->width, most);
+    if (is_plain)
+        return DREF_OK;
+
     if (stage->contraction && stage->contraction->rows.count > 0)
-        pass.tiled =
-            add_routine(b, DREF_CUDA_TILES, stage,
-                        (const uint32_t[]){dref_nest_indices(stage->contraction->batch)}, 1);
-    return pass;
+        return add_tiles(b, pass, err);
+    if (stage->transposes)
+        pass->tiled = add_squares(b, stage);
+    return DREF_OK;
 }
 
 dref_status dref_cuda_program_init(dref_cuda_program *program, const dref_typed_task *task,
-                                   bool checks_all, dref_error *err)
+                                   const dref_setting *setting, bool checks_all, dref_error *err)
 {
     *program = (dref_cuda_program){0};
+    DREF_TRY(dref_cuda_setting_check(setting, err));
     dref_schedule *schedule = &program->schedule;
     DREF_TRY(dref_schedule_init(schedule, task, err));
     DREF_TRY(dref_schedule_need_plain(task, err));
@@ -396,14 +414,23 @@ dref_status dref_cuda_program_init(dref_cuda_program *program, const dref_typed_
     program->passes = dref_arena_alloc(&schedule->arena, count, sizeof(dref_cuda_pass));
     program->routines = dref_arena_alloc(&schedule->arena, 2 * count, sizeof(dref_cuda_routine));
 
-    builder b = {program, .out_of_memory = !program->passes || !program->routines};
+    builder b = {program, setting, .out_of_memory = !program->passes || !program->routines};
     for (int first = 0; first < task->statement_count && !b.out_of_memory;) {
-        dref_cuda_pass pass =
-            plan_pass(&b, &schedule->stages[first], task->statement_count - first);
-        program->passes[program->pass_count++] = pass;
-        first += pass.plain->stage_count;
+        DREF_TRY(add_pass(&b, &schedule->stages[first], task->statement_count - first, err));
+        first += program->passes[program->pass_count - 1].plain->stage_count;
     }
     return b.out_of_memory ? dref_fail(err, DREF_OUT_OF_MEMORY, "scheduling a task") : DREF_OK;
+}
+
+dref_status dref_cuda_program_fit(dref_cuda_program *program, const dref_typed_task *task,
+                                  const dref_setting *setting, bool checks_all,
+                                  const dref_cuda_limits *limits, dref_phase *out_phase,
+                                  dref_error *err)
+{
+    *out_phase = DREF_PHASE_TRANSFORM;
+    DREF_TRY(dref_cuda_program_init(program, task, setting, checks_all, err));
+    *out_phase = DREF_PHASE_LIMITS;
+    return dref_cuda_limits_check(limits, program, err);
 }
 
 void dref_cuda_program_fini(dref_cuda_program *program)

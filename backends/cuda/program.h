@@ -6,7 +6,9 @@
 #ifndef DREF_BACKENDS_CUDA_PROGRAM_H
 #define DREF_BACKENDS_CUDA_PROGRAM_H
 
-#include "backends/schedule.h"
+#include "backends/cuda/capacity.h"
+#include "backends/cuda/tile.h"
+#include "backends/generator.h"
 #include "common/bytes.h"
 
 enum {
@@ -63,9 +65,12 @@ typedef struct dref_cuda_routine {
     int number; /* it is called routineN */
     const dref_stage *stages;
     int stage_count;
-    dref_nest box;  /* the slowest loop first. Its bounds use no other indices than its own */
-    dref_nest rest; /* the first statement's other loops, in their order */
-    int width;      /* elements in a pack; 1 if it has none */
+    dref_nest box;       /* the slowest loop first. Its bounds use no other indices than its own */
+    dref_nest rest;      /* the first statement's other loops, in their order */
+    int width;           /* elements in a pack; 1 if it has none */
+    int threads;         /* in a block of a map; the fewest in a block of teams */
+    int team_threads;    /* 0 leaves it to each launch */
+    dref_cuda_tile tile; /* all zeros if it has none */
     int total_count;
     dref_cuda_total totals[DREF_CUDA_MAX_TOTALS];
 
@@ -78,6 +83,8 @@ typedef struct dref_cuda_routine {
 typedef struct dref_cuda_pass {
     dref_cuda_routine *plain; /* serves every launch */
     dref_cuda_routine *tiled; /* or NULL; squares or tiles, for a launch that fills them */
+    bool always_tiled;        /* and for any other */
+    int library_rank;         /* of the cuBLASLt algorithm that it is offered to; 0 if it is not */
 } dref_cuda_pass;
 
 typedef struct dref_cuda_program {
@@ -91,7 +98,13 @@ typedef struct dref_cuda_program {
 /* `task` must outlive the program. With `checks_all` it checks every subscript, and so serves every
  * binding. Call `fini` after a failure too. */
 dref_status dref_cuda_program_init(dref_cuda_program *program, const dref_typed_task *task,
-                                   bool checks_all, dref_error *err);
+                                   const dref_setting *setting, bool checks_all, dref_error *err);
+
+/* The same, and it must fit a card. On failure, `out_phase` says which went wrong. */
+dref_status dref_cuda_program_fit(dref_cuda_program *program, const dref_typed_task *task,
+                                  const dref_setting *setting, bool checks_all,
+                                  const dref_cuda_limits *limits, dref_phase *out_phase,
+                                  dref_error *err);
 void dref_cuda_program_fini(dref_cuda_program *program);
 
 /* The loop of a stage that lies beyond the box of its team's routine, or NULL. */
@@ -99,9 +112,5 @@ const dref_loop *dref_cuda_team_loop(const dref_cuda_routine *routine, const dre
 
 /* True if a scatter's owners are chosen by this subscript of its target. */
 bool dref_cuda_is_key(const dref_cuda_routine *routine, const dref_expr *subscript);
-
-/* The rows of a tile that one thread has, and so the threads of a block. */
-int dref_cuda_tile_rows(const dref_contraction *contraction);
-int dref_cuda_tile_threads(const dref_contraction *contraction);
 
 #endif

@@ -101,7 +101,7 @@ static void generate(const dref_typed_task *typed)
 #ifdef DREF_WITH_CUDA
     dref_cuda_program program = {0};
     dref_bytes_truncate(&source, 0);
-    if (dref_cuda_program_init(&program, typed, false, &err) == DREF_OK)
+    if (dref_cuda_program_init(&program, typed, &(dref_setting){0}, false, &err) == DREF_OK)
         dref_cuda_generate(&program, &source, &err);
     dref_cuda_program_fini(&program);
 #endif

@@ -6,18 +6,17 @@ enum {
     DREF_WARP_BITS = 5,
     DREF_WARP = 1 << DREF_WARP_BITS,
 
-    /* The most threads in a block, of each form of routine. */
-    DREF_MAP_THREADS = 256,
+    /* The most threads in a block, of each form of routine that no knob sets them for. */
+    DREF_SCATTER_THREADS = 256,
     DREF_SQUARE_THREADS = 128,
     DREF_ROWS_THREADS = 1024,
     DREF_COLUMNS_THREADS = 512,
 
     DREF_SQUARE_SIDE = 32,
 
-    /* A tile's sums are square. Each thread has a few rows of DREF_TILE_LANES columns. */
-    DREF_TILE_SIDE = 64,
-    DREF_TILE_DEPTH = 16,
-    DREF_TILE_LANES = 4,
+    DREF_TILE_LANES = 4, /* neighbouring columns of a tile that one thread has */
+    DREF_MMA_DEPTH = 16, /* the steps of one tensor-core instruction */
+    DREF_MMA_PADDING = 8,
 
     /* The bytes of scratch for one unfinished total: a value, and its place for argmax. */
     DREF_PARTIAL_SIZE = 16,

@@ -1,81 +1,123 @@
 /* One tile of a matrix product. Its factors pass through shared memory a slab of depth at a time,
- * and its sums stay in registers. Follows memory.cuh. */
+ * and its sums stay in registers. A *line* is a row of the left factor or a column of the right.
+ * Follows memory.cuh. */
 
-enum {
-    TILE_PACKS = DREF_TILE_SIDE / DREF_TILE_LANES
-};
+/* The block's dynamic shared memory, of which the launch asks for SIZE bytes. */
+template <class T, int SIZE> INLINE T &shared_memory()
+{
+    static_assert(sizeof(T) == SIZE);
+    extern __shared__ uint4 dynamic_shared[];
+    return *(T *)dynamic_shared;
+}
 
 /* A spare pack after each step of depth spreads a warp's stores over the banks. */
-template <class T> struct slab {
-    pack<T, DREF_TILE_LANES> steps[DREF_TILE_DEPTH][TILE_PACKS + 1];
+template <class T, int LINES_, int DEPTH_> struct slab {
+    typedef T value;
+    static constexpr int LINES = LINES_;
+    static constexpr int DEPTH = DEPTH_;
+
+    pack<T, DREF_TILE_LANES> steps[DEPTH][LINES / DREF_TILE_LANES + 1];
+
+    __device__ __forceinline__ void put(int line, int step, T factor)
+    {
+        steps[step][line / DREF_TILE_LANES].set(line % DREF_TILE_LANES, factor);
+    }
 };
 
-/* A thread's part of one factor's next slab, on its way from memory. A *line* is a row of the left
- * factor or a column of the right. Neighbouring threads fetch along the depth, or across lines. */
-template <class T, int THREADS, bool ALONG_DEPTH> struct fetched {
-    static constexpr int COUNT = DREF_TILE_SIDE * DREF_TILE_DEPTH / THREADS;
+/* A thread's part of one factor's next slab, on its way from memory. Neighbouring threads fetch
+ * along the depth, or across lines. */
+template <class SLAB, int THREADS, bool ALONG_DEPTH> struct fetched {
+    static constexpr int COUNT = SLAB::LINES * SLAB::DEPTH / THREADS;
 
-    T values[COUNT];
+    typename SLAB::value values[COUNT];
 
     INLINE int line(int n)
     {
-        return ALONG_DEPTH ? threadIdx.x / DREF_TILE_DEPTH + n * (THREADS / DREF_TILE_DEPTH)
-                           : threadIdx.x % DREF_TILE_SIDE;
+        return ALONG_DEPTH ? threadIdx.x / SLAB::DEPTH + n * (THREADS / SLAB::DEPTH)
+                           : threadIdx.x % SLAB::LINES;
     }
 
     INLINE int step(int n)
     {
-        return ALONG_DEPTH ? threadIdx.x % DREF_TILE_DEPTH
-                           : threadIdx.x / DREF_TILE_SIDE + n * (THREADS / DREF_TILE_SIDE);
+        return ALONG_DEPTH ? threadIdx.x % SLAB::DEPTH
+                           : threadIdx.x / SLAB::LINES + n * (THREADS / SLAB::LINES);
     }
 
-    __device__ __forceinline__ void store(slab<T> &into) const
+    __device__ __forceinline__ void store(SLAB &into) const
     {
 #pragma unroll
         for (int n = 0; n < COUNT; n++)
-            into.steps[step(n)][line(n) / DREF_TILE_LANES].set(line(n) % DREF_TILE_LANES,
-                                                               values[n]);
+            into.put(line(n), step(n), values[n]);
     }
 };
 
-/* A thread's sums: ROWS rows of DREF_TILE_LANES columns. */
-template <class T, int ROWS> struct tile_sums {
-    T at[ROWS][DREF_TILE_LANES];
+/* What a block of tiles has in shared memory. */
+template <class TILE> struct tile_memory {
+    typename TILE::left_slab left;
+    typename TILE::right_slab right;
+    i64 lengths[TILE::left_slab::LINES]; /* of each row's ragged loop */
+};
 
-    INLINE int first_row()
+/* The sums that one thread has. */
+template <class T, int ROWS, int LANES> struct own_sums {
+    static constexpr int OWN_ROWS = ROWS;
+    static constexpr int OWN_LANES = LANES;
+
+    T at[ROWS][LANES];
+
+    /* Moves each row up by one. A loop that is not unrolled can then read them all as row 0, where
+     * a varying index would push the sums out of their registers. */
+    __device__ __forceinline__ void drop_row()
     {
-        return threadIdx.x / TILE_PACKS * ROWS;
+#pragma unroll
+        for (int row = 1; row < ROWS; row++) {
+#pragma unroll
+            for (int lane = 0; lane < LANES; lane++)
+                at[row - 1][lane] = at[row][lane];
+        }
+    }
+};
+
+/* A thread has THREAD_ROWS neighbouring rows of DREF_TILE_LANES neighbouring columns. */
+template <class T, int ROWS, int COLUMNS, int DEPTH, int THREAD_ROWS>
+struct fma_tile : own_sums<T, THREAD_ROWS, DREF_TILE_LANES> {
+    typedef slab<T, ROWS, DEPTH> left_slab;
+    typedef slab<T, COLUMNS, DEPTH> right_slab;
+    static constexpr int PACKS = COLUMNS / DREF_TILE_LANES; /* and so threads, along a row */
+
+    INLINE int row(int n)
+    {
+        return threadIdx.x / PACKS * THREAD_ROWS + n;
     }
 
-    INLINE int first_column()
+    INLINE int column(int lane)
     {
-        return threadIdx.x % TILE_PACKS * DREF_TILE_LANES;
+        return threadIdx.x % PACKS * DREF_TILE_LANES + lane;
     }
 
     /* Adds a slab's products. If RAGGED, each of the tile's rows stops at its own entry of
      * `depths`, counted from `start`: a zero on the left would not hide a NaN on the right. */
     template <bool RAGGED>
-    __device__ __forceinline__ void add(const slab<T> &left, const slab<T> &right,
+    __device__ __forceinline__ void add(const left_slab &left, const right_slab &right,
                                         const i64 *depths, i64 start)
     {
-        int ends[ROWS];
+        int ends[THREAD_ROWS];
 #pragma unroll
-        for (int row = 0; row < ROWS; row++) {
-            i64 rest = RAGGED ? depths[first_row() + row] - start : DREF_TILE_DEPTH;
-            ends[row] = rest < 0 ? 0 : rest < DREF_TILE_DEPTH ? rest : DREF_TILE_DEPTH;
+        for (int n = 0; n < THREAD_ROWS; n++) {
+            i64 rest = RAGGED ? depths[row(n)] - start : DEPTH;
+            ends[n] = rest < 0 ? 0 : rest < DEPTH ? rest : DEPTH;
         }
 
 #pragma unroll 4
-        for (int step = 0; step < DREF_TILE_DEPTH; step++) {
-            pack<T, DREF_TILE_LANES> columns = right.steps[step][threadIdx.x % TILE_PACKS];
+        for (int step = 0; step < DEPTH; step++) {
+            pack<T, DREF_TILE_LANES> columns = right.steps[step][threadIdx.x % PACKS];
 #pragma unroll
-            for (int group = 0; group < ROWS; group += DREF_TILE_LANES) {
-                pack<T, DREF_TILE_LANES> rows =
-                    left.steps[step][(first_row() + group) / DREF_TILE_LANES];
+            for (int group = 0; group < THREAD_ROWS; group += DREF_TILE_LANES) {
+                pack<T, DREF_TILE_LANES> rows = left.steps[step][row(group) / DREF_TILE_LANES];
 #pragma unroll
-                for (int row = 0; row < DREF_TILE_LANES; row++) {
-                    if (!RAGGED || step < ends[group + row])
-                        add_row(at[group + row], rows.get(row), columns);
+                for (int n = 0; n < DREF_TILE_LANES; n++) {
+                    if (!RAGGED || step < ends[group + n])
+                        add_row(this->at[group + n], rows.get(n), columns);
                 }
             }
         }
@@ -86,17 +128,5 @@ template <class T, int ROWS> struct tile_sums {
 #pragma unroll
         for (int lane = 0; lane < DREF_TILE_LANES; lane++)
             sums[lane] = multiply_add(factor, columns.get(lane), sums[lane]);
-    }
-
-    /* Moves each row up by one. A loop that is not unrolled can then read them all as row 0, where
-     * a varying index would push the sums out of their registers. */
-    __device__ __forceinline__ void drop_row()
-    {
-#pragma unroll
-        for (int row = 1; row < ROWS; row++) {
-#pragma unroll
-            for (int lane = 0; lane < DREF_TILE_LANES; lane++)
-                at[row - 1][lane] = at[row][lane];
-        }
     }
 };

@@ -287,6 +287,62 @@ inline void fake_ptx_min_NaN_f32__fff(float &result, float a, float b)
     result = a < b ? a : b < a ? b : a == b ? tied : FAKE_NAN;
 }
 
+/* The PTX ISA's "Matrix Fragments for mma.m16n8k16 with floating point type". In lane t of group g,
+ * which is lane 4g + t of the warp, with elements numbered from the low half of the first register:
+ *
+ *   a[i] is at row g + 8 * (i / 2 % 2), column 2t + i % 2 + 8 * (i / 4)
+ *   b[i] is at row 2t + i % 2 + 8 * (i / 2), column g
+ *   c[i] and d[i] are at row g + 8 * (i / 2), column 2t + i % 2
+ *
+ * The order and rounding of its sums are unspecified; these run backwards. */
+inline void fake_mma(float (*widen)(unsigned short), float *const (&d)[4], const unsigned (&a)[4],
+                     const unsigned (&b)[2], const float (&c)[4])
+{
+    auto of_lane = [](unsigned lane, const unsigned *registers, unsigned short *elements) {
+        unsigned long long bits = registers[0] | (unsigned long long)registers[1] << 32;
+        bits = fake_machine_state.meet(FAKE_SHUFFLE, ~0U, bits, lane);
+        __builtin_memcpy(elements, &bits, sizeof bits);
+    };
+
+    unsigned group = fake_machine_state.lane / 4, member = fake_machine_state.lane % 4;
+    float rows[2][16], columns[2][16];
+    for (unsigned t = 0; t < 4; t++) {
+        unsigned short elements[8];
+        of_lane(4 * group + t, a, elements);
+        of_lane(4 * group + t, a + 2, elements + 4);
+        for (unsigned i = 0; i < 8; i++)
+            rows[i / 2 % 2][2 * t + i % 2 + 8 * (i / 4)] = widen(elements[i]);
+
+        for (unsigned column = 0; column < 2; column++) {
+            of_lane(4 * (2 * member + column) + t, b, elements);
+            for (unsigned i = 0; i < 4; i++)
+                columns[column][2 * t + i % 2 + 8 * (i / 2)] = widen(elements[i]);
+        }
+    }
+
+    for (unsigned i = 0; i < 4; i++) {
+        float sum = c[i];
+        for (int k = 15; k >= 0; k--)
+            sum = fmaf(rows[i / 2][k], columns[i % 2][k], sum);
+        *d[i] = sum;
+    }
+}
+
+#define FAKE_MMA(type, widened)                                                                    \
+    inline void                                                                                    \
+        fake_ptx_mma_sync_aligned_m16n8k16_row_col_f32_##type##_##type##_f32__ffffrrrrrrffff(      \
+            float &d0, float &d1, float &d2, float &d3, unsigned a0, unsigned a1, unsigned a2,     \
+            unsigned a3, unsigned b0, unsigned b1, float c0, float c1, float c2, float c3)         \
+    {                                                                                              \
+        fake_mma([](unsigned short bits) -> float { return widened; }, {&d0, &d1, &d2, &d3},       \
+                 {a0, a1, a2, a3}, {b0, b1}, {c0, c1, c2, c3});                                    \
+    }
+
+#if __CUDA_ARCH__ >= 800
+FAKE_MMA(f16, __builtin_bit_cast(fake_half, bits))
+FAKE_MMA(bf16, __uint_as_float((unsigned)bits << 16))
+#endif
+
 /* ---- Stores with a hint for the cache ---- */
 
 struct alignas(16) uint4 {

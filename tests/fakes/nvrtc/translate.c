@@ -138,15 +138,20 @@ static int read_operands(translator *t, dref_bytes *name, dref_bytes *arguments)
     return count;
 }
 
-/* Whether `text` is " %0, %1;" and a closing quote, or the like for `count` operands. */
+/* Whether `text` is " %0, %1;" and a closing quote, or the like for `count` operands. Braces, which
+ * gather operands into vectors, are left for the real NVRTC to judge. */
 static bool lists_operands_in_order(const char *text, int count)
 {
     for (int i = 0; i < count; i++) {
         char expected[16];
-        int length = snprintf(expected, sizeof expected, " %%%d%c", i, i + 1 < count ? ',' : ';');
+        int length = snprintf(expected, sizeof expected, "%%%d", i);
+        text += strspn(text, " {");
         if (strncmp(text, expected, (size_t)length) != 0)
             return false;
-        text += length;
+
+        text += length + (text[length] == '}');
+        if (*text++ != (i + 1 < count ? ',' : ';'))
+            return false;
     }
     return *text == '"';
 }

@@ -127,7 +127,7 @@ START_TEST(accesses_are_wide_and_nothing_spills)
     dref_cuda_program program;
     dref_cuda_geometry geometry;
     dref_bytes source = {0};
-    ASSERT_OK(dref_cuda_program_init(&program, bound.typed, false, &err));
+    ASSERT_OK(dref_cuda_program_init(&program, bound.typed, &(dref_setting){0}, false, &err));
     ASSERT_OK(dref_cuda_generate(&program, &source, &err));
     ck_assert_int_eq(program.pass_count, 1);
     dref_cuda_geometry_init(&geometry, program.passes, bound.binding, RIG_LARGE_CARD_SIZE);

@@ -207,7 +207,7 @@ static void bench_fini(bench *b)
 static dref_status offer(bench *b, bool *out_taken, dref_error *err)
 {
     return dref_cuda_blas_offer(b->device->blas, b->call.schedule.stages, b->call.binding,
-                                b->tensors, out_taken, err);
+                                b->tensors, 1, out_taken, err);
 }
 
 static bool is_taken(bench *b)
@@ -292,9 +292,9 @@ static void call_directly(mistake made)
     dref_blas_plan plan;
     dref_blas_queue queue = {.workspace = made == NO_WORKSPACE ? 0 : dref_cuda_address(workspace),
                              .stream = b.device->stream};
-    ck_assert_int_eq(lt.cublasLtCreate(&queue.handle), CUBLAS_STATUS_SUCCESS);
+    ck_assert_int_eq(lt.cublasLtCreate(&queue.handle, 1), CUBLAS_STATUS_SUCCESS);
     ck_assert_int_eq(dref_blas_plan_init(&plan, &lt, &recipe, &at), CUBLAS_STATUS_SUCCESS);
-    ck_assert_int_eq(dref_blas_plan_choose(&plan, queue.handle), CUBLAS_STATUS_SUCCESS);
+    ck_assert_int_eq(dref_blas_plan_choose(&plan, queue.handle, 1), CUBLAS_STATUS_SUCCESS);
 
     at.parts[DREF_PRODUCT_LEFT] += made == MISALIGNED_FACTOR ? sizeof(float) : 0;
     at.parts[DREF_PRODUCT_BIAS] += made == MISALIGNED_BIAS ? sizeof(float) : 0;

@@ -84,7 +84,7 @@ START_TEST(a_failed_build_carries_the_first_error)
                                "    target[0] = first_mistake;\n"
                                "    target[1] = second_mistake;\n"
                                "}\n");
-    ASSERT_FAILS(dref_cuda_module_load(device, source, &module, &err), DREF_COMPILE_FAILED,
+    ASSERT_FAILS(dref_cuda_module_load(device, source, &module, NULL, &err), DREF_COMPILE_FAILED,
                  "first_mistake");
     ck_assert_ptr_null(strstr(err.message, "second_mistake"));
     ck_assert_ptr_null(module);
@@ -100,7 +100,7 @@ START_TEST(a_module_runs_on_its_device)
     use_empty_cache();
     dref_backend *backend = card_open("cuda");
     dref_cuda_device *device = dref_cuda_device_of(backend);
-    ASSERT_OK(dref_cuda_module_load(device, view_of(STORE), &module, &err));
+    ASSERT_OK(dref_cuda_module_load(device, view_of(STORE), &module, NULL, &err));
     ck_assert_uint_eq(backend->compiles, 1);
     ASSERT_FAILS(dref_cuda_module_find(device, module, "absent", 0, &function, &err),
                  DREF_COMPILE_FAILED, "absent");

@@ -43,7 +43,7 @@ static void assert_geometry(const call *c, int multiprocessors, const char *expe
     dref_cuda_program program;
     dref_bytes source = {0};
     bound_call bound = call_bind(c);
-    ASSERT_OK(dref_cuda_program_init(&program, bound.typed, false, &err));
+    ASSERT_OK(dref_cuda_program_init(&program, bound.typed, &(dref_setting){0}, false, &err));
     ASSERT_OK(dref_cuda_generate(&program, &source, &err));
 
     dref_bytes found = {0};
@@ -297,7 +297,7 @@ static int64_t reach_of(const dref_cuda_geometry *geometry)
     if (routine->form == DREF_CUDA_SQUARES)
         return geometry->trips * DREF_SQUARE_SIDE * DREF_SQUARE_SIDE;
     if (routine->form == DREF_CUDA_TILES)
-        return geometry->trips * DREF_TILE_SIDE * DREF_TILE_SIDE;
+        return geometry->trips * routine->tile.rows * routine->tile.columns;
 
     int lanes = geometry->packed && routine->form != DREF_CUDA_ROWS ? routine->width : 1;
     return geometry->trips * geometry->threads * lanes >>
@@ -312,7 +312,7 @@ START_TEST(a_launch_of_any_size_covers_its_box_with_a_legal_grid)
     call c;
     call_init(&c, vast_calls[_i][0], FILL_NONE, "%s", vast_calls[_i][1]);
     bound_call bound = call_bind(&c);
-    ASSERT_OK(dref_cuda_program_init(&program, bound.typed, false, &err));
+    ASSERT_OK(dref_cuda_program_init(&program, bound.typed, &(dref_setting){0}, false, &err));
     ASSERT_OK(dref_cuda_generate(&program, &source, &err));
 
     dref_cuda_geometry geometry;

@@ -1,0 +1,32 @@
+/* The shape of a routine's tiles, and what a block of them needs of the card. */
+#ifndef DREF_BACKENDS_CUDA_TILE_H
+#define DREF_BACKENDS_CUDA_TILE_H
+
+#include "backends/cuda/knobs.h"
+#include "backends/schedule.h"
+
+typedef struct dref_cuda_tile {
+    int rows;
+    int columns;
+    int depth;       /* of a slab */
+    int thread_rows; /* a thread has this many times DREF_TILE_LANES of the sums */
+    bool uses_cores; /* the tensor cores multiply its slabs */
+    dref_dtype slab_dtype;
+
+    int threads;
+    int shared_size; /* bytes */
+    int registers;   /* the fewest with which a thread does not spill */
+} dref_cuda_tile;
+
+/* Fails with `invalid_argument` if the knobs make no tile. */
+dref_status dref_cuda_tile_for_contraction(const dref_schedule *schedule,
+                                           const dref_contraction *contraction,
+                                           const dref_setting *setting, dref_cuda_tile *out_tile,
+                                           dref_error *err);
+
+/* True if every factor has only values that one 16-bit float holds, so that tensor cores would
+ * round none. Gives that dtype. */
+bool dref_cuda_suits_tensor_cores(const dref_schedule *schedule,
+                                  const dref_contraction *contraction, dref_dtype *out_dtype);
+
+#endif
