@@ -16,6 +16,7 @@ typedef struct search {
     int column;
     dref_contraction found;
     dref_attention *attention;
+    const dref_expr *bounds[DREF_MAX_LOOP_DEPTH]; /* of the indices around a score */
     bool out_of_memory;
 } search;
 
@@ -202,11 +203,58 @@ static void share_out_loops(search *s)
 
 /* ---- Attention ---- */
 
-/* Gives the first product in `score` whose columns are the keys, if its depth is uniform. */
-static bool find_scores(search *s, const dref_expr *score, int key, dref_dot *out_scores)
+static bool is_whole_axis(const search *s, const dref_access *access, int axis)
 {
+    const dref_expr *subscript = access->subscripts[axis];
+    const dref_expr *size = s->schedule->task->tensors[access->tensor].sizes[axis];
+    return subscript->op == DREF_OP_INDEX && dref_expr_equal(s->bounds[subscript->index], size);
+}
+
+/* True if `expr` is in range at every step of its loops, whatever guards it. With `unchecks`, its
+ * sites are then marked as needing no check. */
+static bool is_plainly_in_range(search *s, const dref_expr *expr, bool unchecks)
+{
+    for (int i = 0; expr->op == DREF_OP_REDUCE && i < expr->reduce->loop_count; i++)
+        s->bounds[expr->reduce->loops[i].index] = expr->reduce->loops[i].bound;
+
+    for (int axis = 0; expr->op == DREF_OP_LOAD && axis < expr->load->rank; axis++) {
+        if (!is_whole_axis(s, expr->load, axis))
+            return false;
+        if (unchecks)
+            s->schedule->checked[expr->load->first_site + axis] = false;
+    }
+
+    for (int i = 0; expr->reads && dref_expr_part(expr, i); i++) {
+        if (!is_plainly_in_range(s, dref_expr_part(expr, i), unchecks))
+            return false;
+    }
+    return true;
+}
+
+/* A mask is often a select around the product, which can be worked out ahead if it cannot fault. */
+static void find_masked_sums(search *s, const dref_expr *expr)
+{
+    if (expr->op == DREF_OP_REDUCE && is_plainly_in_range(s, expr, false)) {
+        is_plainly_in_range(s, expr, true);
+        consider_sum(s, expr);
+    }
+    for (int i = 0; i < expr->operand_count && expr->reduces; i++)
+        find_masked_sums(s, expr->operands[i]);
+}
+
+/* Gives the first product in the score whose columns are the keys, if its depth is uniform. */
+static bool find_scores(search *s, const dref_reduce *mean, dref_dot *out_scores)
+{
+    const dref_expr *score = dref_reduce_score(mean);
+    int key = dref_reduce_index(mean);
     search within = {.schedule = s->schedule, .statement = s->statement, .column = key};
+    for (int i = 0; i <= s->column; i++)
+        within.bounds[i] = s->statement->loops[i].bound;
+    within.bounds[key] = mean->loops[0].bound;
+
     find_reductions(&within, score, consider_sum);
+    if (within.found.term_count == 0)
+        find_masked_sums(&within, score);
     s->out_of_memory |= within.out_of_memory;
 
     *out_scores = within.found.terms[0];
@@ -232,7 +280,7 @@ static void consider_mean(search *s, const dref_expr *mean)
                  .depth = dref_reduce_nest(reduce)},
     };
     if (!is_countable(s, found.keys) || dref_expr_uses(found.score, s->column) ||
-        !find_scores(s, found.score, dref_reduce_index(reduce), &found.scores))
+        !find_scores(s, reduce, &found.scores))
         return;
 
     found.mean.along_depth = lead_of_depth(s, &found.mean) > 0;

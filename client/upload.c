@@ -89,11 +89,13 @@ static dref_status send_shards(upload *self, const dref_value *value, const dref
 {
     size_t count = (size_t)dref_rankset_count(&self->ranks);
     size_t index = 0;
+    dref_split split = *shard;
+    DREF_TRY(dref_split_suit(&split, &value->type, dtype, count, err));
 
     DREF_RANKSET_EACH (rank, &self->ranks) {
         dref_rankset to = dref_rankset_of(rank);
         dref_part part;
-        DREF_TRY(dref_part_split(&value->type, shard, index++, count, &part, err));
+        DREF_TRY(dref_part_split(&value->type, &split, index++, count, &part, err));
         DREF_TRY(send_part(self, &to, value, &part, dtype, err));
     }
     return DREF_OK;

@@ -38,38 +38,31 @@ static float find_extreme(const float *values)
     return extreme;
 }
 
-/* A value in units of the scale. It is 0 where the reference's would not be finite. */
-static float in_steps(float value, float inverse)
-{
-    float steps = value * inverse;
-    return isfinite(steps) ? steps : 0;
-}
-
-/* Halves round away from zero. */
+/* These take a value in steps of the scale. Halves round away from zero. */
 static uint8_t q8_level(float steps)
 {
-    return (uint8_t)(int)((double)steps + copysign(0.5, steps));
+    return isnan(steps) ? 0 : (uint8_t)(int)((double)steps + copysign(0.5, steps));
 }
 
 static uint8_t q4_level(float steps)
 {
     const float highest = Q4_OFFSET - 1;
-    return (uint8_t)((steps < highest ? steps : highest) + (Q4_OFFSET + 0.5F));
+    return isnan(steps) ? 0 : (uint8_t)((steps < highest ? steps : highest) + (Q4_OFFSET + 0.5F));
 }
 
 void dref_quantise_block(dref_dtype dtype, const float *values, void *block)
 {
     float extreme = find_extreme(values);
     float scale = dtype == DREF_Q8 ? fabsf(extreme) / Q8_HIGHEST : extreme / -Q4_OFFSET;
-    float inverse = 1 / scale;
+    float inverse = isfinite(1 / scale) ? 1 / scale : 0;
 
     uint16_t narrow = dref_f16_narrow(isnan(scale) ? NAN : scale);
     memcpy(block, &narrow, sizeof narrow);
 
     uint8_t *levels = (uint8_t *)block + SCALE_SIZE;
     for (int i = 0; dtype == DREF_Q8 && i < DREF_QUANT_BLOCK; i++)
-        levels[i] = q8_level(in_steps(values[i], inverse));
+        levels[i] = q8_level(values[i] * inverse);
     for (int i = 0; dtype == DREF_Q4 && i < HALF_BLOCK; i++)
-        levels[i] = (uint8_t)(q4_level(in_steps(values[i], inverse)) |
-                              q4_level(in_steps(values[HALF_BLOCK + i], inverse)) << 4);
+        levels[i] = (uint8_t)(q4_level(values[i] * inverse) |
+                              q4_level(values[HALF_BLOCK + i] * inverse) << 4);
 }

@@ -162,6 +162,26 @@ dref_status dref_part_split(const dref_type *whole, const dref_split *split, siz
     return DREF_OK;
 }
 
+dref_status dref_split_suit(dref_split *split, const dref_type *whole, dref_dtype dtype,
+                            size_t count, dref_error *err)
+{
+    if (!dref_dtype_is(dtype, DREF_CLASS_QUANTISED))
+        return DREF_OK;
+
+    dref_type converted = *whole;
+    converted.dtype = dtype;
+    size_t size;
+    int axis;
+    dref_part first;
+    DREF_TRY(dref_type_size(&converted, &size, err));
+    DREF_TRY(dref_type_axis(&converted, split->axis, &axis, err));
+    DREF_TRY(dref_part_split(&converted, split, 0, count, &first, err));
+
+    if (!split->unit)
+        split->unit = grain_of(&converted, axis);
+    return DREF_OK;
+}
+
 dref_status dref_part_join(dref_type *whole, const dref_type *part, int axis, dref_error *err)
 {
     dref_type joined = *part;

@@ -50,6 +50,11 @@ dref_status dref_part_range(const dref_type *whole, int axis, int64_t start, int
 dref_status dref_part_split(const dref_type *whole, const dref_split *split, size_t index,
                             size_t count, dref_part *out_part, dref_error *err);
 
+/* Makes `split` fit for parts of `whole` that will be converted to `dtype`, whose blocks it must
+ * not cut. Fails for all `count` parts alike. */
+dref_status dref_split_suit(dref_split *split, const dref_type *whole, dref_dtype dtype,
+                            size_t count, dref_error *err);
+
 /* Grows `whole` by `part` along `axis`. Fails with `mismatch` unless they agree elsewhere. */
 dref_status dref_part_join(dref_type *whole, const dref_type *part, int axis, dref_error *err);
 

@@ -164,9 +164,9 @@ static dref_status check_input(const dref_invocation *call, size_t index, char w
 
     size_t size;
     DREF_TRY(dref_type_size(&arg->type, &size, call->err));
-    if (!dref_dtype_is(arg->type.dtype, DREF_CLASS_QUANTISED))
+    if (!call->in_place || index > 0 || !dref_dtype_is(arg->type.dtype, DREF_CLASS_QUANTISED))
         return DREF_OK;
-    dref_invocation_set_error(call, DREF_UNSUPPORTED, "%s can be stored but not computed on",
+    dref_invocation_set_error(call, DREF_UNSUPPORTED, "%s cannot be changed in place",
                               dref_dtype_name(arg->type.dtype));
     return DREF_UNSUPPORTED;
 }
@@ -199,6 +199,7 @@ dref_status dref_builtin_instantiate(const dref_builtin *builtin, const dref_att
         .in_place = builtin->signature.shares[0] >= 0,
         .attrs = attrs,
         .attr_count = attr_count,
+        .given = args,
         .args = args,
         .arg_count = arg_count,
         .instance = instance,
@@ -208,6 +209,14 @@ dref_status dref_builtin_instantiate(const dref_builtin *builtin, const dref_att
     DREF_TRY(check_attrs(builtin, &call));
 
     memcpy(instance->args, args, arg_count * sizeof *args);
+
+    dref_task_arg as_read[DREF_MAX_ARGUMENTS];
+    for (size_t i = 0; i < arg_count; i++) {
+        as_read[i] = args[i];
+        if (dref_dtype_is(args[i].type.dtype, DREF_CLASS_QUANTISED))
+            as_read[i].type.dtype = DREF_F32;
+    }
+    call.args = as_read;
     return builtin->rule(&call);
 }
 

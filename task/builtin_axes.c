@@ -37,7 +37,7 @@ static dref_status choose_reduced(const dref_invocation *call, bool out_reduced[
 }
 
 /* Merges the axes into runs that are kept and reduced in turn, the first being kept. Returns how
- * many there are: at least two, since a missing one has the size 1. */
+ * many there are. If no axis is reduced, a run of size 1 is, and all axes follow it. */
 static int merge_runs(const dref_type *x, const bool *reduced, int64_t out_sizes[DREF_MAX_RANK + 1])
 {
     for (int i = 0; i <= DREF_MAX_RANK; i++)
@@ -48,7 +48,12 @@ static int merge_runs(const dref_type *x, const bool *reduced, int64_t out_sizes
         run += reduced[axis] != (run % 2 == 1);
         out_sizes[run] *= x->shape[axis];
     }
-    return DREF_MAX_OF(run + 1, 2);
+    if (run > 0)
+        return run + 1;
+
+    out_sizes[2] = out_sizes[0];
+    out_sizes[0] = 1;
+    return 3;
 }
 
 static dref_status reduce(const dref_invocation *call, dref_dtype dtype, bool has_identity)

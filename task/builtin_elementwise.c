@@ -54,6 +54,14 @@ static const char *widened_name(dref_dtype dtype)
 /* ---- One tensor ---- */
 
 /* Applies `function` in the dtype `within`. */
+static dref_status fill_unary(const dref_invocation *call, const char *function, dref_dtype within,
+                              dref_dtype result)
+{
+    return dref_invocation_fill(
+        call, DREF_TEMPLATE_UNARY, {"name", .text = call->name}, {"function", .text = function},
+        {"widen", .text = widened_name(within)}, {"dtype", .text = dref_dtype_name(result)});
+}
+
 static dref_status map(const dref_invocation *call, const char *function, dref_dtype within,
                        dref_dtype result)
 {
@@ -62,9 +70,24 @@ static dref_status map(const dref_invocation *call, const char *function, dref_d
     DREF_TRY(dref_invocation_set_output(call, &output));
 
     dref_invocation_view(call, 0, dref_type_span(&output, 0, output.rank));
-    return dref_invocation_fill(
-        call, DREF_TEMPLATE_UNARY, {"name", .text = call->name}, {"function", .text = function},
-        {"widen", .text = widened_name(within)}, {"dtype", .text = dref_dtype_name(result)});
+    return fill_unary(call, function, within, result);
+}
+
+static dref_status quantise(const dref_invocation *call, dref_dtype dtype)
+{
+    dref_type output = call->args[0].type;
+    output.dtype = dtype;
+    DREF_TRY(dref_invocation_set_output(call, &output));
+
+    if (call->given[0].type.dtype == dtype) {
+        call->instance->args[0].type = (dref_type){DREF_U8, 1, {(int64_t)dref_type_bytes(&output)}};
+        return fill_unary(call, "", DREF_U8, DREF_U8);
+    }
+
+    int64_t blocks = dref_type_span(&output, 0, output.rank) / DREF_QUANT_BLOCK;
+    dref_invocation_view(call, 0, blocks, DREF_QUANT_BLOCK);
+    return dref_invocation_fill(call, DREF_TEMPLATE_QUANTISE, {"eight", .count = dtype == DREF_Q8},
+                                {"four", .count = dtype == DREF_Q4});
 }
 
 dref_status dref_rule_astype(const dref_invocation *call)
@@ -73,6 +96,8 @@ dref_status dref_rule_astype(const dref_invocation *call)
     DREF_TRY(dref_invocation_dtype(call, &dtype));
     if (!dtype)
         return dref_invocation_refuse(call, "the attr 'dtype' is needed");
+    if (dref_dtype_is(dtype, DREF_CLASS_QUANTISED))
+        return quantise(call, dtype);
     return map(call, "", call->args[0].type.dtype, dtype);
 }
 

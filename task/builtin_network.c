@@ -91,6 +91,11 @@ dref_status dref_rule_embedding(const dref_invocation *call)
     output.dtype = table->dtype;
     output.shape[output.rank++] = table->shape[1];
     DREF_TRY(dref_invocation_dtype(call, &output.dtype));
+    if (dref_dtype_is(output.dtype, DREF_CLASS_QUANTISED)) {
+        dref_invocation_set_error(call, DREF_UNSUPPORTED, "only astype can give %s",
+                                  dref_dtype_name(output.dtype));
+        return DREF_UNSUPPORTED;
+    }
     DREF_TRY(dref_invocation_set_output(call, &output));
 
     dref_invocation_view(call, 1, dref_type_span(ids, 0, ids->rank));
@@ -117,10 +122,8 @@ dref_status dref_rule_rope(const dref_invocation *call)
     bool interleaved = dref_invocation_flag(call, "interleaved");
     bool is_empty = dref_invocation_is_empty(call);
     int64_t steps = is_empty ? 0 : x->shape[axis];
-    int64_t pairs = is_empty ? 0 : from_end(x, 1) / 2;
     dref_invocation_view(call, 0, dref_type_span(x, 0, axis), steps,
-                         dref_type_span(x, axis + 1, x->rank - 1), interleaved ? pairs : 2,
-                         interleaved ? 2 : pairs);
+                         dref_type_span(x, axis + 1, x->rank - 1), is_empty ? 0 : from_end(x, 1));
 
     dref_literal base = dref_literal_float(theta);
     return dref_invocation_fill(call, DREF_TEMPLATE_ROPE, {"theta", .text = base.text},
@@ -284,13 +287,11 @@ dref_status dref_rule_conv2d(const dref_invocation *call)
     DREF_TRY(count_windows(call, &across, 3, &output.shape[3]));
     DREF_TRY(dref_invocation_set_output(call, &output));
 
-    bool biased = call->arg_count > 2;
     dref_invocation_view(call, 0, image[0], groups, kernel[1], image[2], image[3]);
     dref_invocation_view(call, 1, groups, kernel[0] / groups, kernel[1], kernel[2], kernel[3]);
-    if (biased)
-        dref_invocation_view(call, 2, groups, kernel[0] / groups);
 
-    return dref_invocation_fill(call, DREF_TEMPLATE_CONV2D, {"biased", .count = biased},
+    return dref_invocation_fill(call, DREF_TEMPLATE_CONV2D,
+                                {"biased", .count = call->arg_count > 2},
                                 {"stride_h", .text = dref_literal_integer(down.stride).text},
                                 {"stride_w", .text = dref_literal_integer(across.stride).text},
                                 {"pad_h", .text = dref_literal_integer(down.padding).text},

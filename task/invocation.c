@@ -21,7 +21,7 @@ void dref_invocation_set_error(const dref_invocation *call, dref_status code, co
     for (size_t i = 0; i < call->arg_count; i++) {
         size_t size = strlen(inputs);
         dref_text_format(inputs + size, sizeof inputs - size, "%s%s", i ? ", " : "",
-                         dref_task_arg_format(&call->args[i]).text);
+                         dref_task_arg_format(&call->given[i]).text);
     }
     dref_error_set(call->err, code, "%s(%s): %s", call->name, inputs, words);
 }
@@ -82,14 +82,7 @@ dref_attr_list dref_invocation_list(const dref_invocation *call, const char *nam
 dref_status dref_invocation_dtype(const dref_invocation *call, dref_dtype *dtype)
 {
     const char *name = dref_invocation_string(call, "dtype");
-    if (!name)
-        return DREF_OK;
-
-    DREF_TRY(dref_dtype_parse(name, dtype, call->err));
-    if (!dref_dtype_is(*dtype, DREF_CLASS_QUANTISED))
-        return DREF_OK;
-    dref_invocation_set_error(call, DREF_UNSUPPORTED, "%s can be stored but not computed", name);
-    return DREF_UNSUPPORTED;
+    return name ? dref_dtype_parse(name, dtype, call->err) : DREF_OK;
 }
 
 /* ---- Shapes ---- */

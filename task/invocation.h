@@ -15,14 +15,16 @@
 #include "task/template.h"
 
 /* When a rule runs, the count and kinds of its arguments and attrs are right, float attrs are
- * finite, no tensor is quantised, and the instance's `args` are a copy of the call's. */
+ * finite, and the instance's `args` are a copy of those `given`. A view of a quantised one must
+ * keep its blocks whole along the last axis. */
 typedef struct dref_invocation {
     const char *name;
     const char *infix; /* its spelling in the task language, if it is written between operands */
     bool in_place;
     const dref_attr *attrs;
     size_t attr_count;
-    const dref_task_arg *args;
+    const dref_task_arg *given;
+    const dref_task_arg *args; /* the same, but quantised tensors pass for f32 */
     size_t arg_count;
     dref_instance *instance;
     dref_error *err;

@@ -49,6 +49,10 @@ static const char *const templates[] = {
         (const char[]){
 #include "task/builtins/matmul_vector.task.inc"
             0},
+    [DREF_TEMPLATE_QUANTISE] =
+        (const char[]){
+#include "task/builtins/quantise.task.inc"
+            0},
     [DREF_TEMPLATE_REDUCE] =
         (const char[]){
 #include "task/builtins/reduce.task.inc"

@@ -30,13 +30,26 @@ static dref_status transfer(dref_backend *backend, dref_tensor_file *file, const
     return DREF_OK;
 }
 
+static dref_status choose_part(const dref_step *step, const dref_type *whole, dref_part *out_part,
+                               dref_error *err)
+{
+    const dref_op_load *load = &step->command->load;
+    if (!load->shard)
+        return dref_step_part(step, whole, NULL, out_part, err);
+
+    dref_split split = *load->shard;
+    dref_rankset ranks = dref_command_ranks(step->command, step->roster->size);
+    DREF_TRY(dref_split_suit(&split, whole, load->dtype, (size_t)dref_rankset_count(&ranks), err));
+    return dref_step_part(step, whole, &split, out_part, err);
+}
+
 static dref_status load_part(dref_step *step, dref_tensor_file *file, dref_error *err)
 {
     const dref_op_load *load = &step->command->load;
     dref_type type;
     dref_part part;
     DREF_TRY(dref_tensor_file_select(file, load->key, &type, err));
-    DREF_TRY(dref_step_part(step, &type, load->shard, &part, err));
+    DREF_TRY(choose_part(step, &type, &part, err));
 
     size_t size;
     type = part.type;

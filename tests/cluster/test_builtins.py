@@ -498,11 +498,3 @@ def test_layers_need_no_scratch_for_an_empty_result(s, shape):
         assert s.call(name, x).shape() == shape, name
     assert s.call("softmax", x, axis=0).shape() == shape
     assert s.call("attention", x, x, x).shape() == shape
-
-
-def test_quantised_tensors_are_storage_only(s):
-    weights = s.zeros((2, 32), "q8")
-    with support.raises("unsupported", "q8"):
-        call(s, "linear", np.ones((1, 32), "f4"), weights)
-    with support.raises("unsupported", "q4"):
-        s.zeros((32,), "f32").astype("q4").get()

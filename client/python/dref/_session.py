@@ -273,7 +273,7 @@ def _split(
         return None
     return (
         shard,
-        _arguments.positive("unit", unit) or 1,
+        _arguments.positive("unit", unit) or 0,
         _arguments.positive("sections", sections) or 1,
         sizes,
     )

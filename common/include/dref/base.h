@@ -118,9 +118,9 @@ DREF_API dref_status dref_convert(dref_dtype from, const void *source, dref_dtyp
 
 /* How one axis is shared out. With only `axis` set, parts are those of NumPy's array_split. */
 typedef struct dref_split {
-    int32_t axis;         /* negative counts from the end */
-    int64_t unit;         /* parts are multiples of this many indices; 0 means 1 */
-    int64_t sections;     /* the axis is this many equal sections, each split alike; 0 means 1 */
+    int32_t axis;     /* negative counts from the end */
+    int64_t unit;     /* parts are multiples of this many indices; 0 means the least that fits */
+    int64_t sections; /* the axis is this many equal sections, each split alike; 0 means 1 */
     const int64_t *sizes; /* or NULL: each part's length within one section */
     size_t size_count;
     uint64_t reserved[2];
