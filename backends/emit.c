@@ -221,7 +221,7 @@ static void hoist(dref_emitter *e, const dref_expr *expr, bool certain)
     if (expr->op <= DREF_OP_INDEX || e->hoisted_count == DREF_MAX_HOISTED)
         return;
 
-    if (can_hoist(e, expr, certain)) {
+    if (expr->op != DREF_OP_PAIR && can_hoist(e, expr, certain)) {
         dref_emit_remember(e, expr, dref_emit_scalar(e, expr));
         return;
     }

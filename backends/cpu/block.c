@@ -103,7 +103,7 @@ static void gather_left(const dref_block *block, slab part, int64_t row, int64_t
                         int64_t stride)
 {
     dref_window window = {block->indices, block->first_row + row, part.first,
-                          .panel = {block->space->left, stride, rows, part.count}};
+                          .panel = {block->space->left, stride, rows, .length = part.count}};
     block->product->code->terms[part.term].left(block->frame, &window);
 }
 
@@ -113,10 +113,10 @@ static dref_panel find_right(const dref_block *block, slab part, int64_t column,
 {
     const dref_product *product = block->product;
     dref_window window = {block->indices, part.first, block->first_column + column,
-                          .panel = {block->space->staging, 0, part.count, columns}};
+                          .panel = {block->space->staging, 0, part.count, .length = columns}};
     if (product->contraction->terms[part.term].along_depth)
         window = (dref_window){block->indices, block->first_column + column, part.first,
-                               .panel = {block->space->staging, 0, columns, part.count}};
+                               .panel = {block->space->staging, 0, columns, .length = part.count}};
 
     window.panel.stride = window.panel.length;
     product->code->terms[part.term].right(block->frame, &window);
@@ -168,7 +168,7 @@ static void multiply(const dref_block *block, slab part, int64_t row, const dref
 {
     const dref_product *product = block->product;
     dref_workspace *space = block->space;
-    dref_panel tile = {sums->data, sums->stride, product->tile_rows, 0};
+    dref_panel tile = {sums->data, sums->stride, .lines = product->tile_rows};
     int64_t stride = tile_stride(block, part);
     int64_t common = part.count;
 
@@ -181,7 +181,8 @@ static void multiply(const dref_block *block, slab part, int64_t row, const dref
     product->code->multiply(space->left, space->packed, stride, common, &tile, part.first > 0);
 
     for (int64_t i = 0; i < sums->lines; i++) {
-        dref_panel line = {element(block, sums->data, i * sums->stride), 0, 1, tile.length};
+        dref_panel line = {element(block, sums->data, i * sums->stride), 0, 1,
+                           .length = tile.length};
         int64_t rest = depth_in_row(block, row + i, part) - common;
         if (rest > 0)
             product->code->multiply(element(block, space->left, i * DREF_ABI_LEFT_STRIDE + common),
@@ -198,7 +199,8 @@ static void sweep(const dref_block *block, slab part, bool is_last)
 
     for (int64_t row = 0; row < block->rows && !block->frame->faulted; row += product->tile_rows) {
         dref_panel sums = {element(block, block->space->sums, is_only ? 0 : row * stride), stride,
-                           DREF_MIN_OF(product->tile_rows, block->rows - row), block->columns};
+                           DREF_MIN_OF(product->tile_rows, block->rows - row),
+                           .length = block->columns};
         dref_panel own = sums;
         own.data = element(block, sums.data, part.term * product->sums_capacity);
 
@@ -278,7 +280,8 @@ static void run_matvec(dref_block *block)
 {
     const dref_product *product = block->product;
     const dref_contraction *contraction = product->contraction;
-    dref_panel sums = {NULL, sums_stride(product, block->columns), block->rows, block->columns};
+    dref_panel sums = {NULL, sums_stride(product, block->columns), block->rows,
+                       .length = block->columns};
 
     for (int term = 0; term < contraction->term_count; term++) {
         int64_t depth =

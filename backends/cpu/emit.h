@@ -99,8 +99,10 @@ int dref_emit_term_number(dref_emitter *e, const dref_expr *expr);
 /* The subscripts of `access`, and a pointer to its element. Those of the first `checked_axes` are
  * checked if the schedule says so. */
 typedef struct dref_element {
-    dref_code address;
-    dref_code last; /* the subscript of the last axis, and that axis's size */
+    dref_code address; /* or to its block, if it is quantised */
+    dref_code tensor;
+    dref_code offset; /* in elements */
+    dref_code last;   /* the subscript of the last axis, and that axis's size */
     dref_code last_size;
 } dref_element;
 

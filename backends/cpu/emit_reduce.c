@@ -37,6 +37,8 @@ typedef struct reduction {
     dref_code total;
     dref_code place; /* for argmax and argmin: the winner's, and the next step's */
     dref_code count;
+    dref_code top; /* for softmax_mean: the highest score, and the weights' sum relative to it */
+    dref_code weights;
 } reduction;
 
 typedef void inner_loop(dref_emitter *e, const reduction *r, dref_code bound);
@@ -125,6 +127,22 @@ static void loop_in_lanes(dref_emitter *e, const reduction *r, dref_code bound)
     dref_emit_line(e, "}");
 }
 
+/* The score is one value, even if each lane has a mean of its own. */
+static void loop_weighing(dref_emitter *e, const reduction *r, dref_code bound)
+{
+    const dref_reduce *reduce = r->reduce;
+    dref_range range = dref_emit_range(e, dref_reduce_index(reduce), (dref_code){"0"}, bound,
+                                       &(dref_loop_body){.value = reduce->body});
+    dref_code score = dref_emit_scalar(e, dref_reduce_score(reduce));
+    dref_code value = r->lanes ? dref_emit_vector(e, dref_reduce_value(reduce), r->lanes)
+                               : dref_emit_scalar(e, dref_reduce_value(reduce));
+
+    dref_emit_line(e, "WEIGH(%s, %s, %s, %s, %s, %s);",
+                   dref_c_type(r->lanes ? r->lanes->dtype : DREF_F64), r->top.text, r->weights.text,
+                   r->total.text, score.text, value.text);
+    dref_emit_range_end(e, &range);
+}
+
 /* ---- Whole reductions ---- */
 
 static void emit_loops_from(dref_emitter *e, const reduction *r, const dref_loop *loop,
@@ -148,6 +166,19 @@ static void emit_loops(dref_emitter *e, const reduction *r, inner_loop *inner)
     dref_emit_line(e, "}");
 }
 
+static dref_code emit_softmax_mean(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
+{
+    reduction r = {.reduce = expr->reduce, .lanes = lanes};
+    r.total = dref_emit_variable(e, lanes ? lanes->type : "f64", "{0}");
+    r.top = dref_emit_variable(e, "f64", "-INFINITE");
+    r.weights = dref_emit_variable(e, "f64", "0");
+    emit_loops(e, &r, loop_weighing);
+
+    const char *type = dref_c_type(expr->dtype);
+    return dref_emit_variable(e, lanes ? lanes->type : type, "%s / (%s)f64_maximum(%s, 1)",
+                              r.total.text, lanes ? type : "f64", r.weights.text);
+}
+
 static bool has_vector_form(const dref_reduce *reduce)
 {
     return !dref_reducer_gives_place(reduce->reducer) && dref_vector_type(reduce->body->dtype);
@@ -156,6 +187,9 @@ static bool has_vector_form(const dref_reduce *reduce)
 dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr)
 {
     const dref_reduce *reduce = expr->reduce;
+    if (reduce->reducer == DREF_REDUCER_SOFTMAX_MEAN)
+        return emit_softmax_mean(e, expr, NULL);
+
     dref_dtype dtype = reduce->body->dtype;
     bool widens = dtype == DREF_F32 && reduce->reducer <= DREF_REDUCER_PROD;
 
@@ -182,6 +216,8 @@ bool dref_reduce_suits_lanes(const dref_expr *expr, const dref_lanes *lanes)
         if (dref_expr_uses(reduce->loops[i].bound, lanes->index))
             return false;
     }
+    if (reduce->reducer == DREF_REDUCER_SOFTMAX_MEAN)
+        return !dref_expr_uses(dref_reduce_score(reduce), lanes->index);
     return has_vector_form(reduce) &&
            dref_expr_contiguous_loads(reduce->body, lanes->index) >
                dref_expr_contiguous_loads(reduce->body, dref_reduce_index(reduce));
@@ -189,6 +225,9 @@ bool dref_reduce_suits_lanes(const dref_expr *expr, const dref_lanes *lanes)
 
 dref_code dref_emit_reduce_in_lanes(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
 {
+    if (expr->reduce->reducer == DREF_REDUCER_SOFTMAX_MEAN)
+        return emit_softmax_mean(e, expr, lanes);
+
     reduction r = {.reduce = expr->reduce, .lanes = lanes};
     r.total = dref_emit_variable(e, lanes->type, "%s_splat(%s)", lanes->type,
                                  dref_emit_identity(expr->reduce).text);

@@ -4,6 +4,7 @@
  * out again. Memory is safe only if the two agree, so a value that neither reads a tensor nor
  * reduces must have the interpreter's very bits. */
 #include "backends/cpu/emit.h"
+#include "common/type.h"
 #include "task/number.h"
 
 int dref_emit_term_number(dref_emitter *e, const dref_expr *expr)
@@ -35,15 +36,25 @@ dref_element dref_emit_element(dref_emitter *e, const dref_access *access, int c
                            : dref_emit_variable(e, "i64", "%s * %s + %s", offset.text,
                                                 element.last_size.text, element.last.text);
     }
-    element.address = dref_code_format("(t%d + %s)", access->tensor, offset.text);
+
+    bool in_blocks =
+        dref_dtype_is(e->schedule->task->tensors[access->tensor].dtype, DREF_CLASS_QUANTISED);
+    element.tensor = dref_code_format("t%d", access->tensor);
+    element.offset = offset;
+    element.address = dref_code_format("(%s + %s%s)", element.tensor.text, offset.text,
+                                       in_blocks ? " / BLOCK" : "");
     return element;
 }
 
 static dref_code emit_load(dref_emitter *e, const dref_expr *expr)
 {
     dref_dtype stored = e->schedule->task->tensors[expr->load->tensor].dtype;
-    dref_code address = dref_emit_element(e, expr->load, expr->load->rank).address;
-    dref_code value = dref_code_widen(stored, dref_code_format("*%s", address.text));
+    dref_element element = dref_emit_element(e, expr->load, expr->load->rank);
+    if (dref_dtype_is(stored, DREF_CLASS_QUANTISED))
+        return dref_emit_variable(e, "f32", "%s_element(%s, %s)", dref_c_type(stored),
+                                  element.tensor.text, element.offset.text);
+
+    dref_code value = dref_code_widen(stored, dref_code_format("*%s", element.address.text));
     return dref_emit_variable(e, dref_c_type(expr->dtype), "%s", value.text);
 }
 

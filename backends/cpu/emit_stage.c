@@ -1,5 +1,6 @@
 /* The functions of a statement, as kernels/abi.h declares them. */
 #include "backends/cpu/emit.h"
+#include "common/type.h"
 
 /* ---- Stores ---- */
 
@@ -23,10 +24,21 @@ static void store_init(store *s, const dref_statement *statement)
 
 static void emit_store(dref_emitter *e, const dref_loop_body *body, const dref_lanes *lanes)
 {
-    if (body->lanes)
-        dref_emit_vector_store(e, body->target, dref_emit_vector(e, body->value, lanes), lanes);
-    else
+    if (!body->lanes) {
         dref_emit_scalar_store(e, body->target, dref_emit_scalar(e, body->value));
+        return;
+    }
+
+    dref_code value = dref_emit_vector(e, body->value, lanes);
+    if (dref_access_is_contiguous(body->target, lanes->index)) {
+        dref_emit_vector_store(e, body->target, value, lanes);
+        return;
+    }
+
+    dref_cpu_emitter_of(e)->use.has_single_lanes = true;
+    uint32_t scope = dref_emit_each_lane(e, lanes);
+    dref_emit_scalar_store(e, body->target, dref_code_format("%s[lane]", value.text));
+    dref_emit_each_lane_end(e, scope);
 }
 
 /* ---- Maps ---- */
@@ -192,6 +204,8 @@ static void emit_right(dref_emitter *e, const dref_dot *term)
     dref_code second = dref_emit_element(e, load, 0).address;
     dref_emit_line(e, "window->panel.data = %s;", first.text);
     dref_emit_line(e, "window->panel.stride = %s - %s;", second.text, first.text);
+    if (dref_dtype_is(dref_term_panel_dtype(e->schedule, term), DREF_CLASS_QUANTISED))
+        dref_emit_line(e, "window->panel.skipped = w.first %% BLOCK;");
 }
 
 static void emit_finish(dref_emitter *e)
@@ -199,6 +213,10 @@ static void emit_finish(dref_emitter *e)
     const dref_contraction *contraction = e->stage->contraction;
     store s;
     store_init(&s, e->stage->statement);
+
+    /* No two steps write one element, so even a store that jumps can be worked out in vectors. */
+    if (s.body.value->dtype == contraction->dtype)
+        s.body.lanes = contraction->dtype;
 
     dref_walk rows;
     open_lines(e, contraction->rows, &rows);

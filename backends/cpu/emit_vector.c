@@ -1,5 +1,5 @@
 /* Expressions, a vector at a time. The operations that this names are in kernels/vector.h,
- * maths.h, memory.h and narrow.h.
+ * maths.h, memory.h, narrow.h and quantised.h.
  *
  * Lanes past the loop's bound, and lanes that do not take a side of a select, hold garbage. That
  * is harmless because no vector operation traps, and they reach memory only through a load that
@@ -38,7 +38,7 @@ static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const
 /* True if a load of `stored` can be converted to the lanes' dtype as it is made. */
 static bool loads_as(dref_dtype stored, const dref_lanes *lanes)
 {
-    if (dref_dtype_is_half(stored))
+    if (dref_dtype_is_half(stored) || dref_dtype_is(stored, DREF_CLASS_QUANTISED))
         return lanes->dtype == DREF_F32;
     if (lanes->dtype == DREF_I64)
         return dref_dtype_is(stored, DREF_CLASS_INT);
@@ -59,9 +59,32 @@ static void check_lanes(dref_emitter *e, const dref_access *access, const dref_e
 static dref_code fetch(dref_emitter *e, dref_dtype stored, const dref_element *element,
                        const dref_lanes *lanes)
 {
+    if (dref_dtype_is(stored, DREF_CLASS_QUANTISED))
+        return dref_emit_variable(e, lanes->type, "LOAD_BLOCKS(%s, %s, %s, %s)",
+                                  dref_c_type(stored), element->tensor.text, element->offset.text,
+                                  lanes->count.text);
     return dref_emit_variable(e, lanes->type, "LOAD%s(%s, %s, %s, %s)",
                               dref_dtype_is_half(stored) ? "_HALVES" : "", lanes->type,
                               dref_c_type(stored), element->address.text, lanes->count.text);
+}
+
+/* Opens a block for when all lanes can be loaded at once. Idle lanes may leave their axis, as at a
+ * padded edge, if they stay within the tensor. */
+static void open_if_loadable(dref_emitter *e, const dref_access *load, const dref_element *element,
+                             const dref_lanes *lanes)
+{
+    const char *last = element->last.text;
+    const char *size = element->last_size.text;
+    const char *offset = element->offset.text;
+    dref_code room = dref_emit_variable(e, "i64", "1");
+    for (int axis = 0; axis < load->rank; axis++)
+        dref_emit_line(e, "%s *= s%d_%d;", room.text, load->tensor, axis);
+    dref_emit_line(e, "%s -= %s;", room.text, lanes->count.text);
+
+    dref_emit_line(e, "if (LIKELY(%s >= 0 && %s <= %s - %s) ||", last, last, size,
+                   lanes->count.text);
+    dref_emit_line(e, "    (%s >= 0 && %s <= %s && %s_within(%s, %s, %s))) {", offset, offset,
+                   room.text, lanes->type, lanes->active.text, last, size);
 }
 
 /* `expr` is `load`, or a cast of it to the lanes' dtype. */
@@ -81,8 +104,7 @@ static dref_code emit_load(dref_emitter *e, const dref_expr *expr, const dref_ac
     /* The select may be there to keep idle lanes from leaving the axis. */
     dref_element element = dref_emit_element(e, load, load->rank - 1);
     dref_code result = dref_emit_variable(e, lanes->type, "{0}");
-    dref_emit_line(e, "if (LIKELY(%s >= 0 && %s <= %s - %s)) {", element.last.text,
-                   element.last.text, element.last_size.text, lanes->count.text);
+    open_if_loadable(e, load, &element, lanes);
     dref_code value = fetch(e, stored, &element, lanes);
     dref_emit_line(e, "%s = %s;", result.text, value.text);
     dref_emit_line(e, "} else {");

@@ -36,6 +36,9 @@ static const char narrow_text[] = {
 static const char maths_text[] = {
 #include "backends/cpu/kernels/maths.h.inc"
 };
+static const char quantised_text[] = {
+#include "backends/cpu/kernels/quantised.h.inc"
+};
 static const char tile_text[] = {
 #include "backends/cpu/kernels/tile.h.inc"
 };
@@ -78,13 +81,23 @@ static uint32_t panel_dtypes(const dref_schedule *schedule, dref_dtype dtype)
 static void append_contraction_text(dref_bytes *source, dref_dtype dtype, uint32_t panels)
 {
     APPEND_TEXT(source, tile_text);
-    for (dref_dtype stored = DREF_F16; stored <= DREF_F64; stored++) {
+    for (dref_dtype stored = DREF_F16; stored <= DREF_Q4; stored++) {
         if (panels & 1U << stored) {
+            define_number(source, "QUANTISED", dref_dtype_is(stored, DREF_CLASS_QUANTISED));
             define(source, "STORED", dref_c_type(stored));
             define(source, "READ", stored == dtype ? "LOAD" : "LOAD_HALVES");
             APPEND_TEXT(source, panel_text);
         }
     }
+}
+
+static bool is_quantised(const dref_typed_task *task)
+{
+    for (int i = 0; i < task->tensor_count; i++) {
+        if (dref_dtype_is(task->tensors[i].dtype, DREF_CLASS_QUANTISED))
+            return true;
+    }
+    return false;
 }
 
 static void append_vector_text(dref_bytes *source, const dref_schedule *schedule,
@@ -99,6 +112,8 @@ static void append_vector_text(dref_bytes *source, const dref_schedule *schedule
     if (dtype == DREF_F32) {
         APPEND_TEXT(source, narrow_text);
         APPEND_TEXT(source, maths_text);
+        if (is_quantised(schedule->task))
+            APPEND_TEXT(source, quantised_text);
     }
     uint32_t panels = panel_dtypes(schedule, dtype);
     if (panels)
@@ -170,7 +185,7 @@ static dref_status generate(dref_emitter *e, const dref_cpu_recipe *recipe, dref
                             dref_vector_use *out_uses)
 {
     dref_vector_use *use = &dref_cpu_emitter_of(e)->use;
-    uint32_t vector_dtypes = 0;
+    uint32_t vector_dtypes = is_quantised(e->schedule->task) ? 1U << DREF_F32 : 0;
     for (int i = 0; i < e->schedule->task->statement_count; i++) {
         *use = (dref_vector_use){0};
         dref_emit_stage(e, i);

@@ -22,8 +22,6 @@ static dref_status build(dref_cpu_kernel *kernel, const dref_typed_task *task,
 {
     DREF_TRY(
         dref_cpu_recipe_init(&kernel->recipe, task, &toolchain->target, setting, out_phase, err));
-    if (dref_schedule_need_plain(task, NULL) != DREF_OK)
-        return DREF_OK;
 
     *out_phase = DREF_PHASE_CODEGEN;
     dref_bytes source = {0};

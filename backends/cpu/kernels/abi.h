@@ -30,6 +30,7 @@ typedef struct dref_panel {
     int64_t stride;
     int64_t lines;
     int64_t length;
+    int64_t skipped; /* if quantised: elements before each run. `stride` then counts blocks */
 } dref_panel;
 
 /* A panel, and where it starts in one matrix of a contraction. It is never empty. */

@@ -1,10 +1,21 @@
 /* What is done with a panel of the right matrix, whose elements are of type STORED and become
- * vectors of T through READ. Weights are widened in registers, and never copied in a matvec. Each
- * routine comes in two forms, for lines that run along the depth or along the columns. Follows
- * tile.h. */
+ * vectors of T through READ, unless they are QUANTISED. Weights are widened in registers, and never
+ * copied in a matvec. Each routine comes in two forms, for lines that run along the depth or along
+ * the columns. Follows tile.h. */
 #define ROUTINE(name) JOIN(JOIN(NAME(), STORED), _##name)
 #define READ_AS(family, type, from, count) READ(family, type, from, count)
-#define FETCH(from, count) READ_AS(VECTOR, STORED, from, count)
+
+/* Element `at` of a panel's line: where it lies, and a vector from there on. */
+#undef PLACE
+#undef FETCH
+#if QUANTISED
+#define PLACE(line, at) ((line) + (u64)(at) / BLOCK)
+#define FETCH(panel, line, at, count)                                                              \
+    LOAD_ALIGNED_BLOCKS(STORED, line, (panel).skipped + (at), count)
+#else
+#define PLACE(line, at) ((line) + (at))
+#define FETCH(panel, line, at, count) READ_AS(VECTOR, STORED, (line) + (at), count)
+#endif
 
 /* A matvec reads STREAMS lines at once. They are far apart, so that each is part of one long run
  * through memory, which the processor can fetch ahead; neighbours would make many short runs. */
@@ -15,6 +26,31 @@
 
 /* ---- Lines along the depth: weights laid out as [N, K] ---- */
 
+/* A step is a block, whose products are scaled once they have been added up, or a cache line. */
+#undef STEP
+#if QUANTISED
+#define STEP BLOCK
+
+INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *left, VECTOR total)
+{
+    VECTOR part = left[0] * JOIN(STORED, x_levels)(from, 0);
+    UNROLLED
+    for (int v = 1; v < BLOCK_VECTORS; v++)
+        part += left[v] * JOIN(STORED, x_levels)(from, v * LANES);
+    return total + part * scale_widen(from->scale);
+}
+#else
+#define STEP (64 / (int)sizeof(STORED))
+
+INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *left, VECTOR total)
+{
+    UNROLLED
+    for (int v = 0; v < STEP / LANES; v++)
+        total += left[v] * READ_AS(VECTOR, STORED, from + v * LANES, LANES);
+    return total;
+}
+#endif
+
 INLINE void ROUTINE(dots)(int streams, i64 apart, const dref_panel *right, i64 line, const T *left,
                           T *sums)
 {
@@ -23,19 +59,19 @@ INLINE void ROUTINE(dots)(int streams, i64 apart, const dref_panel *right, i64 l
     VECTOR totals[STREAMS] = {0};
 
     i64 k = 0;
-    for (; k + LANES <= right->length; k += LANES) {
+    for (const STORED *at = from; k + STEP <= right->length; k += STEP, at = PLACE(at, STEP)) {
         UNROLLED
         for (int i = 0; i < streams; i++) {
-            FETCH_AHEAD(from + i * stride + k);
-            totals[i] += *(const VECTOR *)(left + k) * FETCH(from + i * stride + k, LANES);
+            FETCH_AHEAD(at + i * stride);
+            totals[i] = ROUTINE(step)(at + i * stride, (const VECTOR *)(left + k), totals[i]);
         }
     }
-    if (k < right->length) {
-        int rest = (u64)right->length % LANES;
-        VECTOR factor = NAME(padded)(*(const VECTOR *)(left + k), rest, (VECTOR){0});
+    for (; k < right->length; k += LANES) {
+        int count = i64_minimum(right->length - k, LANES);
+        VECTOR factor = NAME(padded)(*(const VECTOR *)(left + k), count, (VECTOR){0});
         UNROLLED
         for (int i = 0; i < streams; i++)
-            totals[i] += factor * FETCH(from + i * stride + k, rest);
+            totals[i] += factor * FETCH(*right, from + i * stride, k, count);
     }
 
     UNROLLED
@@ -69,8 +105,9 @@ static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_
             ROLLED
             for (int line = 0; line < LANES; line++) {
                 bool exists = column + line < panel.lines;
-                __builtin_prefetch(from + (line + LANES) * panel.stride + k, 0, 2);
-                square[line] = exists ? FETCH(from + line * panel.stride + k, count) : (VECTOR){0};
+                __builtin_prefetch(PLACE(from + (line + LANES) * panel.stride, k), 0, 2);
+                square[line] =
+                    exists ? FETCH(panel, from + line * panel.stride, k, count) : (VECTOR){0};
             }
 
             NAME(transpose)(square);
@@ -98,8 +135,8 @@ INLINE void ROUTINE(scale_and_add)(int streams, i64 apart, const dref_panel *rig
         VECTOR total = {0};
         UNROLLED
         for (int i = 0; i < streams; i++) {
-            FETCH_AHEAD(from + i * stride + at);
-            total += factors[i] * FETCH(from + i * stride + at, count);
+            FETCH_AHEAD(PLACE(from + i * stride, at));
+            total += factors[i] * FETCH(*right, from + i * stride, at, count);
         }
         *(VECTOR *)(sums + at) += total;
     }
@@ -125,9 +162,9 @@ static void ROUTINE(pack_columns)(const dref_panel *right, void *packed, i64 til
         for (u64 column = 0; column < padded; column += LANES) {
             int count = i64_minimum(panel.length - (i64)column, LANES);
             T *to = (T *)packed + column / TILE_COLUMNS * tile_stride + column % TILE_COLUMNS;
-            __builtin_prefetch(from + PACK_AHEAD * panel.stride + column);
+            __builtin_prefetch(PLACE(from + PACK_AHEAD * panel.stride, column));
             *(VECTOR *)(to + k * TILE_COLUMNS) =
-                count > 0 ? FETCH(from + column, count) : (VECTOR){0};
+                count > 0 ? FETCH(panel, from, column, count) : (VECTOR){0};
         }
     }
 }

@@ -44,6 +44,21 @@ typedef union number {
         return;                                                                                    \
     }
 
+/* One step of a softmax_mean, whose two sums are kept relative to the top score so far. `total` is
+ * of `type`, or a vector of it. */
+#define WEIGH(type, top, weights, total, score, value)                                             \
+    ({                                                                                             \
+        if (!LIKELY((score) <= (top))) {                                                           \
+            f64 decay = f64_exp((top) - (score));                                                  \
+            weights *= decay;                                                                      \
+            total *= (type)decay;                                                                  \
+            top = score;                                                                           \
+        }                                                                                          \
+        f64 weight = (score) == -INFINITE ? 0 : f64_exp((score) - (top));                          \
+        weights += weight;                                                                         \
+        total += (type)weight * (value);                                                           \
+    })
+
 /* Where the f64 function is used, its result is rounded by the assignment. */
 #define f32_rsqrt f64_rsqrt
 #define f32_sigmoid f64_sigmoid

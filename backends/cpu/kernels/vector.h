@@ -74,9 +74,21 @@ INLINE bool NAME(any)(MASK mask)
     u16 set;
     __asm__("vptestmd %1, %1, %0" : "=k"(set) : "v"(mask));
     return set != 0;
+#elif defined(USE_AVX2)
+    int set;
+    __asm__("vmovmskps %1, %0" : "=r"(set) : "x"(mask));
+    return set != 0;
 #else
     return FOLD(mask, EITHER)[0] != 0;
 #endif
+}
+
+/* True if `first + lane` lies within an axis of `size` in each lane of `mask`. */
+INLINE bool NAME(within)(MASK mask, i64 first, i64 size)
+{
+    return first > -LANES && first < size &&
+           !NAME(any)(mask & (NAME(below)(i64_maximum(-first, 0)) |
+                              ~NAME(below)(i64_minimum(size - first, LANES))));
 }
 
 INLINE VECTOR NAME(select)(MASK mask, VECTOR a, VECTOR b)

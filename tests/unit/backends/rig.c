@@ -122,6 +122,23 @@ static dref_number random_value(dref_dtype dtype, fill kind, uint64_t *random)
     return (dref_number){.real = ldexp((double)(int64_t)bits, (int)(bits % 64) - 90)};
 }
 
+/* A tame scale keeps the elements within a few units, with few enough bits that sums stay exact. */
+static void fill_blocks(const dref_type *type, uint8_t *blocks, fill kind, uint64_t *random)
+{
+    static const double tame_scales[] = {1, -1, 0.5, 1.5};
+    size_t block_size = dref_dtype_block_size(type->dtype);
+    size_t size = dref_type_bytes(type);
+    for (size_t i = 0; i < size; i++)
+        blocks[i] = (uint8_t)dref_test_random(random);
+
+    for (size_t at = 0; at < size; at += block_size) {
+        double tame = tame_scales[blocks[at] % DREF_COUNT(tame_scales)];
+        dref_number scale = {.real = tame / (type->dtype == DREF_Q8 ? 64 : 4)};
+        dref_number_store(DREF_F16, blocks + at, 0,
+                          kind == FILL_WILD ? random_value(DREF_F16, kind, random) : scale);
+    }
+}
+
 static void add_argument(call *c, const char *text, fill kind, uint64_t *random)
 {
     dref_error err;
@@ -139,6 +156,11 @@ static void add_argument(call *c, const char *text, fill kind, uint64_t *random)
         return;
 
     void *data = c->data[c->arg_count - 1] = guarded_alloc(dref_type_bytes(&arg->type));
+    if (dref_dtype_is(arg->type.dtype, DREF_CLASS_QUANTISED)) {
+        fill_blocks(&arg->type, data, kind, random);
+        return;
+    }
+
     int64_t count = (int64_t)dref_type_elements(&arg->type);
     for (int64_t i = 0; i < count; i++)
         dref_number_store(arg->type.dtype, data, i, random_value(arg->type.dtype, kind, random));
