@@ -178,7 +178,8 @@ static dref_term check_element(dref_checker *checker, const dref_node *node)
     if (entry)
         dref_checker_fail(checker, node, "'%s' is not a tensor", node->name);
     else
-        dref_checker_fail(checker, node, "unknown tensor '%s'", node->name);
+        dref_checker_fail(checker, node, "unknown tensor '%s'; expected one of %s", node->name,
+                          dref_checker_list(checker, DREF_MEANS_TENSOR).text);
     return zero(checker);
 }
 
@@ -189,11 +190,14 @@ static dref_term check_unknown_name(dref_checker *checker, const dref_node *node
         return dref_check_literal(checker,
                                   (dref_scalar){DREF_KIND_FLOAT, .real = is_inf ? INFINITY : NAN});
 
-    if (!checker->declares_symbols || node->name[0] < 'A' || node->name[0] > 'Z') {
-        dref_checker_fail(checker, node, "unknown name '%s'%s", node->name,
-                          checker->declares_symbols ? "; a symbol starts with a capital" : "");
+    if (!checker->declares_symbols)
+        dref_checker_fail(checker, node, "unknown name '%s'; expected one of %s", node->name,
+                          dref_checker_list(checker, DREF_MEANS_VALUE).text);
+    else if (node->name[0] < 'A' || node->name[0] > 'Z')
+        dref_checker_fail(checker, node, "unknown name '%s'; a symbol starts with a capital",
+                          node->name);
+    if (dref_checker_failed(checker))
         return zero(checker);
-    }
 
     dref_parameter symbol = {node->name, DREF_ORIGIN_SYMBOL, DREF_I64, .span = node->span};
     dref_term term = {dref_checker_add_parameter(checker, symbol), true};
@@ -322,20 +326,30 @@ static dref_term check_operator(dref_checker *checker, const dref_node *node)
     }
 }
 
+static bool is_function(dref_op op)
+{
+    return (op >= DREF_OP_ABS && op <= DREF_OP_GELU_TANH) || op == DREF_OP_ISNAN ||
+           op == DREF_OP_POW || op == DREF_OP_MAXIMUM || op == DREF_OP_MINIMUM;
+}
+
 /* The op of the function `name`, or DREF_OP_CONSTANT if there is none. */
 static dref_op find_function(const char *name)
 {
-    static const dref_op others[] = {DREF_OP_ISNAN, DREF_OP_POW, DREF_OP_MAXIMUM, DREF_OP_MINIMUM};
-
-    for (dref_op op = DREF_OP_ABS; op <= DREF_OP_GELU_TANH; op++) {
-        if (strcmp(name, dref_op_name(op)) == 0)
+    for (dref_op op = DREF_OP_CONSTANT; op <= DREF_OP_OR; op++) {
+        if (is_function(op) && strcmp(name, dref_op_name(op)) == 0)
             return op;
     }
-    for (size_t i = 0; i < DREF_COUNT(others); i++) {
-        if (strcmp(name, dref_op_name(others[i])) == 0)
-            return others[i];
-    }
     return DREF_OP_CONSTANT;
+}
+
+static dref_name_list list_functions(void)
+{
+    dref_name_list list = {"relu"};
+    for (dref_op op = DREF_OP_CONSTANT; op <= DREF_OP_OR; op++) {
+        if (is_function(op))
+            dref_name_list_add(&list, dref_op_name(op));
+    }
+    return list;
 }
 
 /* `dtype` is what the name spells, if anything. */
@@ -348,7 +362,9 @@ static void refuse_function(dref_checker *checker, const dref_node *node, dref_d
         dref_checker_fail(checker, node, "'%s' is a reduction, as in %s(j < N: score[j], value[j])",
                           node->name, node->name);
     else
-        dref_checker_fail(checker, node, "unknown function '%s'", node->name);
+        dref_checker_fail(checker, node,
+                          "unknown function '%s'; expected a dtype, a reduction or one of %s",
+                          node->name, list_functions().text);
 }
 
 static dref_term check_call(dref_checker *checker, const dref_node *node)

@@ -15,6 +15,16 @@ dref_entry *dref_checker_find(const dref_checker *checker, const char *name)
     return NULL;
 }
 
+dref_name_list dref_checker_list(const dref_checker *checker, dref_meaning meaning)
+{
+    dref_name_list list = {""};
+    for (const dref_entry *entry = checker->scope; entry; entry = entry->outer) {
+        if (entry->meaning == meaning)
+            dref_name_list_add(&list, entry->name);
+    }
+    return list;
+}
+
 dref_entry *dref_checker_declare(dref_checker *checker, const dref_node *node, dref_meaning meaning)
 {
     if (dref_checker_find(checker, node->name))

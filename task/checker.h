@@ -71,6 +71,9 @@ dref_status dref_check_task(const dref_task *task, const dref_task_arg *args,
 /* NULL if there is no such name. */
 dref_entry *dref_checker_find(const dref_checker *checker, const char *name);
 
+/* The names in scope that have this meaning, the newest first. */
+dref_name_list dref_checker_list(const dref_checker *checker, dref_meaning meaning);
+
 /* Brings the name of `node` into scope; it must be new. Never NULL. */
 dref_entry *dref_checker_declare(dref_checker *checker, const dref_node *node,
                                  dref_meaning meaning);

@@ -85,7 +85,7 @@ static dref_token read_punctuation(const char *at)
         return token_of(DREF_TOKEN_PUNCTUATION, 1);
     if (is_one_of(*at, "&|!"))
         return invalid("unexpected character; write 'and', 'or' or 'not'");
-    return invalid("unexpected character");
+    return token_of(DREF_TOKEN_STRAY, 1);
 }
 
 static dref_token read_token(const char *at)

@@ -16,6 +16,7 @@ typedef enum dref_token_kind {
     DREF_TOKEN_INTEGER,
     DREF_TOKEN_FLOAT,
     DREF_TOKEN_STRING, /* with its quotes; a backslash escapes a quote or a backslash */
+    DREF_TOKEN_STRAY,  /* a character that starts no token */
     DREF_TOKEN_INVALID,
 } dref_token_kind;
 

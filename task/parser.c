@@ -53,6 +53,9 @@ static void fail_expecting(parser *p, const char *quote, const char *what)
     if (p->token.kind == DREF_TOKEN_END)
         dref_compilation_fail(p->compilation, (dref_span){p->previous_end, 0},
                               "expected %s%s%s, but the text ends", quote, what, quote);
+    else if (p->token.kind == DREF_TOKEN_STRAY)
+        dref_compilation_fail(p->compilation, p->token.span,
+                              "unexpected character; expected %s%s%s", quote, what, quote);
     else
         dref_compilation_fail(p->compilation, p->token.span, "expected %s%s%s, but found '%s'",
                               quote, what, quote,
@@ -146,6 +149,12 @@ static dref_node *name(parser *p, const char *what)
     return node;
 }
 
+static void close_list(parser *p, const char *closer)
+{
+    if (!accept(p, closer))
+        fail_expecting(p, "", *closer == ')' ? "',' or ')'" : "',' or ']'");
+}
+
 /* list = (item ("," item)* ","?)? closer */
 static void list(parser *p, dref_node *node, dref_node *(*item)(parser *), const char *closer)
 {
@@ -154,7 +163,7 @@ static void list(parser *p, dref_node *node, dref_node *(*item)(parser *), const
         if (!accept(p, ","))
             break;
     }
-    expect(p, closer);
+    close_list(p, closer);
 }
 
 /* range = name "<" sum */
@@ -174,7 +183,8 @@ static void ranges(parser *p, dref_node *node)
     do
         adopt(p, node, nested(p, range));
     while (accept(p, ","));
-    expect(p, ":");
+    if (!accept(p, ":"))
+        fail_expecting(p, "", "':', or ',' and another index");
 }
 
 static bool at_number(const parser *p)
@@ -559,7 +569,7 @@ static dref_port *ports(parser *p, int *out_count)
         if (!accept(p, ","))
             break;
     }
-    expect(p, ")");
+    close_list(p, ")");
 
     dref_port *kept = dref_compilation_alloc(p->compilation, (size_t)count, sizeof *kept);
     *out_count = count;

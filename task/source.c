@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/text.h"
+
 /* How much of a long line a diagnostic shows on each side of the caret, in bytes. */
 enum {
     CONTEXT = 100
@@ -50,6 +52,12 @@ dref_excerpt dref_source_excerpt(const char *text, dref_span span)
             excerpt.text[size++] = byte;
     }
     return excerpt;
+}
+
+void dref_name_list_add(dref_name_list *list, const char *name)
+{
+    size_t size = strlen(list->text);
+    dref_text_format(list->text + size, sizeof list->text - size, "%s%s", size ? ", " : "", name);
 }
 
 void dref_compilation_fail(dref_compilation *compilation, dref_span span, const char *format, ...)

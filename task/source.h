@@ -32,4 +32,11 @@ dref_excerpt dref_source_excerpt(const char *text, dref_span span);
 /* The line that `span` starts on, counting from 1. */
 int dref_source_line(const char *text, dref_span span);
 
+/* Names between commas, for a message. What does not fit is cut off. */
+typedef struct dref_name_list {
+    char text[400];
+} dref_name_list;
+
+void dref_name_list_add(dref_name_list *list, const char *name);
+
 #endif

@@ -14,16 +14,6 @@ enum {
     MAX_TASKS = 1024
 };
 
-typedef struct name_list {
-    char text[400];
-} name_list;
-
-static void list_name(name_list *list, const char *name)
-{
-    size_t size = strlen(list->text);
-    dref_text_format(list->text + size, sizeof list->text - size, "%s%s", size ? ", " : "", name);
-}
-
 static dref_status check_names_differ(dref_compilation *compilation, const dref_syntax *first)
 {
     int count = 0;
@@ -47,14 +37,14 @@ static dref_status check_names_differ(dref_compilation *compilation, const dref_
 static dref_status choose(dref_syntax *first, const char *name, dref_syntax **out_syntax,
                           dref_error *err)
 {
-    name_list names = {""};
+    dref_name_list names = {""};
 
     for (dref_syntax *syntax = first; syntax; syntax = syntax->next) {
         if (name ? strcmp(syntax->name->name, name) == 0 : !first->next) {
             *out_syntax = syntax;
             return DREF_OK;
         }
-        list_name(&names, syntax->name->name);
+        dref_name_list_add(&names, syntax->name->name);
     }
 
     if (name)
@@ -66,10 +56,10 @@ static dref_status choose(dref_syntax *first, const char *name, dref_syntax **ou
 
 static dref_status refuse_attr(const dref_syntax *syntax, const char *name, dref_error *err)
 {
-    name_list names = {""};
+    dref_name_list names = {""};
     for (const dref_clause *clause = syntax->clauses; clause; clause = clause->next) {
         if (clause->kind == DREF_CLAUSE_ATTR)
-            list_name(&names, clause->target->name);
+            dref_name_list_add(&names, clause->target->name);
     }
     return dref_fail(err, DREF_INVALID_ARGUMENT, "%s has no attr '%s'; it has %s",
                      syntax->name->name, name, names.text[0] ? names.text : "none");

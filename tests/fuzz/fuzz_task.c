@@ -115,6 +115,9 @@ static void *make_tensor(const dref_type *type)
 {
     void *data = malloc(DREF_MAX_OF(dref_type_bytes(type), 1));
     REQUIRE(data);
+    if (dref_dtype_is(type->dtype, DREF_CLASS_QUANTISED))
+        return memset(data, 1, dref_type_bytes(type));
+
     for (int64_t i = 0; i < (int64_t)dref_type_elements(type); i++)
         dref_number_store(type->dtype, data, i,
                           dref_number_cast((dref_number){.integer = i % 3}, DREF_I64, type->dtype));
@@ -212,6 +215,13 @@ void fuzz_make_seeds(fuzz_sink *take)
         "task f(x: int[N], n: int) -> (y: i64[N + 1], z: bool[]) {\n let half = N // 2\n"
         " y[i] = i > 0 and i - 1 < N ? x[(i - 1) % N] : minimum(half, -n) + worker_rank\n"
         " z[] = not any(i < N: x[argmax(j < x[i]: j)] == 1 or isnan(f32(x[i])))\n}",
+
+        "task f(q: float[H, S, D], k: float[T, D], p: i64) -> (y: like(q)[H, S, D]) {\n"
+        " y[h, i, e] = softmax_mean(j < minimum(p + i + 1, T):\n"
+        "  j != i ? sum(d < D: q[h, i, d] * k[j, d]) * rsqrt(D) : -inf, k[j, e])\n}",
+
+        "task f(x: float[M, 32], w: q4[N, 32], b: q8[32 * N]) -> (y: like(w)[M, N]) {\n"
+        " y[i, j] = sum(k < 32: x[i, k] * w[j, k]) + softmax_mean(k < 2, n < N: b[n + k], n)\n}",
 
         "task f(x: f32[A, B]) -> (y: u8[B, A]) { y[j, i] = u8(x[i, j]) }",
     };

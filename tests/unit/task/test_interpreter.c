@@ -4,6 +4,7 @@
 #define MAP(dtype, text) "task t(x: any[N]) -> (y: " dtype "[N]) { y[i] = " text " }"
 #define ZIP(dtype, text) "task t(a: any[N], b: any[N]) -> (y: " dtype "[N]) { y[i] = " text " }"
 #define FOLD(dtype, text) "task t(x: any[N]) -> (y: " dtype "[]) { y[] = " text " }"
+#define WEIGH "task t(s: any[N], v: any[N]) -> (y: f32[]) { y[] = softmax_mean(i < N: s[i], v[i]) }"
 #define LOWEST "-9223372036854775808"
 
 static const dref_test_row expressions[] = {
@@ -45,6 +46,23 @@ static const dref_test_row expressions[] = {
      .expected = "f32[3] nan nan 1"},
     {MAP("i32", "(x[i] == x[i]) + 2 * (x[i] != x[i]) + 4 * (x[i] >= 0)"), "f32[2] nan 1",
      .expected = "i32[2] 2 5"},
+
+    /* Weights of 1 and 3, at any height; masks; and scores that are not finite. */
+    {WEIGH, "f32[2] 0 1.0986123; f32[2] 4 8", .expected = "f32[] 7"},
+    {WEIGH, "f64[3] 1001.0986123 -inf 1000; i32[3] 8 99 4", .expected = "f32[] 7"},
+    {WEIGH, "i32[2] -1000 -1000; i32[2] 1 2", .expected = "f32[] 1.5"},
+    {WEIGH, "f32[0]; f32[0]", .expected = "f32[] 0"},
+    {WEIGH, "f32[2] -inf -inf; f32[2] 4 8", .expected = "f32[] 0"},
+    {WEIGH, "f32[2] -inf 0; f32[2] nan 8", .expected = "f32[] nan"},
+    {WEIGH, "f32[2] nan 0; f32[2] 4 8", .expected = "f32[] nan"},
+    {WEIGH, "f32[2] 0 inf; f32[2] 4 8", .expected = "f32[] nan"},
+    {VALUE("f64", "softmax_mean(i < 2, j < 3: 0, 5) + softmax_mean(i < 4: 0, i)"),
+     .expected = "f64[] 6.5"},
+    {"task t(softmax_mean: f32[N]) -> (y: f32[]) { y[] = softmax_mean[0] }", "f32[1] 3",
+     .expected = "f32[] 3"},
+    {"task t(x: f32[N]) -> (y: f32[N]) { attr softmax_mean = \"i8\"\n"
+     " y[i] = softmax_mean(i < 1 ? x[i] : softmax_mean(j < N: 0, x[j])) }",
+     "f32[2] 1.5 5.5", .expected = "f32[2] 1 3"},
 
     /* Conversions and promotion. */
     {MAP("i8", "x[i]"), "f32[4] 300 -300 nan -1.9", .expected = "i8[4] 127 -128 0 -1"},
