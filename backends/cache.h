@@ -1,4 +1,5 @@
-/* The disk cache of compiled kernels, shared by all of a user's workers.
+/* The disk cache of compiled kernels and of the winners of searches, shared by all of a user's
+ * workers.
  *
  * The cache only saves time. An entry that is damaged is a miss, and a folder that cannot be used,
  * or that others could write to, is a warning in the log. */
@@ -17,7 +18,8 @@ typedef struct dref_cache {
     bool warned;
 } dref_cache;
 
-/* Chooses the folder, under DREF_CACHE_DIR, CACHE_DIRECTORY, XDG_CACHE_HOME or HOME. */
+/* Chooses the folder, under DREF_CACHE_DIR, CACHE_DIRECTORY, XDG_CACHE_HOME or HOME, and the limit,
+ * DREF_CACHE_LIMIT. */
 void dref_cache_init(dref_cache *cache);
 
 typedef struct dref_cache_entry {
@@ -39,6 +41,18 @@ dref_status dref_cache_list(const dref_cache *cache, dref_cache_visitor *visit, 
 dref_status dref_cache_clear(const dref_cache *cache, size_t *out_count, uint64_t *out_size,
                              dref_error *err);
 
+/* Fails with `io`, for a build whose whole purpose was an entry that could not be written. */
+dref_status dref_cache_refuse(const dref_cache *cache, dref_error *err);
+
+/* True if it has an entry for `target`. */
+bool dref_cache_serves(const dref_cache *cache, const char *target);
+
+/* What a host without a compiler has for its identity. It accepts the entry of any. */
+#define DREF_ANY_COMPILER 0
+
+/* A winner's recipe opens with this and its target, and its binary with a line for people. */
+#define DREF_CACHE_WINNER "// winner "
+
 typedef struct dref_cache_key {
     dref_view recipe;  /* all that goes into the compiler: source and options */
     uint64_t compiler; /* its identity */
@@ -58,11 +72,17 @@ typedef struct dref_cache_slot {
 void dref_cache_slot_init(dref_cache_slot *slot, dref_cache *cache, const dref_cache_key *key);
 void dref_cache_slot_fini(dref_cache_slot *slot);
 
+/* The two halves of `init`. Reading needs only the first. The second is false if another process
+ * still has the slot after `patience_ns`. */
+void dref_cache_slot_open(dref_cache_slot *slot, dref_cache *cache, const dref_cache_key *key);
+bool dref_cache_slot_take(dref_cache_slot *slot, int64_t patience_ns);
+
 /* Replaces the contents of `binary` with the entry's. False on a miss. */
 bool dref_cache_slot_read(const dref_cache_slot *slot, dref_bytes *binary);
 
-/* Replaces the entry in one step. */
-void dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary);
+/* Replaces the entry in one step. False if that could not be done. */
+bool dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary);
+void dref_cache_slot_remove(const dref_cache_slot *slot);
 
 /* Makes a private, empty folder to build in, which the caller removes. It lies in the cache if it
  * can, where programs may run though /tmp may forbid it, and where what a crash leaves is swept. */

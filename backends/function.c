@@ -1,6 +1,6 @@
 /* Two caches stand between a call and its kernel. A *plan* is found by the whole request, sizes and
  * scalars included, and that is all the work of a repeated call. Behind it, a *variant* is a task
- * with its dtypes known: it owns the kernel, and serves every size and scalar.
+ * with its dtypes known: it owns the kernels, and serves every size and scalar.
  *
  * Queued work may still use what leaves a cache. So it is *retired*, and destroyed in the same
  * order, which puts each part before its owner, once the device has finished that work. */
@@ -10,7 +10,9 @@
 #include <sys/queue.h>
 
 #include "backends/recent.h"
+#include "backends/repertoire.h"
 #include "common/memory.h"
+#include "task/attr.h"
 #include "task/binding.h"
 #include "task/builtin.h"
 
@@ -29,6 +31,7 @@ typedef struct retiree {
 
 struct dref_library {
     dref_backend *backend;
+    dref_ledger ledger;
     dref_recent plans;
     dref_recent variants;
     STAILQ_HEAD(, retiree) retired;
@@ -44,6 +47,7 @@ struct dref_function {
     retiree head;
     dref_library *library;
     dref_task *task;
+    char *pin; /* or NULL: the text of its schedule */
     size_t references;
 };
 
@@ -53,15 +57,16 @@ typedef struct variant {
     const dref_function *function; /* NULL for a built-in */
     dref_task *builtin_task;
     dref_typed_task *typed;
-    dref_kernel *kernel; /* NULL until a call has been accepted and compiled */
+    dref_repertoire repertoire;
 } variant;
 
 typedef struct cached_plan {
     retiree head;
     dref_plan plan;
     dref_library *library;
-    const variant *variant;
+    variant *variant;
     dref_binding *binding;
+    dref_pick pick;
     dref_type builtin_output;
 } cached_plan;
 
@@ -119,9 +124,7 @@ static bool is_plan_of(const void *value, const void *owner)
 static void destroy_variant(void *value)
 {
     variant *self = value;
-    dref_backend *backend = self->library->backend;
-    if (self->kernel)
-        backend->ops->destroy_kernel(backend, self->kernel);
+    dref_repertoire_fini(&self->repertoire);
     if (self->typed)
         dref_typed_task_destroy(self->typed);
     if (self->builtin_task)
@@ -140,6 +143,7 @@ static void destroy_function(void *value)
 {
     dref_function *function = value;
     dref_task_destroy(function->task);
+    dref_dealloc(function->pin);
     dref_dealloc(function);
 }
 
@@ -159,6 +163,7 @@ dref_status dref_library_create(dref_backend *backend, dref_library **out_librar
         .plans = {.capacity = MAX_PLANS, .destroy = retire_plan},
         .variants = {.capacity = MAX_VARIANTS, .destroy = retire_variant},
     };
+    dref_ledger_init(&(*out_library)->ledger, backend);
     STAILQ_INIT(&(*out_library)->retired);
     return DREF_OK;
 }
@@ -171,25 +176,56 @@ void dref_library_destroy(dref_library *library)
     dref_recent_fini(&library->plans);
     dref_recent_fini(&library->variants);
     sweep(library, 0);
+    dref_ledger_fini(&library->ledger);
     dref_bytes_fini(&library->plan_key);
     dref_bytes_fini(&library->variant_key);
     dref_instance_fini(&library->instance);
     dref_dealloc(library);
 }
 
+void dref_library_tune_first_use(dref_library *library)
+{
+    library->ledger.tunes_first_use = true;
+}
+
+dref_ledger *dref_library_ledger(dref_library *library)
+{
+    return &library->ledger;
+}
+
+/* The text of the schedule that `attrs` pin, or NULL. */
+static dref_status find_pin(const dref_attr *attrs, size_t count, const char **out_pin,
+                            dref_error *err)
+{
+    *out_pin = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(attrs[i].name, DREF_SCHEDULE_PIN) != 0)
+            continue;
+        if (attrs[i].value.kind != DREF_KIND_STRING)
+            return dref_fail(err, DREF_INVALID_ARGUMENT, "a pinned schedule is a string");
+        *out_pin = attrs[i].value.string;
+    }
+    return DREF_OK;
+}
+
 dref_status dref_function_create(dref_library *library, const char *text, const char *name,
                                  const dref_attr *attrs, size_t attr_count,
                                  dref_function **out_function, dref_error *err)
 {
+    const char *pin;
     *out_function = NULL;
+    DREF_TRY(find_pin(attrs, attr_count, &pin, err));
+
     dref_function *function = dref_malloc(sizeof *function);
     if (!function)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "allocating a function");
 
     *function = (dref_function){.library = library, .references = 1};
     dref_status status = dref_task_create(text, name, attrs, attr_count, &function->task, err);
+    if (status == DREF_OK && pin && !(function->pin = dref_strdup(pin)))
+        status = dref_fail(err, DREF_OUT_OF_MEMORY, "allocating a function");
     if (status != DREF_OK) {
-        dref_dealloc(function);
+        destroy_function(function);
         return status;
     }
     *out_function = function;
@@ -253,6 +289,14 @@ static void put_type(dref_bytes *key, const dref_type *type)
         put_word(key, (uint64_t)type->shape[axis]);
 }
 
+static void put_attrs(dref_bytes *key, const dref_attr *attrs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        put_text(key, attrs[i].name);
+        put_scalar(key, &attrs[i].value);
+    }
+}
+
 static void write_plan_key(dref_bytes *key, const dref_plan_request *request)
 {
     dref_bytes_truncate(key, 0);
@@ -270,10 +314,7 @@ static void write_plan_key(dref_bytes *key, const dref_plan_request *request)
         return;
 
     put_text(key, request->builtin);
-    for (size_t i = 0; i < request->attr_count; i++) {
-        put_text(key, request->attrs[i].name);
-        put_scalar(key, &request->attrs[i].value);
-    }
+    put_attrs(key, request->attrs, request->attr_count);
 }
 
 /* ---- Planning ---- */
@@ -284,14 +325,21 @@ typedef struct task_call {
     const char *builtin_text;
     const dref_task_arg *args;
     size_t arg_count;
+    size_t pin_count; /* of a built-in, whose other attrs are in its text */
+    dref_attr pins[DREF_MAX_ARGUMENTS];
 } task_call;
 
 static dref_status resolve(dref_library *library, const dref_plan_request *request,
                            task_call *out_call, dref_error *err)
 {
-    *out_call = (task_call){request->function, NULL, request->args, request->arg_count};
+    *out_call = (task_call){
+        .function = request->function, .args = request->args, .arg_count = request->arg_count};
     if (request->function)
         return DREF_OK;
+
+    if (request->attr_count > DREF_MAX_ARGUMENTS)
+        return dref_fail(err, DREF_LIMIT_EXCEEDED, "a call has at most %d attrs",
+                         DREF_MAX_ARGUMENTS);
 
     const dref_builtin *builtin;
     DREF_TRY(dref_builtin_find(request->builtin, &builtin, err));
@@ -299,13 +347,24 @@ static dref_status resolve(dref_library *library, const dref_plan_request *reque
                                       request->arg_count, &library->instance, err));
     out_call->builtin_text = library->instance.text.data;
     out_call->args = library->instance.args;
+    for (size_t i = 0; i < request->attr_count; i++) {
+        if (dref_attr_is_pin(&request->attrs[i]))
+            out_call->pins[out_call->pin_count++] = request->attrs[i];
+    }
     return DREF_OK;
 }
 
 static dref_status type_variant(variant *self, const task_call *call, dref_error *err)
 {
-    if (!call->function)
-        DREF_TRY(dref_task_create(call->builtin_text, NULL, NULL, 0, &self->builtin_task, err));
+    const char *pin = call->function ? call->function->pin : NULL;
+    if (!call->function) {
+        DREF_TRY(dref_task_create(call->builtin_text, NULL, call->pins, call->pin_count,
+                                  &self->builtin_task, err));
+        DREF_TRY(find_pin(call->pins, call->pin_count, &pin, err));
+    }
+
+    dref_library *library = self->library;
+    DREF_TRY(dref_repertoire_init(&self->repertoire, library->backend, &library->ledger, pin, err));
 
     const dref_task *task = call->function ? call->function->task : self->builtin_task;
     return dref_typed_task_create(task, call->args, call->arg_count, &self->typed, err);
@@ -320,6 +379,7 @@ static void write_variant_key(dref_bytes *key, const task_call *call)
         const dref_task_arg *arg = &call->args[i];
         put_word(key, arg->scalar.kind == DREF_KIND_TENSOR ? arg->type.dtype : DREF_NO_DTYPE);
     }
+    put_attrs(key, call->pins, call->pin_count);
 }
 
 static dref_status find_variant(dref_library *library, const task_call *call, variant **out_variant,
@@ -348,38 +408,69 @@ static dref_status find_variant(dref_library *library, const task_call *call, va
     return dref_recent_add(&library->variants, key, made) ? DREF_OK : no_memory(err);
 }
 
+static dref_status bind_call(dref_library *library, const dref_plan_request *request,
+                             variant **out_variant, dref_binding **out_binding, dref_error *err)
+{
+    task_call call;
+    *out_binding = NULL;
+    DREF_TRY(resolve(library, request, &call, err));
+    DREF_TRY(find_variant(library, &call, out_variant, err));
+    return dref_binding_create((*out_variant)->typed, call.args, call.arg_count,
+                               request->worker_rank, request->num_workers, out_binding, err);
+}
+
+dref_status dref_library_bind(dref_library *library, const dref_plan_request *request,
+                              dref_binding **out_binding, dref_choice *out_choice, dref_error *err)
+{
+    variant *found;
+    DREF_TRY(bind_call(library, request, &found, out_binding, err));
+
+    dref_status status = dref_repertoire_choose(&found->repertoire, *out_binding, out_choice, err);
+    if (status != DREF_OK) {
+        dref_binding_destroy(*out_binding);
+        *out_binding = NULL;
+    }
+    return status;
+}
+
 static dref_status fill_plan(dref_library *library, const dref_plan_request *request,
                              cached_plan *cached, dref_error *err)
 {
-    dref_backend *backend = library->backend;
-    task_call call;
-    variant *found;
-    DREF_TRY(resolve(library, request, &call, err));
-    DREF_TRY(find_variant(library, &call, &found, err));
-    DREF_TRY(dref_binding_create(found->typed, call.args, call.arg_count, request->worker_rank,
-                                 request->num_workers, &cached->binding, err));
-    dref_phase phase;
-    if (!found->kernel)
-        DREF_TRY(backend->ops->compile(backend, found->typed, &(dref_setting){0}, &found->kernel,
-                                       &phase, err));
+    DREF_TRY(bind_call(library, request, &cached->variant, &cached->binding, err));
+    DREF_TRY(
+        dref_repertoire_pick(&cached->variant->repertoire, cached->binding, &cached->pick, err));
 
-    const dref_signature *signature = dref_task_signature(found->typed->task);
+    const dref_typed_task *typed = cached->binding->typed;
+    const dref_signature *signature = dref_task_signature(typed->task);
     cached->library = library;
-    cached->variant = found;
     cached->builtin_output = library->instance.output;
     cached->plan = (dref_plan){
         .output_count = signature->output_count,
-        .outputs = call.function ? &cached->binding->types[found->typed->first_output]
-                                 : &cached->builtin_output,
+        .outputs = request->function ? &cached->binding->types[typed->first_output]
+                                     : &cached->builtin_output,
         .shares = signature->shares,
+        .scratch_size = cached->pick.scratch_size,
+        .wants_tuning = cached->pick.wants_tuning,
     };
-    return backend->ops->scratch_size(backend, found->kernel, cached->binding,
-                                      &cached->plan.scratch_size, err);
+    return DREF_OK;
+}
+
+static bool is_any_plan(const void *value, const void *context)
+{
+    (void)value;
+    (void)context;
+    return true;
 }
 
 dref_status dref_library_plan(dref_library *library, const dref_plan_request *request,
                               const dref_plan **out_plan, dref_error *err)
 {
+    /* This follows a search, beside which planning everything again costs nothing. */
+    if (library->ledger.changed) {
+        library->ledger.changed = false;
+        dref_recent_drop_if(&library->plans, is_any_plan, NULL);
+    }
+
     write_plan_key(&library->plan_key, request);
     if (library->plan_key.failed)
         return no_memory(err);
@@ -412,5 +503,11 @@ dref_status dref_plan_launch(const dref_plan *plan, const dref_launch_memory *me
     const cached_plan *cached =
         (const cached_plan *)((const char *)plan - offsetof(cached_plan, plan));
     dref_backend *backend = cached->library->backend;
-    return backend->ops->launch(backend, cached->variant->kernel, cached->binding, memory, err);
+    dref_error failure;
+    if (backend->ops->launch(backend, cached->pick.kernel, cached->binding, memory, &failure) ==
+        DREF_OK)
+        return DREF_OK;
+
+    dref_repertoire_blame(&cached->variant->repertoire, cached->binding, &cached->pick, &failure);
+    return dref_error_copy(err, &failure);
 }

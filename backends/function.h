@@ -22,7 +22,8 @@ void dref_library_destroy(dref_library *library);
 /* Has plans ask for tuning where the cache has no winner for them. */
 void dref_library_tune_first_use(dref_library *library);
 
-dref_backend *dref_library_backend(const dref_library *library);
+/* For the tuner. */
+struct dref_ledger *dref_library_ledger(dref_library *library);
 
 /* A function from task text, as dref_task_create reads it, with one reference. */
 dref_status dref_function_create(dref_library *library, const char *text, const char *name,

@@ -148,15 +148,15 @@ static dref_status prepare_to_compile(cpu_backend *cpu, const dref_cpu_target *t
     dref_cpu_generator_init(&cpu->generator, &portable, threads, &cpu->base.compiles);
 
     const dref_compiler *compiler = &cpu->generator.toolchain.compiler;
-    if (!compiler->path[0]) {
-        dref_log(DREF_LOG_WARNING, "no C compiler was found, so tasks will be interpreted, which "
-                                   "is slow; install gcc, or set DREF_CC");
-        return DREF_OK;
-    }
+    if (compiler->path[0])
+        dref_text_format(cpu->base.description, sizeof cpu->base.description, "%s, %s",
+                         portable.name, compiler->name);
+    else
+        dref_log(DREF_LOG_WARNING,
+                 "no C compiler was found, so tasks that are not in the cache will be interpreted, "
+                 "which is slow; install gcc, or set DREF_CC");
 
     cpu->base.generator = &cpu->generator.base;
-    dref_text_format(cpu->base.description, sizeof cpu->base.description, "%s, %s", portable.name,
-                     compiler->name);
     return dref_machine_init(&cpu->machine, threads, dref_cpu_contraction_workspace(threads), err);
 }
 

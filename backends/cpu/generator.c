@@ -84,12 +84,10 @@ static dref_status build(dref_generator *generator, const dref_typed_task *task,
                          const dref_setting *setting, dref_error *err)
 {
     dref_bytes source = {0};
-    dref_cpu_module module = {0};
     dref_status status = emit(generator, task, setting, &source, err);
     if (status == DREF_OK)
-        status = dref_cpu_module_init(&module, &cpu_of(generator)->toolchain,
-                                      dref_bytes_view(&source), DREF_CPU_ENTRY, err);
-    dref_cpu_module_fini(&module);
+        status =
+            dref_cpu_module_build(&cpu_of(generator)->toolchain, dref_bytes_view(&source), err);
     dref_bytes_fini(&source);
     return status;
 }

@@ -27,9 +27,10 @@ static dref_status build(dref_cpu_kernel *kernel, const dref_typed_task *task,
     dref_bytes source = {0};
     dref_status status = dref_cpu_generate(&kernel->recipe, &source, NULL, err);
     if (status == DREF_OK) {
-        *out_phase = DREF_PHASE_COMPILE;
         status = dref_cpu_module_init(&kernel->module, toolchain, dref_bytes_view(&source),
-                                      DREF_CPU_ENTRY, err);
+                                      DREF_CPU_ENTRY, out_phase, err);
+        if (status == DREF_NOT_FOUND && !toolchain->compiler.path[0])
+            status = DREF_OK;
     } else if (status == DREF_LIMIT_EXCEEDED) {
         dref_log(DREF_LOG_WARNING, "task %s is too large to compile, and will be interpreted",
                  task->name);

@@ -41,6 +41,8 @@ typedef struct build {
     dref_toolchain *toolchain;
     dref_view source;
     const char *symbol;
+    dref_cpu_module *module; /* NULL if nothing is to be loaded */
+    dref_phase phase;
 
     const char *arguments[DREF_COUNT(common_options) + DREF_CPU_MAX_OPTIONS + 5];
     size_t argument_count;
@@ -71,8 +73,9 @@ static void write_recipe(build *b)
     dref_bytes_append(&b->recipe, b->source.data, b->source.size);
 }
 
-static dref_status load(const build *b, dref_cpu_module *module, dref_error *err)
+static dref_status load(const build *b, dref_error *err)
 {
+    dref_cpu_module *module = b->module;
     module->library = dlopen(b->binary_path, RTLD_NOW | RTLD_LOCAL);
     module->entry = module->library ? dlsym(module->library, b->symbol) : NULL;
     if (module->entry)
@@ -84,16 +87,30 @@ static dref_status load(const build *b, dref_cpu_module *module, dref_error *err
     return DREF_COMPILE_FAILED;
 }
 
-static bool load_cached(build *b, const dref_cache_slot *slot, dref_cpu_module *module)
+static bool use_cached(build *b, const dref_cache_slot *slot)
 {
-    return dref_cache_slot_read(slot, &b->binary) &&
-           dref_files_write(AT_FDCWD, b->binary_path, dref_bytes_view(&b->binary)) &&
-           load(b, module, NULL) == DREF_OK;
+    if (!dref_cache_slot_read(slot, &b->binary))
+        return false;
+    return !b->module || (dref_files_write(AT_FDCWD, b->binary_path, dref_bytes_view(&b->binary)) &&
+                          load(b, NULL) == DREF_OK);
 }
 
-static dref_status compile(build *b, const dref_cache_slot *slot, dref_cpu_module *module,
-                           dref_error *err)
+static dref_status store(build *b, const dref_cache_slot *slot, dref_error *err)
 {
+    dref_bytes_truncate(&b->binary, 0);
+    if (!dref_files_read(AT_FDCWD, b->binary_path, LARGEST_BINARY, &b->binary))
+        return dref_fail_errno(err, errno, "reading what the compiler '%s' made",
+                               b->toolchain->compiler.path);
+    if (!dref_cache_slot_write(slot, dref_bytes_view(&b->binary)))
+        return dref_cache_refuse(slot->cache, err);
+    return DREF_OK;
+}
+
+static dref_status compile(build *b, const dref_cache_slot *slot, dref_error *err)
+{
+    if (!b->toolchain->compiler.path[0])
+        return dref_fail(err, DREF_NOT_FOUND,
+                         "no C compiler was found; install gcc, or set DREF_CC");
     if (!dref_files_write(AT_FDCWD, b->source_path, b->source))
         return dref_fail_errno(err, errno, "writing '%s'", b->source_path);
 
@@ -102,16 +119,16 @@ static dref_status compile(build *b, const dref_cache_slot *slot, dref_cpu_modul
     add_argument(b, b->source_path);
     ++*b->toolchain->compiles;
     DREF_TRY(dref_compiler_run(b->arguments, err));
-    DREF_TRY(load(b, module, err));
+    if (!b->module)
+        return store(b, slot, err);
 
-    dref_bytes_truncate(&b->binary, 0);
-    if (dref_files_read(AT_FDCWD, b->binary_path, LARGEST_BINARY, &b->binary))
-        dref_cache_slot_write(slot, dref_bytes_view(&b->binary));
+    b->phase = DREF_PHASE_LINK;
+    DREF_TRY(load(b, err));
+    store(b, slot, NULL);
     return DREF_OK;
 }
 
-static dref_status fetch(build *b, const dref_cache_slot *slot, dref_cpu_module *module,
-                         dref_error *err)
+static dref_status fetch(build *b, const dref_cache_slot *slot, dref_error *err)
 {
     char workshop[PATH_MAX];
     DREF_TRY(dref_cache_slot_workshop(slot, workshop, err));
@@ -121,31 +138,47 @@ static dref_status fetch(build *b, const dref_cache_slot *slot, dref_cpu_module 
     snprintf(b->source_path, sizeof b->source_path, "%s%s/kernel.c", start, workshop);
     snprintf(b->binary_path, sizeof b->binary_path, "%s%s/%s.so", start, workshop, slot->name);
 
-    dref_status status = load_cached(b, slot, module) ? DREF_OK : compile(b, slot, module, err);
+    dref_status status = use_cached(b, slot) ? DREF_OK : compile(b, slot, err);
     dref_files_remove(AT_FDCWD, workshop);
     return status;
 }
 
-dref_status dref_cpu_module_init(dref_cpu_module *module, dref_toolchain *toolchain,
-                                 dref_view source, const char *symbol, dref_error *err)
+static dref_status make(build *b, dref_error *err)
 {
-    *module = (dref_cpu_module){0};
-    build b = {.toolchain = toolchain, .source = source, .symbol = symbol};
-    write_recipe(&b);
-    if (b.recipe.failed) {
-        dref_bytes_fini(&b.recipe);
+    b->phase = DREF_PHASE_COMPILE;
+    write_recipe(b);
+    if (b->recipe.failed) {
+        dref_bytes_fini(&b->recipe);
         return dref_fail(err, DREF_OUT_OF_MEMORY, "preparing to compile a kernel");
     }
 
-    dref_cache_key key = {dref_bytes_view(&b.recipe), toolchain->compiler.identity};
+    const dref_compiler *compiler = &b->toolchain->compiler;
+    dref_cache_key key = {dref_bytes_view(&b->recipe),
+                          compiler->path[0] ? compiler->identity : DREF_ANY_COMPILER};
     dref_cache_slot slot;
-    dref_cache_slot_init(&slot, &toolchain->cache, &key);
-    dref_status status = fetch(&b, &slot, module, err);
+    dref_cache_slot_init(&slot, &b->toolchain->cache, &key);
+    dref_status status = fetch(b, &slot, err);
     dref_cache_slot_fini(&slot);
 
-    dref_bytes_fini(&b.binary);
-    dref_bytes_fini(&b.recipe);
+    dref_bytes_fini(&b->binary);
+    dref_bytes_fini(&b->recipe);
     return status;
+}
+
+dref_status dref_cpu_module_init(dref_cpu_module *module, dref_toolchain *toolchain,
+                                 dref_view source, const char *symbol, dref_phase *out_phase,
+                                 dref_error *err)
+{
+    *module = (dref_cpu_module){0};
+    build b = {.toolchain = toolchain, .source = source, .symbol = symbol, .module = module};
+    dref_status status = make(&b, err);
+    *out_phase = b.phase;
+    return status;
+}
+
+dref_status dref_cpu_module_build(dref_toolchain *toolchain, dref_view source, dref_error *err)
+{
+    return make(&(build){.toolchain = toolchain, .source = source}, err);
 }
 
 void dref_cpu_module_fini(dref_cpu_module *module)

@@ -7,10 +7,11 @@
 #include "backends/cache.h"
 #include "backends/cpu/compiler.h"
 #include "backends/cpu/target.h"
+#include "backends/generator.h"
 
 typedef struct dref_toolchain {
     dref_cpu_target target;
-    dref_compiler compiler;
+    dref_compiler compiler; /* its path is empty if there is none */
     dref_cache cache;
     _Atomic uint64_t *compiles; /* counts the compiler's runs */
 } dref_toolchain;
@@ -20,9 +21,14 @@ typedef struct dref_cpu_module {
     const void *entry;
 } dref_cpu_module;
 
-/* Loads `source`, compiling it unless the cache has it, and finds `symbol` in it. Blocks. */
+/* Loads `source`, compiling it unless the cache has it, and finds `symbol` in it. Without a
+ * compiler it takes any compiler's entry, and a miss is `not_found`. Blocks. */
 dref_status dref_cpu_module_init(dref_cpu_module *module, dref_toolchain *toolchain,
-                                 dref_view source, const char *symbol, dref_error *err);
+                                 dref_view source, const char *symbol, dref_phase *out_phase,
+                                 dref_error *err);
+
+/* Puts `source` in the cache, or fails, and loads nothing. Blocks. */
+dref_status dref_cpu_module_build(dref_toolchain *toolchain, dref_view source, dref_error *err);
 
 /* Accepts a module that is zeroed, or that failed to load. */
 void dref_cpu_module_fini(dref_cpu_module *module);

@@ -101,16 +101,8 @@ static dref_status explain_absence(dref_cuda_compiler *compiler, int newest, dre
                      newest, newest);
 }
 
-dref_status dref_cuda_compiler_init(dref_cuda_compiler *compiler, int arch, int driver_version,
-                                    dref_error *err)
+static dref_status open_newest(dref_cuda_compiler *compiler, int newest, dref_error *err)
 {
-    *compiler = (dref_cuda_compiler){.arch = arch};
-    dref_cache_init(&compiler->cache);
-
-    int newest = DREF_CUDA_NEWEST_MAJOR;
-    if (driver_version > 0)
-        newest = DREF_MIN_OF(newest, dref_cuda_major(driver_version));
-
     /* An older NVRTC may serve a card that the newest has dropped. */
     dref_error refusal = {.code = DREF_NOT_FOUND};
     for (int major = newest; major >= DREF_CUDA_OLDEST_MAJOR; major--) {
@@ -120,6 +112,31 @@ dref_status dref_cuda_compiler_init(dref_cuda_compiler *compiler, int arch, int 
     }
     return refusal.code == DREF_NOT_FOUND ? explain_absence(compiler, newest, err)
                                           : dref_error_copy(err, &refusal);
+}
+
+dref_status dref_cuda_compiler_init(dref_cuda_compiler *compiler, int arch, int driver_version,
+                                    dref_error *err)
+{
+    *compiler = (dref_cuda_compiler){.arch = arch};
+    dref_cache_init(&compiler->cache);
+
+    int newest = DREF_CUDA_NEWEST_MAJOR;
+    if (driver_version > 0)
+        newest = DREF_MIN_OF(newest, dref_cuda_major(driver_version));
+    if (open_newest(compiler, newest, &compiler->absence) == DREF_OK)
+        return DREF_OK;
+
+    compiler->version[0] = '\0';
+    compiler->major = newest;
+    compiler->identity = DREF_ANY_COMPILER;
+    return dref_error_copy(err, &compiler->absence);
+}
+
+bool dref_cuda_compiler_has_cubins(const dref_cuda_compiler *compiler)
+{
+    char target[32];
+    snprintf(target, sizeof target, "cuda:sm_%d", compiler->arch);
+    return dref_cache_serves(&compiler->cache, target);
 }
 
 /* ---- Compiling ---- */
@@ -214,14 +231,18 @@ static dref_status fetch(build *b, const dref_cache_slot *slot, dref_cubin_user 
             return status;
     }
 
+    if (b->compiler->identity == DREF_ANY_COMPILER)
+        return DREF_NOT_FOUND;
+
     DREF_TRY(run_nvrtc(b, err));
     if (use)
         DREF_TRY(use(context, dref_bytes_view(&b->cubin), err));
-    dref_cache_slot_write(slot, dref_bytes_view(&b->cubin));
+    if (!dref_cache_slot_write(slot, dref_bytes_view(&b->cubin)) && !use)
+        return dref_cache_refuse(slot->cache, err);
     return DREF_OK;
 }
 
-static void choose_options(build *b)
+static void choose_options(build *b, int major)
 {
     snprintf(b->target, sizeof b->target, "--gpu-architecture=sm_%d", b->compiler->arch);
     b->options[b->option_count++] = b->target;
@@ -229,7 +250,7 @@ static void choose_options(build *b)
     b->options[b->option_count++] = "--fmad=false";
 
     /* Otherwise NVRTC starts the driver, only to keep a second copy in the driver's own cache. */
-    if (b->compiler->major >= FIRST_MAJOR_WITH_NO_CACHE)
+    if (major >= FIRST_MAJOR_WITH_NO_CACHE)
         b->options[b->option_count++] = "--no-cache";
 }
 
@@ -244,11 +265,12 @@ static void write_recipe(build *b, dref_view source)
     dref_bytes_append(&b->recipe, source.data, source.size);
 }
 
-dref_status dref_cuda_compile(dref_cuda_compiler *compiler, dref_view source, dref_cubin_user *use,
-                              void *context, dref_error *err)
+/* `major` is the version of NVRTC, on which the recipe depends. */
+static dref_status find_or_build(dref_cuda_compiler *compiler, int major, dref_view source,
+                                 dref_cubin_user *use, void *context, dref_error *err)
 {
     build b = {.compiler = compiler};
-    choose_options(&b);
+    choose_options(&b, major);
     write_recipe(&b, source);
     if (b.recipe.failed) {
         dref_bytes_fini(&b.recipe);
@@ -264,4 +286,20 @@ dref_status dref_cuda_compile(dref_cuda_compiler *compiler, dref_view source, dr
     dref_bytes_fini(&b.cubin);
     dref_bytes_fini(&b.recipe);
     return status;
+}
+
+dref_status dref_cuda_compile(dref_cuda_compiler *compiler, dref_view source, dref_cubin_user *use,
+                              void *context, dref_error *err)
+{
+    if (compiler->identity != DREF_ANY_COMPILER)
+        return find_or_build(compiler, compiler->major, source, use, context, err);
+
+    for (int major = compiler->major; major >= DREF_CUDA_OLDEST_MAJOR; major--) {
+        dref_status status = find_or_build(compiler, major, source, use, context, err);
+        if (status != DREF_NOT_FOUND)
+            return status;
+    }
+    return dref_fail(err, DREF_COMPILE_FAILED,
+                     "the cache has no cubin of it that sm_%d loads, and %s", compiler->arch,
+                     compiler->absence.message);
 }

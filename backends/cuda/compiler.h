@@ -30,16 +30,21 @@ typedef struct dref_cuda_compiler {
     dref_nvrtc nvrtc;
     char version[16]; /* as in "13.0" */
     int major;
-    uint64_t identity;
-    int arch; /* 10 * major + minor, as in sm_90 */
+    uint64_t identity;  /* DREF_ANY_COMPILER without NVRTC */
+    dref_error absence; /* then: what to install */
+    int arch;           /* 10 * major + minor, as in sm_90 */
     dref_cache cache;
     _Atomic uint64_t *compiles; /* or NULL; counts the runs of NVRTC */
 } dref_cuda_compiler;
 
 /* Opens the newest NVRTC that builds for `arch`, and whose cubins a driver of `driver_version` can
- * load (0: any driver). Fails with `unsupported`, saying what to install. */
+ * load (0: any driver). Fails with `unsupported`, saying what to install; the compiler then still
+ * serves, with what any NVRTC has put in the cache. */
 dref_status dref_cuda_compiler_init(dref_cuda_compiler *compiler, int arch, int driver_version,
                                     dref_error *err);
+
+/* True if the cache has any cubin for its architecture. */
+bool dref_cuda_compiler_has_cubins(const dref_cuda_compiler *compiler);
 
 /* Tries a cubin, which does not outlive the call. `compile_failed` means that it is unfit. */
 typedef dref_status dref_cubin_user(void *context, dref_view cubin, dref_error *err);

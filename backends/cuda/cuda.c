@@ -62,7 +62,8 @@ static const dref_backend_ops ops = {
     .progress = dref_cuda_progress,
 };
 
-/* All that needs no context. NVRTC comes first, since the other libraries are sought beside it. */
+/* All that needs no context. NVRTC comes first, since the other libraries are sought beside it.
+ * Without it, a card is of use if cubins were built for it ahead of time. */
 static dref_status inspect(dref_cuda_device *device, dref_gpu_info *info, dref_error *err)
 {
     const dref_cuda_driver *cu = device->cu;
@@ -70,11 +71,10 @@ static dref_status inspect(dref_cuda_device *device, dref_gpu_info *info, dref_e
 
     dref_status status =
         dref_cuda_compiler_init(&device->compiler, device->limits.arch, cu->version, err);
-    if (status == DREF_OK)
-        memcpy(info->nvrtc, device->compiler.version, sizeof info->nvrtc);
+    memcpy(info->nvrtc, device->compiler.version, sizeof info->nvrtc);
     dref_cuda_blas_version(cu, info->cublaslt);
     dref_cuda_nccl_version(info->nccl, sizeof info->nccl);
-    return status;
+    return status == DREF_OK || dref_cuda_compiler_has_cubins(&device->compiler) ? DREF_OK : status;
 }
 
 static dref_status open_device(dref_cuda_device *device, const dref_gpu_name *name, dref_error *err)
@@ -89,7 +89,10 @@ static dref_status open_device(dref_cuda_device *device, const dref_gpu_name *na
     base->memory_size = dref_gpu_tensor_memory(base->gpu.memory);
     dref_text_format(base->device, sizeof base->device, "cuda:%d", device->index);
     dref_text_format(base->description, sizeof base->description, "%s, NVRTC %s", base->gpu.arch,
-                     base->gpu.nvrtc);
+                     base->gpu.nvrtc[0] ? base->gpu.nvrtc : "missing");
+    if (!base->gpu.nvrtc[0])
+        dref_log(DREF_LOG_WARNING, "%s can run only the tasks that are in the cache: %s",
+                 base->device, device->compiler.absence.message);
 
     DREF_TRY(dref_cuda_select(device, err));
     DREF_TRY(dref_cuda_stream_init(device, err));

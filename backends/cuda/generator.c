@@ -21,7 +21,6 @@ typedef struct cuda_generator {
     /* What those point to, without a card. */
     dref_cuda_limits usual_limits;
     dref_cuda_compiler own_compiler;
-    dref_error no_compiler; /* why it cannot build, unless the code is DREF_OK */
 } cuda_generator;
 
 static void destroy(dref_generator *generator)
@@ -135,8 +134,8 @@ static dref_status build(dref_generator *generator, const dref_typed_task *task,
                          const dref_setting *setting, dref_error *err)
 {
     const cuda_generator *self = (const cuda_generator *)generator;
-    if (self->no_compiler.code != DREF_OK)
-        return dref_error_copy(err, &self->no_compiler);
+    if (self->compiler->identity == DREF_ANY_COMPILER)
+        return dref_error_copy(err, &self->compiler->absence);
 
     DREF_TRY(build_form(self, task, setting, false, err));
     DREF_TRY(build_form(self, task, setting, true, err));
@@ -176,11 +175,8 @@ dref_status dref_cuda_generator_create(int arch, dref_generator **out_generator,
     self->compiler = &self->own_compiler;
     self->has_library = true;
 
-    dref_error why;
-    if (dref_cuda_compiler_init(self->compiler, arch, 0, &why) == DREF_OK)
-        self->base.compiler = self->compiler->identity;
-    else
-        self->no_compiler = why;
+    dref_cuda_compiler_init(self->compiler, arch, 0, NULL);
+    self->base.compiler = self->compiler->identity;
     return DREF_OK;
 }
 

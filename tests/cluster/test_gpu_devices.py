@@ -70,6 +70,7 @@ def broken_nvrtc(cards, monkeypatch, tmp_path):
     for major in (12, 13):
         (tmp_path / f"libnvrtc.so.{major}").touch()
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("DREF_CACHE_DIR", str(tmp_path / "no-cubins"))
 
 
 # ---- Listing ----

@@ -123,13 +123,14 @@ START_TEST(the_caches_stop_growing)
 }
 END_TEST
 
+/* The sizes share a bucket, whose record in the ledger stays. */
 START_TEST(releasing_a_function_frees_its_plans)
 {
     rig r = rig_open(-1, 1);
     long first = 0;
     for (int round = 0; round < 3; round++) {
         for (int n = 0; n <= round; n++)
-            rig_check(&r, SHIFT, 0, "f32[%d]; 1", n);
+            rig_check(&r, SHIFT, 0, "f32[%d]; 1", 5 + n);
         dref_function_release(r.function);
         r.function = NULL;
         first = round == 0 ? dref_test_live_allocations() : first;
