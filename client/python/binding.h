@@ -114,6 +114,21 @@ bool dref_py_to_scalar(PyObject *object, dref_scalar *out_scalar);
 PyObject *dref_py_from_text(const char *text);
 PyObject *dref_py_from_shape(const dref_type *type);
 
+/* ---- attrs.c ---- */
+
+/* One whose count is 0 is ready. It borrows the names. */
+typedef struct dref_py_attrs {
+    size_t count;
+    dref_attr items[DREF_MAX_ARGUMENTS];
+    PyObject *owners[DREF_MAX_ARGUMENTS]; /* of the values, whose strings the items borrow */
+} dref_py_attrs;
+
+void dref_py_attrs_fini(dref_py_attrs *attrs);
+
+/* None leaves an attr at its default. */
+bool dref_py_attrs_add(dref_py_attrs *attrs, PyObject *name, PyObject *value);
+bool dref_py_attrs_add_all(dref_py_attrs *attrs, PyObject *dict);
+
 /* ---- value.c ---- */
 
 /* Lends a Python value to libdref, until PyBuffer_Release(out_view), which is safe after a failure
@@ -153,7 +168,7 @@ PyObject *dref_py_get_error(dref_py_register *self, PyObject *args, PyObject *ke
 PyObject *dref_py_get_shape(dref_py_register *self, PyObject *args, PyObject *keywords);
 PyObject *dref_py_get_dtype(dref_py_register *self, void *closure);
 
-/* ---- make.c, collective.c and call.c: methods of a session ---- */
+/* ---- make.c, collective.c, function.c and call.c: methods of a session ---- */
 
 PyObject *dref_py_put(dref_py_session *self, PyObject *args);
 PyObject *dref_py_put_each(dref_py_session *self, PyObject *args);

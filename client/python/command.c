@@ -139,6 +139,17 @@ bool dref_py_command_set_outputs(dref_py_command *command, size_t count, PyObjec
     return ok;
 }
 
+bool dref_py_take_option(PyObject *name, PyObject *value, PyObject **out, PyObject **on)
+{
+    if (PyUnicode_CompareWithASCIIString(name, "out") == 0)
+        *out = value;
+    else if (PyUnicode_CompareWithASCIIString(name, "on") == 0)
+        *on = value;
+    else
+        return false;
+    return true;
+}
+
 /* ---- Inputs ---- */
 
 static bool gives_up(const dref_py_command *command, const dref_py_register *holder)
@@ -211,6 +222,15 @@ bool dref_py_command_add(dref_py_command *command, PyObject *input)
         return add_register(command, reg, reg->origin != NULL);
     }
     return dref_py_is_scalar(input) ? add_scalar(command, input) : add_host_value(command, input);
+}
+
+bool dref_py_command_add_all(dref_py_command *command, PyObject *const *inputs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!dref_py_command_add(command, inputs[i]))
+            return false;
+    }
+    return true;
 }
 
 /* ---- Results ---- */

@@ -34,6 +34,9 @@ typedef struct dref_py_command {
     dref_error err;
 } dref_py_command;
 
+/* Whether a keyword is out= or on=, in which case its value is stored. */
+bool dref_py_take_option(PyObject *name, PyObject *value, PyObject **out, PyObject **on);
+
 /* Starts a command with one output. `out` and `on` may be NULL or None. Whether or not this
  * succeeds, end the command with dref_py_command_abandon or dref_py_command_finish. */
 bool dref_py_command_init(dref_py_command *command, dref_py_session *session, PyObject *out,
@@ -45,6 +48,7 @@ bool dref_py_command_set_outputs(dref_py_command *command, size_t count, PyObjec
 
 /* Appends an input: a register, a scalar, or an array, which is put first. */
 bool dref_py_command_add(dref_py_command *command, PyObject *input);
+bool dref_py_command_add_all(dref_py_command *command, PyObject *const *inputs, size_t count);
 
 /* Ends a command that was not sent, and returns NULL. */
 PyObject *dref_py_command_abandon(dref_py_command *command);
