@@ -210,8 +210,8 @@ bound_call call_bind(const call *c)
 
     bound_call bound;
     const dref_task_arg *args = is_task(c) ? c->args : instance.args;
-    ASSERT_OK(dref_task_create(is_task(c) ? c->what : instance.text.data, NULL, NULL, 0,
-                               &bound.task, &err));
+    ASSERT_OK(dref_task_create(is_task(c) ? c->what : instance.text.data, NULL, c->attrs,
+                               is_task(c) ? c->attr_count : 0, &bound.task, &err));
     ASSERT_OK(dref_typed_task_create(bound.task, args, c->arg_count, &bound.typed, &err));
     ASSERT_OK(dref_binding_create(bound.typed, args, c->arg_count, WORKER_RANK, NUM_WORKERS,
                                   &bound.binding, &err));
@@ -288,21 +288,22 @@ void rig_close(rig *r)
     dref_backend_destroy(r->backend);
 }
 
-static dref_status define(rig *r, const char *text, dref_error *err)
+static dref_status define(rig *r, const call *c, dref_error *err)
 {
-    if (r->function && strcmp(r->text, text) == 0)
+    if (r->function && r->text && c->attr_count == 0 && strcmp(r->text, c->what) == 0)
         return DREF_OK;
 
     free(r->text);
-    r->text = strdup(text);
+    r->text = c->attr_count == 0 ? strdup(c->what) : NULL;
     dref_function_release(r->function);
-    return dref_function_create(r->library, text, NULL, NULL, 0, &r->function, err);
+    return dref_function_create(r->library, c->what, NULL, c->attrs, c->attr_count, &r->function,
+                                err);
 }
 
 dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_error *err)
 {
     if (is_task(c))
-        DREF_TRY(define(r, c->what, err));
+        DREF_TRY(define(r, c, err));
 
     dref_plan_request request = {
         .function = is_task(c) ? r->function : NULL,
@@ -454,11 +455,15 @@ static void print_call(const rig *r, const call *c)
             (unsigned long long)dref_test_seed());
     for (size_t i = 0; i < c->arg_count; i++)
         fprintf(stderr, " %s", c->data[i] ? dref_type_format(&c->args[i].type).text : "a scalar");
+    for (size_t i = 0; i < c->attr_count; i++) {
+        if (c->attrs[i].value.kind == DREF_KIND_STRING)
+            fprintf(stderr, " %s=%s", c->attrs[i].name, c->attrs[i].value.string);
+    }
     fprintf(stderr, "\n");
 }
 
-static void compare_outputs(const rig *r, const call *c, const result *got, const result *expected,
-                            double tolerance)
+void rig_assert_same(const rig *r, const call *c, const result *got, const result *expected,
+                     double tolerance)
 {
     for (size_t output = 0; output < expected->count; output++) {
         dref_dtype dtype = expected->types[output].dtype;
@@ -506,7 +511,7 @@ dref_status rig_compare(rig *r, const call *c, double tolerance)
                      expected_error.message);
     }
     if (status == DREF_OK)
-        compare_outputs(r, c, &got, &expected, tolerance);
+        rig_assert_same(r, c, &got, &expected, tolerance);
     if (status == DREF_OK && is_task(c) && !dref_is_gpu(&r->backend->gpu))
         assert_kernel_serves(c);
 

@@ -73,7 +73,7 @@ typedef struct rig {
     dref_backend *backend;
     dref_library *library;
     dref_function *function; /* of the last text that was run */
-    char *text;
+    char *text;              /* or NULL, if it had attrs */
 } rig;
 
 /* `target` counts as dref_cpu_target_at does; -1 is the host's widest. */
@@ -97,6 +97,10 @@ dref_status rig_run(rig *r, const call *c, result *out_result, dref_error *err);
 /* Asserts that the call ends as it does in the interpreter, and returns how. Each float must be
  * within `tolerance` times (1 + the expected size), or both must be NaN; all else must be equal. */
 dref_status rig_compare(rig *r, const call *c, double tolerance);
+
+/* The comparison of rig_compare, for results of `c` that are at hand. */
+void rig_assert_same(const rig *r, const call *c, const result *got, const result *expected,
+                     double tolerance);
 
 /* As rig_compare, for a call of tame values that must succeed. */
 void rig_check(rig *r, const char *what, double tolerance, const char *format, ...) DREF_PRINTF(4);
