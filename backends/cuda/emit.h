@@ -81,7 +81,9 @@ dref_code dref_cuda_translate(dref_emitter *e, const dref_expr *expr);
 
 /* An element, as an lvalue. If it is `checked`, it may be touched only while `fault` is clear. */
 typedef struct dref_cuda_element {
-    dref_code place;
+    dref_code place; /* unless it is quantised, and so has no address */
+    dref_code tensor;
+    dref_code offset;
     dref_dtype stored;
     const char *guard; /* "if (...) " or "", to put before a statement that touches it */
 } dref_cuda_element;
@@ -120,6 +122,7 @@ typedef struct dref_cuda_body {
     /* If set, this variable is all that a step changes, and steps go in whole batches, so that even
      * a few have their loads in flight together. A spare step repeats one and is then undone. */
     const char *batched_total;
+    bool is_brief; /* a thread has a step or two, so unrolling would only cost */
 } dref_cuda_body;
 
 /* The current stage's store. */
@@ -137,15 +140,26 @@ dref_code dref_cuda_emit_reduce(dref_emitter *e, const dref_expr *expr);
 dref_code dref_cuda_total_type(const dref_reduce *reduce);
 dref_code dref_cuda_total_identity(const dref_reduce *reduce);
 
+/* The reduction's value, from its finished total. */
+dref_code dref_cuda_total_value(const dref_reduce *reduce, dref_code total);
+
 /* Evaluates the current step of `reduce`, and combines it into `total`. */
 void dref_cuda_emit_accumulate(dref_emitter *e, const dref_reduce *reduce, dref_code total);
+
+/* The same for `width` steps of its innermost loop. */
+void dref_cuda_emit_accumulate_along(dref_emitter *e, const dref_reduce *reduce, int width,
+                                     dref_code total);
 
 /* ---- Forms ---- */
 
 void dref_cuda_emit_map(dref_emitter *e); /* emit_map.c; also the atomic one */
 void dref_cuda_emit_scatter(dref_emitter *e);
 void dref_cuda_emit_squares(dref_emitter *e);
-void dref_cuda_emit_teams(dref_emitter *e); /* emit_team.c; rows and columns */
-void dref_cuda_emit_tiles(dref_emitter *e); /* emit_tile.c */
+void dref_cuda_emit_teams(dref_emitter *e);     /* emit_team.c; rows, columns and crews */
+void dref_cuda_emit_tiles(dref_emitter *e);     /* emit_tile.c */
+void dref_cuda_emit_attention(dref_emitter *e); /* emit_attention.c */
+
+/* Adds a team member's share of an attention's keys to `means`, an array of `width` totals. */
+void dref_cuda_emit_keys(dref_emitter *e, const char *means, int width);
 
 #endif

@@ -55,7 +55,8 @@ typedef struct walk {
 
 static bool is_short(const dref_cuda_body *body)
 {
-    return !body->target && !body->value->reduces && body->value->height <= UNROLLED_HEIGHT;
+    return !body->is_brief && !body->target && !body->value->reduces &&
+           body->value->height <= UNROLLED_HEIGHT;
 }
 
 /* The thread's share of `count` runs of `width` steps of loop `number`. They pass over `gap` steps
@@ -220,17 +221,49 @@ dref_cuda_body dref_cuda_store_body(const dref_emitter *e)
 
 /* ---- Reductions ---- */
 
+static bool weighs(const dref_reduce *reduce)
+{
+    return reduce->reducer == DREF_REDUCER_SOFTMAX_MEAN;
+}
+
+static dref_code total_type_in(const dref_reduce *reduce, dref_dtype dtype)
+{
+    if (!weighs(reduce) && !dref_reducer_gives_place(reduce->reducer))
+        return dref_code_format("%s", dref_c_type(dtype));
+    return dref_code_format("%s<%s>", weighs(reduce) ? "weighed" : "ranked", dref_c_type(dtype));
+}
+
 dref_code dref_cuda_total_type(const dref_reduce *reduce)
 {
-    const char *type = dref_c_type(reduce->body->dtype);
-    return dref_reducer_gives_place(reduce->reducer) ? dref_code_format("ranked<%s>", type)
-                                                     : dref_code_format("%s", type);
+    return total_type_in(reduce, reduce->body->dtype);
 }
 
 /* A place is left at 0, which is the answer if nothing beats the identity. */
 dref_code dref_cuda_total_identity(const dref_reduce *reduce)
 {
-    return dref_code_format("{%s}", dref_emit_identity(reduce).text);
+    return dref_code_format("{%s}",
+                            weighs(reduce) ? "(f32)-INFINITE" : dref_emit_identity(reduce).text);
+}
+
+dref_code dref_cuda_total_value(const dref_reduce *reduce, dref_code total)
+{
+    if (weighs(reduce))
+        return dref_code_format("%s.mean()", total.text);
+    return dref_reducer_gives_place(reduce->reducer) ? dref_code_format("%s.place", total.text)
+                                                     : total;
+}
+
+/* The current step alone, as a total in `dtype`, but without its place. */
+static dref_code emit_step(dref_emitter *e, const dref_reduce *reduce, dref_dtype dtype)
+{
+    if (!weighs(reduce))
+        return dref_emit_variable(e, dref_c_type(dtype), "%s",
+                                  dref_emit_scalar(e, reduce->body).text);
+
+    dref_code score = dref_emit_scalar(e, dref_reduce_score(reduce));
+    dref_code value = dref_emit_scalar(e, dref_reduce_value(reduce));
+    return dref_emit_variable(e, total_type_in(reduce, dtype).text, "{%s, 1, %s}", score.text,
+                              value.text);
 }
 
 static void combine(dref_emitter *e, const dref_reduce *reduce, dref_code total, dref_code value)
@@ -268,16 +301,31 @@ void dref_cuda_emit_accumulate(dref_emitter *e, const dref_reduce *reduce, dref_
         return;
     }
 
-    dref_code value = dref_emit_scalar(e, body);
+    dref_code value = emit_step(e, reduce, body->dtype);
     if (dref_reducer_gives_place(reduce->reducer))
         value = emit_ranked(e, reduce, value, emit_place(e, reduce));
     combine(e, reduce, total, value);
 }
 
-/* One thread's reduction may be of any length, so it keeps a sum or product of f32 in f64. */
+/* A pack's steps are summed apart, which makes the long chain of roundings that much shorter. */
+void dref_cuda_emit_accumulate_along(dref_emitter *e, const dref_reduce *reduce, int width,
+                                     dref_code total)
+{
+    bool apart =
+        width > 1 && reduce->reducer == DREF_REDUCER_SUM && reduce->body->dtype == DREF_F32;
+    dref_code into = apart ? dref_emit_variable(e, "f32", "0") : total;
+
+    dref_cuda_lanes lanes = dref_cuda_open_lanes(e, dref_reduce_index(reduce), width, reduce->body);
+    dref_cuda_emit_accumulate(e, reduce, into);
+    dref_cuda_close_lanes(e, &lanes);
+    if (apart)
+        dref_emit_line(e, "%s += %s;", total.text, into.text);
+}
+
+/* One thread's reduction may be of any length, so it keeps a sum, product or mean of f32 in f64. */
 typedef struct lone_reduction {
     const dref_reduce *reduce;
-    bool widens;
+    dref_dtype dtype;
     dref_code total;
     dref_code count;
 } lone_reduction;
@@ -286,10 +334,7 @@ static void emit_lone_step(dref_emitter *e, const void *context, int width)
 {
     (void)width;
     const lone_reduction *r = context;
-    dref_code value = dref_emit_scalar(e, r->reduce->body);
-
-    if (r->widens)
-        value = dref_emit_variable(e, "f64", "%s", value.text);
+    dref_code value = emit_step(e, r->reduce, r->dtype);
     if (dref_reducer_gives_place(r->reduce->reducer))
         value = emit_ranked(e, r->reduce, value, dref_code_format("%s++", r->count.text));
     combine(e, r->reduce, r->total, value);
@@ -299,16 +344,17 @@ dref_code dref_cuda_emit_reduce(dref_emitter *e, const dref_expr *expr)
 {
     const dref_reduce *reduce = expr->reduce;
     bool gives_place = dref_reducer_gives_place(reduce->reducer);
-    lone_reduction r = {reduce,
-                        .widens = expr->dtype == DREF_F32 && reduce->reducer <= DREF_REDUCER_PROD};
+    bool widens =
+        expr->dtype == DREF_F32 && (reduce->reducer <= DREF_REDUCER_PROD || weighs(reduce));
+    lone_reduction r = {reduce, .dtype = widens ? DREF_F64 : reduce->body->dtype};
 
-    r.total = dref_emit_variable(e, r.widens ? "f64" : dref_cuda_total_type(reduce).text, "%s",
+    r.total = dref_emit_variable(e, total_type_in(reduce, r.dtype).text, "%s",
                                  dref_cuda_total_identity(reduce).text);
     if (gives_place)
         r.count = dref_emit_variable(e, "i64", "0");
 
     dref_cuda_emit_loops(e, dref_reduce_nest(reduce), NULL, 1,
                          &(dref_cuda_body){reduce->body, .emit = emit_lone_step, .context = &r});
-    return dref_emit_variable(e, dref_c_type(expr->dtype), "%s%s", r.total.text,
-                              gives_place ? ".place" : "");
+    return dref_emit_variable(e, dref_c_type(expr->dtype), "%s",
+                              dref_cuda_total_value(reduce, r.total).text);
 }

@@ -25,19 +25,37 @@ static void open_each_lane(dref_emitter *e, const total *t)
 
 /* ---- A member's own steps ---- */
 
-/* A pack's steps are summed apart, which makes the long chain of roundings that much shorter. */
+/* Opens a loop of `counter` through the results of a team of rows. The last team may have too few,
+ * and then repeats one. */
+static void open_results(dref_emitter *e, const char *counter)
+{
+    const dref_loop *column = e->stage->contraction->columns.loops;
+    dref_code bound = dref_emit_scalar(e, column->bound);
+    dref_code first = dref_emit_variable(e, "i64", "k%d", column->index);
+
+    dref_emit_line(e, "#pragma unroll");
+    dref_emit_line(e, "for (int %s = 0; %s < %d; %s++) {", counter, counter,
+                   dref_cuda_routine_of(e)->results, counter);
+    dref_emit_line(e, "const bool is_spare = %s + %s >= %s;", first.text, counter, bound.text);
+    dref_emit_line(e, "const i64 k%d = %s + (is_spare ? 0 : %s);", column->index, first.text,
+                   counter);
+    e->scope |= dref_index_bit(column->index);
+}
+
+/* The compiler sees that the results all load the same left factor, and does it once. */
 static void emit_step_along(dref_emitter *e, const void *context, int width)
 {
     const total *t = context;
-    const dref_reduce *reduce = t->expr->reduce;
-    bool apart = width > 1 && reduce->reducer == DREF_REDUCER_SUM && t->expr->dtype == DREF_F32;
-    dref_code into = apart ? dref_emit_variable(e, "f32", "0") : total_at(t, "0");
+    if (t->lanes == 1) {
+        dref_cuda_emit_accumulate_along(e, t->expr->reduce, width, total_at(t, "0"));
+        return;
+    }
 
-    dref_cuda_lanes lanes = dref_cuda_open_lanes(e, dref_reduce_index(reduce), width, reduce->body);
-    dref_cuda_emit_accumulate(e, reduce, into);
-    dref_cuda_close_lanes(e, &lanes);
-    if (apart)
-        dref_emit_line(e, "%s += %s;", total_at(t, "0").text, into.text);
+    uint32_t scope = e->scope;
+    open_results(e, "result");
+    dref_cuda_emit_accumulate_along(e, t->expr->reduce, width, total_at(t, "result"));
+    dref_emit_line(e, "}");
+    e->scope = scope;
 }
 
 static void emit_step_across(dref_emitter *e, const void *context, int width)
@@ -70,9 +88,10 @@ static void emit_steps(dref_emitter *e, const total *t)
 
     /* The first total brings a row in from memory. Later ones find it in the cache. */
     dref_code own = total_at(t, "0");
+    bool batches = !across && t->number == 0 && t->lanes == 1;
     dref_cuda_body body = {reduce->body, .emit = across ? emit_step_across : emit_step_along,
-                           .context = t,
-                           .batched_total = !across && t->number == 0 ? own.text : NULL};
+                           .context = t, .batched_total = batches ? own.text : NULL,
+                           .is_brief = routine->results > 1};
     dref_cuda_emit_loops(e, dref_reduce_nest(reduce), shares.text, across ? 1 : routine->width,
                          &body);
     e->scope = scope;
@@ -141,19 +160,20 @@ static void emit_total(dref_emitter *e, const total *t, dref_code live)
     } else {
         dref_emit_line(e, "if (%s) {", live.text);
     }
-    emit_steps(e, t);
+    if (routine->form == DREF_CUDA_CREWS)
+        dref_cuda_emit_keys(e, dref_code_format("total%d", t->number).text, t->lanes);
+    else
+        emit_steps(e, t);
     dref_emit_line(e, "}");
 
-    int room = routine->form == DREF_CUDA_COLUMNS ? DREF_COLUMNS_THREADS : DREF_WARP;
+    int room = dref_cuda_runs_across(routine) ? DREF_COLUMNS_THREADS : DREF_WARP;
     open_each_lane(e, t);
     dref_emit_line(e, "%s = combine_team<by_%s, %d>(%s, me.spread, me.span);", lane.text,
                    dref_reducer_name(reduce->reducer), room, lane.text);
     dref_emit_line(e, "}");
 
     dref_code value = total_at(t, dref_cuda_lane(t->lanes));
-    dref_emit_remember(e, t->expr,
-                       dref_code_format("%s%s", value.text,
-                                        dref_reducer_gives_place(reduce->reducer) ? ".place" : ""));
+    dref_emit_remember(e, t->expr, dref_cuda_total_value(reduce, value));
 }
 
 /* ---- Stages ---- */
@@ -195,18 +215,31 @@ static void emit_held_value(dref_emitter *e, dref_code live)
     own->held[own->held_count++].code = held;
 }
 
+static void emit_results(dref_emitter *e, int lanes)
+{
+    if (dref_cuda_routine_of(e)->results == 1) {
+        dref_cuda_emit_store(e, lanes);
+        return;
+    }
+
+    open_results(e, "lane");
+    dref_emit_line(e, "if (is_spare) continue;");
+    dref_cuda_emit_store(e, 1);
+    dref_emit_line(e, "}");
+}
+
 static void emit_stored_value(dref_emitter *e, dref_code live, int lanes)
 {
+    const dref_cuda_routine *routine = dref_cuda_routine_of(e);
     dref_emit_line(e, "if (%s && me.member == 0) {", live.text);
-    if (can_have_parts(dref_cuda_routine_of(e))) {
+    if (can_have_parts(routine)) {
         dref_emit_line(e, "if (part_bits > 0) {");
         emit_leaving_parts(e, lanes);
-        dref_emit_line(e, "} else {");
-        dref_cuda_emit_store(e, lanes);
-        dref_emit_line(e, "}");
-    } else {
-        dref_cuda_emit_store(e, lanes);
+        dref_emit_line(e, "} else %s{", routine->form == DREF_CUDA_CREWS ? "if (!pads) " : "");
     }
+    emit_results(e, lanes);
+    if (can_have_parts(routine))
+        dref_emit_line(e, "}");
     dref_emit_line(e, "}");
 }
 
@@ -247,10 +280,26 @@ static void emit_stage(dref_emitter *e, dref_code live, int lanes)
     e->hoisted_count = hoisted_count;
 }
 
+/* Makes the last index of an item that of its first result. A thread that only pads a crew helps
+ * with the scores, and repeats the row's first means. */
+static void emit_first_result(dref_emitter *e, int lanes)
+{
+    const dref_cuda_routine *routine = dref_cuda_routine_of(e);
+    int column = routine->box.count - 1;
+    if (lanes > 1)
+        dref_emit_line(e, "k%d *= %d;", column, lanes);
+
+    if (routine->form == DREF_CUDA_CREWS) {
+        dref_code bound = dref_emit_scalar(e, e->stage->attention->columns.loops->bound);
+        dref_emit_line(e, "const bool pads = k%d >= %s;", column, bound.text);
+        dref_emit_line(e, "if (pads) k%d = 0;", column);
+    }
+}
+
 void dref_cuda_emit_teams(dref_emitter *e)
 {
     const dref_cuda_routine *routine = dref_cuda_routine_of(e);
-    bool across = routine->form == DREF_CUDA_COLUMNS;
+    bool across = dref_cuda_runs_across(routine);
 
     dref_emit_line(e, "const int spread_bits = %s;",
                    across ? DREF_CUDA_COUNT(e, spread_bits) : "0");
@@ -266,13 +315,14 @@ void dref_cuda_emit_teams(dref_emitter *e)
     bool has_packs = across && routine->width > 1;
     if (has_packs) {
         dref_emit_line(e, "if (%s) {", DREF_CUDA_COUNT(e, packed));
-        dref_emit_line(e, "k%d *= %d;", routine->box.count - 1, routine->width);
+        emit_first_result(e, routine->width);
         emit_stage(e, live, routine->width);
         dref_emit_line(e, "} else {");
     }
+    emit_first_result(e, routine->results);
     for (int i = 0; i < routine->stage_count; i++) {
         e->stage = &routine->stages[i];
-        emit_stage(e, live, 1);
+        emit_stage(e, live, routine->results);
     }
     if (has_packs)
         dref_emit_line(e, "}");

@@ -1,5 +1,6 @@
 /* Loads and stores, alone and in packs. */
 #include "backends/cuda/emit.h"
+#include "common/type.h"
 
 /* ---- Elements ---- */
 
@@ -23,8 +24,9 @@ dref_cuda_element dref_cuda_emit_element(dref_emitter *e, const dref_access *acc
                                                 dref_emit_scalar(e, tensor->sizes[axis]).text,
                                                 subscript.text);
     }
-    element.place =
-        dref_code_format("%s[%s]", dref_cuda_emit_tensor(e, access->tensor).text, offset.text);
+    element.tensor = dref_cuda_emit_tensor(e, access->tensor);
+    element.offset = offset;
+    element.place = dref_code_format("%s[%s]", element.tensor.text, offset.text);
     return element;
 }
 
@@ -32,6 +34,16 @@ void dref_cuda_emit_put(dref_emitter *e, const dref_cuda_element *element, dref_
 {
     dref_emit_line(e, "%s%s = %s;", element->guard, element->place.text,
                    dref_code_narrow(element->stored, value).text);
+}
+
+static bool is_quantised(dref_dtype stored)
+{
+    return dref_dtype_is(stored, DREF_CLASS_QUANTISED);
+}
+
+static dref_code run_from(const dref_cuda_element *first, int width)
+{
+    return dref_code_format("read_run<%d>(%s, %s)", width, first->tensor.text, first->offset.text);
 }
 
 static dref_code emit_load(dref_emitter *e, const dref_expr *expr)
@@ -43,9 +55,11 @@ static dref_code emit_load(dref_emitter *e, const dref_expr *expr)
     }
 
     dref_cuda_element element = dref_cuda_emit_element(e, expr->load);
+    dref_code value = is_quantised(element.stored)
+                          ? dref_code_format("%s.get(0)", run_from(&element, 1).text)
+                          : dref_code_widen(element.stored, element.place);
     return dref_emit_variable(e, dref_c_type(expr->dtype), "%s%s",
-                              element.guard[0] ? "fault.raised ? 0 : " : "",
-                              dref_code_widen(element.stored, element.place).text);
+                              element.guard[0] ? "fault.raised ? 0 : " : "", value.text);
 }
 
 /* ---- Expressions ---- */
@@ -84,7 +98,8 @@ dref_code dref_cuda_translate(dref_emitter *e, const dref_expr *expr)
 static dref_code pack_type(dref_emitter *e, const dref_access *access, int width)
 {
     dref_dtype stored = e->schedule->task->tensors[access->tensor].dtype;
-    return dref_code_format("pack<%s, %d>", dref_c_stored_type(stored), width);
+    return dref_code_format("%s<%s, %d>", is_quantised(stored) ? "level_run" : "pack",
+                            dref_c_stored_type(stored), width);
 }
 
 static void note_pack(dref_emitter *e, dref_cuda_packed_access pack, const dref_access *access)
@@ -125,8 +140,10 @@ static dref_code fetch_pack(dref_emitter *e, const dref_expr *expr,
 
     open_guards(e, context);
     dref_cuda_element first = dref_cuda_emit_element(e, expr->load);
-    dref_emit_line(e, "%s%s = *(const %s *)&%s;", first.guard, result.text, type.text,
-                   first.place.text);
+    dref_code whole = is_quantised(first.stored)
+                          ? run_from(&first, width)
+                          : dref_code_format("*(const %s *)&%s", type.text, first.place.text);
+    dref_emit_line(e, "%s%s = %s;", first.guard, result.text, whole.text);
     close_guards(e, context);
 
     dref_code lane = dref_code_widen(first.stored, dref_code_format("%s.get(lane)", result.text));
@@ -139,7 +156,7 @@ static void fetch(dref_emitter *e, const dref_expr *expr, dref_cuda_packed_acces
     if (!expr->reads || e->hoisted_count == DREF_MAX_HOISTED)
         return;
 
-    if (!dref_expr_uses(expr, context.index) && !expr->reduces) {
+    if (!dref_expr_uses(expr, context.index) && !expr->reduces && expr->op != DREF_OP_PAIR) {
         dref_emit_remember(e, expr, fetch_once(e, expr, &context));
     } else if (expr->op == DREF_OP_LOAD) {
         if (!expr->reduces && dref_schedule_can_pack(e->schedule, expr->load, context.index))

@@ -7,10 +7,15 @@
 static const char *form_of(const dref_cuda_routine *routine)
 {
     static const char *const forms[] = {
-        [DREF_CUDA_MAP] = "map",           [DREF_CUDA_ATOMIC] = "scatter",
-        [DREF_CUDA_SCATTER] = "scatter",   [DREF_CUDA_SQUARES] = "transpose",
-        [DREF_CUDA_ROWS] = "reduction",    [DREF_CUDA_COLUMNS] = "reduction",
+        [DREF_CUDA_MAP] = "map",
+        [DREF_CUDA_ATOMIC] = "scatter",
+        [DREF_CUDA_SCATTER] = "scatter",
+        [DREF_CUDA_SQUARES] = "transpose",
+        [DREF_CUDA_ROWS] = "reduction",
+        [DREF_CUDA_COLUMNS] = "reduction",
         [DREF_CUDA_TILES] = "contraction",
+        [DREF_CUDA_CREWS] = "attention",
+        [DREF_CUDA_ATTENTION] = "attention",
     };
     return routine->stages->contraction ? "contraction" : forms[routine->form];
 }

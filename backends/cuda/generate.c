@@ -16,19 +16,26 @@ static const char fixed_text[] = {
 
 #include "backends/cuda/kernels/memory.cuh.inc"
 #include "backends/cuda/kernels/ptx.cuh.inc"
+#include "backends/cuda/kernels/quantised.cuh.inc"
 #include "backends/cuda/kernels/team.cuh.inc"
 #include "backends/cuda/kernels/tile.cuh.inc"
 
+#include "backends/cuda/kernels/attention.cuh.inc"
 #include "backends/cuda/kernels/mma.cuh.inc"
 };
 
 dref_status dref_cuda_generate(dref_cuda_program *program, dref_bytes *source, dref_error *err)
 {
     static void (*const forms[])(dref_emitter *) = {
-        [DREF_CUDA_MAP] = dref_cuda_emit_map,         [DREF_CUDA_ATOMIC] = dref_cuda_emit_map,
-        [DREF_CUDA_SCATTER] = dref_cuda_emit_scatter, [DREF_CUDA_SQUARES] = dref_cuda_emit_squares,
-        [DREF_CUDA_ROWS] = dref_cuda_emit_teams,      [DREF_CUDA_COLUMNS] = dref_cuda_emit_teams,
+        [DREF_CUDA_MAP] = dref_cuda_emit_map,
+        [DREF_CUDA_ATOMIC] = dref_cuda_emit_map,
+        [DREF_CUDA_SCATTER] = dref_cuda_emit_scatter,
+        [DREF_CUDA_SQUARES] = dref_cuda_emit_squares,
+        [DREF_CUDA_ROWS] = dref_cuda_emit_teams,
+        [DREF_CUDA_COLUMNS] = dref_cuda_emit_teams,
         [DREF_CUDA_TILES] = dref_cuda_emit_tiles,
+        [DREF_CUDA_CREWS] = dref_cuda_emit_teams,
+        [DREF_CUDA_ATTENTION] = dref_cuda_emit_attention,
     };
     dref_cuda_emitter own = {.base = {dref_cuda_translate, MAX_SOURCE, &program->schedule}};
     dref_emitter *e = &own.base;

@@ -17,8 +17,10 @@ enum {
     LEAST_SPREAD_BITS = 2,   /* of packs; two sectors of memory */
     LEAST_SKEWED_PACKS = 16, /* in a row; a shorter one is too much its two loose ends */
 
-    /* For each multiprocessor: the sums that teams do in the time of one tile. */
+    /* For each multiprocessor: the sums that teams do in the time of one tile, and the rows of an
+     * attention. */
     SUMS_PER_TILE = 320,
+    ROWS_PER_TILE = 12,
     LEAST_SQUARE_SIDE = 12,
 };
 
@@ -78,16 +80,23 @@ static int64_t steps_in(const sizer *s, dref_nest nest)
     return steps;
 }
 
-/* The last `count` loops of the box go by `size` steps at a time. */
-static void count_items(const sizer *s, int count, int64_t size)
+/* The index of the box's loop that is `before` places from its end, as a set. */
+static uint32_t last_of_box(const sizer *s, int before)
+{
+    dref_nest box = s->routine->box;
+    return box.count > before ? dref_index_bit(box.loops[box.count - 1 - before].index) : 0;
+}
+
+/* The loops of the box that are among `indices` go by `size` steps at a time. */
+static void count_items(const sizer *s, uint32_t indices, int64_t size)
 {
     dref_cuda_geometry *geometry = s->geometry;
     dref_nest box = s->routine->box;
 
     geometry->items = 1;
     for (int i = 0; i < box.count; i++) {
-        geometry->extents[i] =
-            pieces(s->steps[box.loops[i].index], i < box.count - count ? 1 : size);
+        int index = box.loops[i].index;
+        geometry->extents[i] = pieces(s->steps[index], indices & dref_index_bit(index) ? size : 1);
         geometry->items = times(geometry->items, geometry->extents[i]);
     }
 }
@@ -120,7 +129,8 @@ static bool follows_items(const sizer *s, const dref_cuda_packed_access *pack)
     dref_nest box = s->routine->box;
     const dref_access *access = pack->access;
     const int64_t *shape = s->binding->types[access->tensor].shape;
-    if (access->rank != box.count + 1 || access->subscripts[box.count]->op != DREF_OP_INDEX)
+    if (s->routine->results > 1 || access->rank != box.count + 1 ||
+        access->subscripts[box.count]->op != DREF_OP_INDEX)
         return false;
 
     for (int axis = 0; axis < box.count; axis++) {
@@ -163,14 +173,14 @@ static int lanes_of(const sizer *s)
 
 static void size_map(const sizer *s)
 {
-    count_items(s, 1, lanes_of(s));
+    count_items(s, last_of_box(s, 0), lanes_of(s));
     set_grid(s->geometry, pieces(s->geometry->items, s->routine->threads), s->routine->threads,
              s->multiprocessors);
 }
 
 static void size_squares(const sizer *s)
 {
-    count_items(s, 2, DREF_SQUARE_SIDE);
+    count_items(s, last_of_box(s, 0) | last_of_box(s, 1), DREF_SQUARE_SIDE);
     set_grid(s->geometry, s->geometry->items, DREF_SQUARE_THREADS, s->multiprocessors);
 }
 
@@ -242,6 +252,13 @@ static int64_t share_out(const appetite *wanted, int bits)
     return fields;
 }
 
+/* How many a team has. */
+static int results_of(const dref_cuda_geometry *geometry)
+{
+    const dref_cuda_routine *routine = geometry->routine;
+    return dref_cuda_runs_across(routine) && geometry->packed ? routine->width : routine->results;
+}
+
 /* The bits of workers for each item that would keep the card busy. */
 static int bits_to_fill(const dref_cuda_geometry *geometry, int multiprocessors)
 {
@@ -286,8 +303,24 @@ static void seat_columns(const sizer *s, int step_bits)
     int block_bits = bits_for(DREF_COLUMNS_THREADS);
     int least = geometry->packed ? LEAST_SPREAD_BITS : 2 * LEAST_SPREAD_BITS;
     int spread = clamp(block_bits - bits, least, DREF_WARP_BITS);
-    geometry->spread_bits = DREF_MIN_OF(spread, bits_for(geometry->items));
+    if (s->routine->form == DREF_CUDA_COLUMNS)
+        geometry->spread_bits = DREF_MIN_OF(spread, bits_for(geometry->items));
     geometry->team_bits = clamp(bits, 0, block_bits - (int)geometry->spread_bits);
+}
+
+/* A crew is as wide as a row of means or a query, and has only one row. So a row's items are padded
+ * to whole crews. */
+static void form_crews(const sizer *s)
+{
+    dref_cuda_geometry *geometry = s->geometry;
+    int64_t *packs = &geometry->extents[s->routine->box.count - 1];
+    appetite query = appetite_of(s, s->routine->stages->attention->scores.depth, lanes_of(s));
+    int bits = DREF_MAX_OF(query.bits[0], bits_for(*packs));
+    geometry->spread_bits = DREF_MIN_OF(bits, DREF_WARP_BITS);
+
+    int64_t padded = pieces(*packs, INT64_C(1) << geometry->spread_bits) << geometry->spread_bits;
+    geometry->items = times(geometry->items / *packs, padded);
+    *packs = padded;
 }
 
 static int count_part_bits(const sizer *s, int step_bits)
@@ -304,18 +337,30 @@ static int count_part_bits(const sizer *s, int step_bits)
     return clamp(bits, 0, MAX_PART_BITS);
 }
 
-static void size_teams(const sizer *s)
+static void count_team_items(const sizer *s)
 {
     dref_cuda_geometry *geometry = s->geometry;
     const dref_cuda_routine *routine = s->routine;
-    bool across = routine->form == DREF_CUDA_COLUMNS;
+    bool across = dref_cuda_runs_across(routine);
     if (across && s->steps[routine->box.count - 1] % routine->width != 0)
         geometry->packed = false;
     if (!across && !geometry->packed) {
         geometry->skew = find_skew(s);
         geometry->packed = geometry->skew != 0;
     }
-    count_items(s, across, lanes_of(s));
+
+    uint32_t column = routine->box.count > 0 ? dref_index_bit(routine->box.count - 1) : 0;
+    count_items(s, column, results_of(geometry));
+    if (routine->form == DREF_CUDA_CREWS)
+        form_crews(s);
+}
+
+static void size_teams(const sizer *s)
+{
+    dref_cuda_geometry *geometry = s->geometry;
+    const dref_cuda_routine *routine = s->routine;
+    bool across = dref_cuda_runs_across(routine);
+    count_team_items(s);
 
     int step_bits = 0;
     appetite wanted[DREF_CUDA_MAX_TOTALS];
@@ -350,10 +395,8 @@ size_t dref_cuda_partials_size(const dref_cuda_geometry *geometry)
     if (geometry->part_bits == 0)
         return 0;
 
-    const dref_cuda_routine *routine = geometry->routine;
-    int lanes = routine->form == DREF_CUDA_COLUMNS && geometry->packed ? routine->width : 1;
-    return (size_t)(geometry->items * routine->total_count * lanes * DREF_PARTIAL_SIZE)
-           << geometry->part_bits;
+    int totals = geometry->routine->total_count * results_of(geometry);
+    return (size_t)(geometry->items * totals * DREF_PARTIAL_SIZE) << geometry->part_bits;
 }
 
 void dref_cuda_geometry_gather(dref_cuda_geometry *geometry, int multiprocessors)
@@ -369,15 +412,16 @@ void dref_cuda_geometry_gather(dref_cuda_geometry *geometry, int multiprocessors
 static void size_tiles(const sizer *s)
 {
     dref_cuda_geometry *geometry = s->geometry;
-    const dref_contraction *contraction = s->routine->stages->contraction;
+    const dref_stage *stage = s->routine->stages;
+    const dref_cuda_tile *tile = &s->routine->tile;
     count_items(s, 0, 1);
 
-    geometry->rows = steps_in(s, contraction->rows);
-    geometry->columns = steps_in(s, contraction->columns);
-    geometry->row_tiles = pieces(geometry->rows, s->routine->tile.rows);
-    geometry->column_tiles = pieces(geometry->columns, s->routine->tile.columns);
+    geometry->rows = steps_in(s, dref_cuda_tiled_rows(stage));
+    geometry->columns = s->steps[stage->statement->loop_count - 1];
+    geometry->row_tiles = pieces(geometry->rows, tile->rows);
+    geometry->column_tiles = pieces(geometry->columns, (int64_t)tile->columns * tile->groups);
     set_grid(geometry, times(geometry->items, times(geometry->row_tiles, geometry->column_tiles)),
-             s->routine->tile.threads, s->multiprocessors);
+             tile->threads, s->multiprocessors);
 }
 
 static bool is_worth_tiling(const sizer *s)
@@ -388,9 +432,11 @@ static bool is_worth_tiling(const sizer *s)
         return s->steps[box.loops[box.count - 1].index] >= LEAST_SQUARE_SIDE &&
                s->steps[box.loops[box.count - 2].index] >= LEAST_SQUARE_SIDE;
 
-    int64_t sums = times(geometry->items, times(geometry->rows, geometry->columns));
-    int64_t waves = pieces(geometry->trips, s->multiprocessors);
-    return sums > times(waves, (int64_t)s->multiprocessors * SUMS_PER_TILE);
+    int64_t rows = times(geometry->items, geometry->rows);
+    int64_t places = times(pieces(geometry->trips, s->multiprocessors), s->multiprocessors);
+    if (s->routine->form == DREF_CUDA_ATTENTION)
+        return times(rows, geometry->column_tiles) > times(places, ROWS_PER_TILE);
+    return times(rows, geometry->columns) > times(places, SUMS_PER_TILE);
 }
 
 /* ---- Launches ---- */
@@ -409,7 +455,8 @@ static void size_routine(sizer *s, const dref_cuda_routine *routine)
         [DREF_CUDA_MAP] = size_map,         [DREF_CUDA_ATOMIC] = size_map,
         [DREF_CUDA_SCATTER] = size_scatter, [DREF_CUDA_SQUARES] = size_squares,
         [DREF_CUDA_ROWS] = size_teams,      [DREF_CUDA_COLUMNS] = size_teams,
-        [DREF_CUDA_TILES] = size_tiles,
+        [DREF_CUDA_TILES] = size_tiles,     [DREF_CUDA_CREWS] = size_teams,
+        [DREF_CUDA_ATTENTION] = size_tiles,
     };
     s->geometry->packed = can_pack(routine, s->binding);
     sizers[routine->form](s);

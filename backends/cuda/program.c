@@ -11,6 +11,8 @@ enum {
     USUAL_THREADS = 256,
     PACK_SIZE = 16, /* bytes of the narrowest tensor */
     MAX_PACK_SIZE = 32,
+    LEVEL_SIZE = 2, /* what a quantised element counts as: blocks allow no wider loads */
+    QUANTISED_RESULTS = 4,
     /* Lanes are unrolled, so a long expression has fewer. It is not bound by memory anyway. */
     MAX_UNROLLED_NODES = 512,
 };
@@ -81,6 +83,7 @@ static dref_cuda_routine *add_routine(builder *b, dref_cuda_form form, const dre
         .box = box,
         .rest = gather(b, stage->statement, &others, 1),
         .width = 1,
+        .results = 1,
         .threads = dref_cuda_knob_or(b->setting, DREF_CUDA_KNOB_BLOCK_THREADS, USUAL_THREADS),
         .team_threads = b->setting->values[DREF_CUDA_KNOB_TEAM_THREADS],
     };
@@ -102,7 +105,9 @@ static void survey_access(survey *s, const dref_access *access, int index)
     if (!dref_schedule_can_pack(s->schedule, access, index))
         return;
 
-    size_t size = dref_dtype_block_size(s->schedule->task->tensors[access->tensor].dtype);
+    dref_dtype dtype = s->schedule->task->tensors[access->tensor].dtype;
+    size_t size =
+        dref_dtype_is(dtype, DREF_CLASS_QUANTISED) ? LEVEL_SIZE : dref_dtype_block_size(dtype);
     s->narrowest = s->narrowest ? DREF_MIN_OF(s->narrowest, size) : size;
     s->widest = DREF_MAX_OF(s->widest, size);
 }
@@ -281,6 +286,42 @@ static int columns_width(const dref_schedule *schedule, const dref_cuda_routine 
     return width_of(&s);
 }
 
+static bool reads_levels(const dref_typed_task *task, const dref_expr *expr)
+{
+    for (int i = 0; i < task->tensor_count; i++) {
+        if (dref_dtype_is(task->tensors[i].dtype, DREF_CLASS_QUANTISED) && dref_expr_reads(expr, i))
+            return true;
+    }
+    return false;
+}
+
+bool dref_cuda_can_share_vector(const dref_cuda_routine *routine)
+{
+    const dref_contraction *contraction = routine->stages->contraction;
+    if (routine->form != DREF_CUDA_ROWS || !contraction ||
+        !dref_nest_is_uniform(contraction->columns) ||
+        routine->total_count != contraction->term_count)
+        return false;
+
+    for (int i = 0; i < routine->total_count; i++) {
+        if (routine->totals[i].expr != contraction->terms[i].sum)
+            return false;
+    }
+    return true;
+}
+
+/* A vector is several times the size of a row of quantised weights, and reading it again for each
+ * would be more than the cache can give. */
+static int count_results(const builder *b, const dref_cuda_routine *routine)
+{
+    if (!dref_cuda_can_share_vector(routine) || b->setting->values[DREF_KNOB_PLAIN])
+        return 1;
+
+    const dref_expr *weights = routine->stages->contraction->terms[0].right;
+    int usual = reads_levels(b->program->schedule.task, weights) ? QUANTISED_RESULTS : 1;
+    return dref_cuda_knob_or(b->setting, DREF_CUDA_KNOB_TEAM_COLUMNS, usual);
+}
+
 static dref_cuda_routine *add_team(builder *b, const dref_stage *stage, bool across)
 {
     /* The rows of a product go by fastest, so that neighbouring teams read the same weights. */
@@ -288,8 +329,26 @@ static dref_cuda_routine *add_team(builder *b, const dref_stage *stage, bool acr
     dref_cuda_routine *routine = add_routine(b, across ? DREF_CUDA_COLUMNS : DREF_CUDA_ROWS, stage,
                                              (const uint32_t[]){~last, last}, 2);
     take_totals(routine, stage);
+    routine->results = count_results(b, routine);
     if (!b->out_of_memory)
         routine->width = (across ? columns_width : rows_width)(&b->program->schedule, routine);
+    return routine;
+}
+
+static dref_cuda_routine *add_crews(builder *b, const dref_stage *stage)
+{
+    const dref_attention *attention = stage->attention;
+    const dref_reduce *product = attention->scores.sum->reduce;
+    const uint32_t order[] = {dref_nest_indices(attention->batch),
+                              dref_nest_indices(attention->rows),
+                              dref_nest_indices(attention->columns)};
+    dref_cuda_routine *routine = add_routine(b, DREF_CUDA_CREWS, stage, order, DREF_COUNT(order));
+    routine->totals[routine->total_count++] = (dref_cuda_total){stage, attention->mean.sum};
+
+    survey s = {.schedule = &b->program->schedule};
+    survey_expr(&s, product->body, dref_reduce_index(product));
+    survey_expr(&s, attention->mean.right, attention->columns.loops->index);
+    routine->width = width_of(&s);
     return routine;
 }
 
@@ -358,6 +417,9 @@ static dref_cuda_routine *add_joined(builder *b, const dref_stage *stages, int a
 
 static dref_cuda_routine *add_plain(builder *b, const dref_stage *stage, int available)
 {
+    if (stage->attention)
+        return add_crews(b, stage);
+
     dref_cuda_routine *joined = add_joined(b, stage, available);
     if (joined)
         return joined;
@@ -381,6 +443,15 @@ static dref_status add_tiles(builder *b, dref_cuda_pass *pass, dref_error *err)
                                           &pass->tiled->tile, err);
 }
 
+static dref_status add_attention(builder *b, dref_cuda_pass *pass, dref_error *err)
+{
+    const dref_stage *stage = pass->plain->stages;
+    pass->tiled = add_routine(b, DREF_CUDA_ATTENTION, stage,
+                              (const uint32_t[]){dref_nest_indices(stage->attention->batch)}, 1);
+    pass->always_tiled = dref_cuda_setting_wants_tiles(b->setting);
+    return dref_cuda_tile_for_attention(stage->attention, b->setting, &pass->tiled->tile, err);
+}
+
 static dref_status add_pass(builder *b, const dref_stage *stage, int available, dref_error *err)
 {
     bool is_plain = b->setting->values[DREF_KNOB_PLAIN];
@@ -394,6 +465,8 @@ static dref_status add_pass(builder *b, const dref_stage *stage, int available, 
 
     if (stage->contraction && stage->contraction->rows.count > 0)
         return add_tiles(b, pass, err);
+    if (stage->attention && stage->attention->rows.count > 0)
+        return add_attention(b, pass, err);
     if (stage->transposes)
         pass->tiled = add_squares(b, stage);
     return DREF_OK;
@@ -406,7 +479,6 @@ dref_status dref_cuda_program_init(dref_cuda_program *program, const dref_typed_
     DREF_TRY(dref_cuda_setting_check(setting, err));
     dref_schedule *schedule = &program->schedule;
     DREF_TRY(dref_schedule_init(schedule, task, err));
-    DREF_TRY(dref_schedule_need_plain(task, err));
     for (int site = 0; checks_all && site < task->site_count; site++)
         schedule->checked[site] = true;
 

@@ -25,6 +25,8 @@ typedef enum dref_cuda_form {
     DREF_CUDA_ROWS,    /* a team for each item, side by side along the reductions */
     DREF_CUDA_COLUMNS, /* the same, but neighbouring threads have neighbouring items */
     DREF_CUDA_TILES,   /* a block for each tile of a contraction */
+    DREF_CUDA_CREWS,   /* columns of an attention, where neighbours share each score too */
+    DREF_CUDA_ATTENTION, /* a block for each tile of one */
 } dref_cuda_form;
 
 /* A reduction that a team works out together. Every item evaluates it, unless its stage has a loop
@@ -68,6 +70,7 @@ typedef struct dref_cuda_routine {
     dref_nest box;       /* the slowest loop first. Its bounds use no other indices than its own */
     dref_nest rest;      /* the first statement's other loops, in their order */
     int width;           /* elements in a pack; 1 if it has none */
+    int results;         /* of rows: the steps of the statement's last loop that make one item */
     int threads;         /* in a block of a map; the fewest in a block of teams */
     int team_threads;    /* 0 leaves it to each launch */
     dref_cuda_tile tile; /* all zeros if it has none */
@@ -109,6 +112,15 @@ void dref_cuda_program_fini(dref_cuda_program *program);
 
 /* The loop of a stage that lies beyond the box of its team's routine, or NULL. */
 const dref_loop *dref_cuda_team_loop(const dref_cuda_routine *routine, const dref_stage *stage);
+
+/* True if the neighbouring threads of a team's routine have neighbouring items. */
+static inline bool dref_cuda_runs_across(const dref_cuda_routine *routine)
+{
+    return routine->form == DREF_CUDA_COLUMNS || routine->form == DREF_CUDA_CREWS;
+}
+
+/* True if a team could have several results, all from one reading of the left factor. */
+bool dref_cuda_can_share_vector(const dref_cuda_routine *routine);
 
 /* True if a scatter's owners are chosen by this subscript of its target. */
 bool dref_cuda_is_key(const dref_cuda_routine *routine, const dref_expr *subscript);

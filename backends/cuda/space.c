@@ -28,7 +28,8 @@ static uint32_t knobs_of_tiles(const dref_cuda_program *program, const dref_cuda
         return 0;
 
     dref_dtype half;
-    if (dref_cuda_suits_tensor_cores(&program->schedule, routine->stages->contraction, &half))
+    const dref_contraction *contraction = routine->stages->contraction;
+    if (contraction && dref_cuda_suits_tensor_cores(&program->schedule, contraction, &half))
         return DREF_CUDA_TILE_KNOBS;
     return DREF_CUDA_TILE_KNOBS & ~KNOB(TENSOR_CORES);
 }
@@ -42,7 +43,9 @@ static uint32_t knobs_of_launch(const dref_cuda_geometry *geometry)
         return KNOB(BLOCK_THREADS) | vectors;
     case DREF_CUDA_ROWS:
     case DREF_CUDA_COLUMNS:
-        return KNOB(BLOCK_THREADS) | KNOB(TEAM_THREADS) | vectors;
+    case DREF_CUDA_CREWS:
+        return KNOB(BLOCK_THREADS) | KNOB(TEAM_THREADS) | vectors |
+               (dref_cuda_can_share_vector(geometry->routine) ? KNOB(TEAM_COLUMNS) : 0);
     default:
         return 0;
     }
@@ -51,7 +54,7 @@ static uint32_t knobs_of_launch(const dref_cuda_geometry *geometry)
 static uint32_t knobs_of_pass(const dref_cuda_program *program, const dref_cuda_pass *pass,
                               dref_cuda_occasion occasion)
 {
-    bool has_tiles = pass->tiled && pass->tiled->form == DREF_CUDA_TILES;
+    bool has_tiles = pass->tiled && pass->tiled->tile.threads > 0;
     uint32_t knobs = has_tiles ? knobs_of_tiles(program, pass->tiled, occasion) : 0;
     if (dref_cuda_route_of(pass, occasion) != DREF_CUDA_BY_ROUTINE)
         return knobs | KNOB(CUBLASLT);

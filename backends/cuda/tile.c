@@ -6,6 +6,8 @@
 enum {
     USUAL_SIDE = 64,
     USUAL_DEPTH = 16,
+    MEAN_ROW_SIZE =
+        512, /* bytes; the means of a longer row have several blocks, which all score it */
     SPARE_REGISTERS = 24, /* for addresses, counters and the factors in hand */
     REGISTER_SIZE = 4,
 };
@@ -102,6 +104,7 @@ dref_status dref_cuda_tile_for_contraction(const dref_schedule *schedule,
         .rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_ROWS, USUAL_SIDE),
         .columns = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_COLUMNS, USUAL_SIDE),
         .depth = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_DEPTH, USUAL_DEPTH),
+        .groups = 1,
         .uses_cores = dref_cuda_suits_tensor_cores(schedule, contraction, &half) &&
                       setting->values[DREF_CUDA_KNOB_TENSOR_CORES],
     };
@@ -113,6 +116,31 @@ dref_status dref_cuda_tile_for_contraction(const dref_schedule *schedule,
     DREF_TRY(check_shape(&tile, err));
 
     count_needs(&tile, contraction->dtype, contraction->term_count);
+    *out_tile = tile;
+    return DREF_OK;
+}
+
+dref_status dref_cuda_tile_for_attention(const dref_attention *attention,
+                                         const dref_setting *setting, dref_cuda_tile *out_tile,
+                                         dref_error *err)
+{
+    int usual_keys = attention->dtype == DREF_F32 ? USUAL_SIDE : USUAL_SIDE / 2;
+    dref_cuda_tile tile = {
+        .rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_ROWS, USUAL_SIDE),
+        .columns = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_COLUMNS, usual_keys),
+        .depth = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_DEPTH, USUAL_DEPTH),
+        .thread_rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_THREAD_ROWS, DREF_TILE_LANES),
+        .slab_dtype = attention->dtype,
+    };
+    DREF_TRY(check_shape(&tile, err));
+
+    int element_size = (int)dref_dtype_block_size(attention->dtype);
+    tile.groups = DREF_MAX_OF(1, MEAN_ROW_SIZE / element_size / tile.columns);
+
+    /* Beside the means there are the scores, and about as much again for each row's top and
+     * weights. */
+    count_needs(&tile, attention->dtype, tile.groups + 2);
+    tile.shared_size += slab_size(&tile, tile.rows, tile.columns);
     *out_tile = tile;
     return DREF_OK;
 }

@@ -7,7 +7,8 @@
 
 typedef struct dref_cuda_tile {
     int rows;
-    int columns;
+    int columns;     /* and the keys of an attention */
+    int groups;      /* tiles of results side by side in a block */
     int depth;       /* of a slab */
     int thread_rows; /* a thread has this many times DREF_TILE_LANES of the sums */
     bool uses_cores; /* the tensor cores multiply its slabs */
@@ -18,11 +19,20 @@ typedef struct dref_cuda_tile {
     int registers;   /* the fewest with which a thread does not spill */
 } dref_cuda_tile;
 
-/* Fails with `invalid_argument` if the knobs make no tile. */
+/* These fail with `invalid_argument` if the knobs make no tile. */
 dref_status dref_cuda_tile_for_contraction(const dref_schedule *schedule,
                                            const dref_contraction *contraction,
                                            const dref_setting *setting, dref_cuda_tile *out_tile,
                                            dref_error *err);
+dref_status dref_cuda_tile_for_attention(const dref_attention *attention,
+                                         const dref_setting *setting, dref_cuda_tile *out_tile,
+                                         dref_error *err);
+
+/* Of a contraction or an attention. */
+static inline dref_nest dref_cuda_tiled_rows(const dref_stage *stage)
+{
+    return stage->attention ? stage->attention->rows : stage->contraction->rows;
+}
 
 /* True if every factor has only values that one 16-bit float holds, so that tensor cores would
  * round none. Gives that dtype. */

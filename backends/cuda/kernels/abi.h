@@ -18,8 +18,8 @@ enum {
     DREF_MMA_DEPTH = 16, /* the steps of one tensor-core instruction */
     DREF_MMA_PADDING = 8,
 
-    /* The bytes of scratch for one unfinished total: a value, and its place for argmax. */
-    DREF_PARTIAL_SIZE = 16,
+    /* The bytes of scratch for one unfinished total: the three numbers of a softmax_mean. */
+    DREF_PARTIAL_SIZE = 24,
 
     /* The workers on one reduction are numbered, and each of its loops takes some bits of that
      * number, from the innermost loop and the lowest bit up. A word holds how many, in fields. */

@@ -191,6 +191,16 @@ FAKE_ATOMIC(atomicAdd, double, old + value)
 #define __popc(bits) __builtin_popcount(bits)
 #define __ldg(address) (*(address))
 
+/* Each of the selector's low four nibbles chooses, by three of its bits, a byte of y:x. */
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector)
+{
+    unsigned long long bytes = (unsigned long long)y << 32 | x;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++)
+        result |= (unsigned)(bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return result;
+}
+
 inline unsigned __umulhi(unsigned a, unsigned b)
 {
     return (unsigned)((unsigned long long)a * b >> 32);
