@@ -2,7 +2,6 @@
 
 #include "backends/access.h"
 #include "backends/contraction.h"
-#include "common/type.h"
 
 uint32_t dref_nest_indices(dref_nest nest)
 {
@@ -164,32 +163,6 @@ dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *t
         stage->joined = joins_those_before(schedule->stages, i);
     }
     return DREF_OK;
-}
-
-static bool weighs(const dref_expr *expr)
-{
-    for (int i = 0; dref_expr_part(expr, i); i++) {
-        if (weighs(dref_expr_part(expr, i)))
-            return true;
-    }
-    return expr->op == DREF_OP_PAIR;
-}
-
-dref_status dref_schedule_need_plain(const dref_typed_task *task, dref_error *err)
-{
-    bool plain = true;
-    for (int i = 0; i < task->tensor_count; i++)
-        plain &= !dref_dtype_is(task->tensors[i].dtype, DREF_CLASS_QUANTISED);
-    for (int i = 0; i < task->statement_count; i++) {
-        const dref_statement *statement = &task->statements[i];
-        plain &= !weighs(statement->value);
-        for (int axis = 0; axis < statement->target.rank; axis++)
-            plain &= !weighs(statement->target.subscripts[axis]);
-    }
-    if (plain)
-        return DREF_OK;
-    return dref_fail(err, DREF_UNSUPPORTED, "%s: q8, q4 and softmax_mean are only interpreted",
-                     task->name);
 }
 
 void dref_schedule_fini(dref_schedule *schedule)

@@ -126,9 +126,6 @@ dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *t
                                dref_error *err);
 void dref_schedule_fini(dref_schedule *schedule);
 
-/* Fails with `unsupported` if the task reads a quantised tensor or holds a softmax_mean. */
-dref_status dref_schedule_need_plain(const dref_typed_task *task, dref_error *err);
-
 /* Makes every stage a map that runs by itself, with its loops as they were written. */
 void dref_schedule_make_plain(dref_schedule *schedule);
 
