@@ -5,7 +5,7 @@
 #include "backends/cpu/generator.h"
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/pages.h"
-#include "backends/cpu/run_contraction.h"
+#include "backends/cpu/product.h"
 #include "common/config.h"
 #include "common/log.h"
 #include "common/memory.h"
@@ -157,7 +157,7 @@ static dref_status prepare_to_compile(cpu_backend *cpu, const dref_cpu_target *t
                  "which is slow; install gcc, or set DREF_CC");
 
     cpu->base.generator = &cpu->generator.base;
-    return dref_machine_init(&cpu->machine, threads, dref_cpu_contraction_workspace(threads), err);
+    return dref_machine_init(&cpu->machine, threads, dref_workspace_size(threads), err);
 }
 
 dref_status dref_cpu_create(int threads, const dref_cpu_target *target, dref_backend **out_backend,

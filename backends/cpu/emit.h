@@ -54,6 +54,7 @@ typedef struct dref_cpu_emitter {
     /* Of the function being written. */
     bool *uses_parameter;
     bool *uses_tensor;
+    const dref_contraction *contraction; /* that it has a window on */
     bool has_sums; /* the contraction's terms are in memory, at sum0 and so on */
 } dref_cpu_emitter;
 
@@ -128,8 +129,23 @@ dref_code dref_emit_reduce_in_lanes(dref_emitter *e, const dref_expr *expr,
 
 /* ---- Statements (emit_stage.c) ---- */
 
-/* Writes the functions of stage `number`: stageN_map, or stageN_leftT, stageN_rightT and
- * stageN_finish. */
+/* A statement's store, with `+=` spelled out. It points into itself. */
+typedef struct dref_store {
+    dref_stored_value room;
+    dref_loop_body body;
+} dref_store;
+
+void dref_store_init(dref_store *store, const dref_statement *statement);
+void dref_emit_store(dref_emitter *e, const dref_loop_body *body, const dref_lanes *lanes);
+
+/* Writes the functions of stage `number`: stageN_map, or those below. */
 void dref_emit_stage(dref_emitter *e, int number);
+
+/* ---- Windows (emit_window.c) ---- */
+
+/* Both write stageN_leftT, stageN_rightT and stageN_finish. Attention has no stageN_left1, and has
+ * stageN_score. */
+void dref_emit_contraction(dref_emitter *e, int stage);
+void dref_emit_attention(dref_emitter *e, int stage);
 
 #endif

@@ -9,9 +9,9 @@
 
 int dref_emit_term_number(dref_emitter *e, const dref_expr *expr)
 {
-    for (int i = 0; dref_cpu_emitter_of(e)->has_sums && i < e->stage->contraction->term_count;
-         i++) {
-        if (e->stage->contraction->terms[i].sum == expr)
+    const dref_cpu_emitter *cpu = dref_cpu_emitter_of(e);
+    for (int i = 0; cpu->has_sums && i < cpu->contraction->term_count; i++) {
+        if (cpu->contraction->terms[i].sum == expr)
             return i;
     }
     return -1;
@@ -87,8 +87,12 @@ static dref_code emit_term_or_reduce(dref_emitter *e, const dref_expr *expr)
     int term = dref_emit_term_number(e, expr);
     if (term < 0)
         return dref_emit_reduce(e, expr);
-    return dref_emit_variable(e, dref_c_type(expr->dtype), "sum%d[k%d]", term,
-                              e->stage->contraction->columns.loops[0].index);
+
+    /* A mean that is the same in all columns may be hoisted out of their loop. */
+    int column = dref_cpu_emitter_of(e)->contraction->columns.loops[0].index;
+    dref_code at =
+        dref_expr_uses(expr, column) ? dref_code_format("k%d", column) : (dref_code){"w.first"};
+    return dref_emit_variable(e, dref_c_type(expr->dtype), "sum%d[%s]", term, at.text);
 }
 
 dref_code dref_cpu_translate(dref_emitter *e, const dref_expr *expr)

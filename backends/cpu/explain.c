@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backends/cpu/generate.h"
+#include "backends/cpu/run_attention.h"
 #include "backends/cpu/run_contraction.h"
 #include "backends/cpu/run_map.h"
 #include "backends/extent.h"
@@ -46,23 +47,34 @@ static void describe_parts(int64_t parts, int threads, dref_kernel_note *note)
                          parts);
 }
 
-/* Returns its parts. */
+/* These return the kernel's parts. */
+static int64_t describe_product(const dref_product *product, dref_kernel_note *note)
+{
+    if (product->tiled)
+        SAY(note, "tiles of %" PRId64 " x %" PRId64, product->tile_rows, product->tile_columns);
+    else
+        SAY(note, "%s", "matrix-vector");
+    return product->parts;
+}
+
 static int64_t describe_form(const dref_cpu_launch *launch, const dref_stage *stages,
                              dref_kernel_note *note)
 {
-    if (!stages->contraction) {
-        note->form = stages->transposes ? "transpose" : "map";
-        return dref_cpu_map_parts(launch, stages, note->statement_count);
+    if (stages->contraction) {
+        dref_product product;
+        dref_cpu_cut_contraction(launch, stages->contraction, &product);
+        note->form = "contraction";
+        return describe_product(&product, note);
+    }
+    if (stages->attention) {
+        dref_attention_job job;
+        dref_cpu_cut_attention(launch, stages->attention, &job);
+        note->form = "attention";
+        return describe_product(&job.averaging, note);
     }
 
-    dref_product product;
-    dref_cpu_cut_contraction(launch, stages->contraction, &product);
-    note->form = "contraction";
-    if (product.tiled)
-        SAY(note, "tiles of %" PRId64 " x %" PRId64, product.tile_rows, product.tile_columns);
-    else
-        SAY(note, "%s", "matrix-vector");
-    return product.parts;
+    note->form = stages->transposes ? "transpose" : "map";
+    return dref_cpu_map_parts(launch, stages, note->statement_count);
 }
 
 static void describe_kernels(const dref_cpu_launch *launch, const dref_vector_use *uses,

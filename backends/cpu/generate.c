@@ -42,6 +42,9 @@ static const char quantised_text[] = {
 static const char tile_text[] = {
 #include "backends/cpu/kernels/tile.h.inc"
 };
+static const char weigh_text[] = {
+#include "backends/cpu/kernels/weigh.h.inc"
+};
 static const char panel_text[] = {
 #include "backends/cpu/kernels/panel.h.inc"
 };
@@ -52,6 +55,16 @@ dref_dtype dref_term_panel_dtype(const dref_schedule *schedule, const dref_dot *
 {
     return term->in_place ? schedule->task->tensors[term->right->load->tensor].dtype
                           : term->right->dtype;
+}
+
+/* A stage's sums as one contraction, which for a map has no terms. */
+static dref_contraction sums_of(const dref_stage *stage)
+{
+    const dref_attention *attention = stage->attention;
+    if (!attention)
+        return stage->contraction ? *stage->contraction : (dref_contraction){0};
+    return (dref_contraction){attention->dtype, .rows = attention->rows, .term_count = 2,
+                              .terms = {attention->scores, attention->mean}};
 }
 
 /* ---- Fixed text ---- */
@@ -71,9 +84,9 @@ static uint32_t panel_dtypes(const dref_schedule *schedule, dref_dtype dtype)
 {
     uint32_t dtypes = 0;
     for (int i = 0; i < schedule->task->statement_count; i++) {
-        const dref_contraction *found = schedule->stages[i].contraction;
-        for (int term = 0; found && found->dtype == dtype && term < found->term_count; term++)
-            dtypes |= 1U << dref_term_panel_dtype(schedule, &found->terms[term]);
+        dref_contraction sums = sums_of(&schedule->stages[i]);
+        for (int term = 0; sums.dtype == dtype && term < sums.term_count; term++)
+            dtypes |= 1U << dref_term_panel_dtype(schedule, &sums.terms[term]);
     }
     return dtypes;
 }
@@ -100,6 +113,15 @@ static bool is_quantised(const dref_typed_task *task)
     return false;
 }
 
+static bool attends_in(const dref_schedule *schedule, dref_dtype dtype)
+{
+    for (int i = 0; i < schedule->task->statement_count; i++) {
+        if (schedule->stages[i].attention && schedule->stages[i].attention->dtype == dtype)
+            return true;
+    }
+    return false;
+}
+
 static void append_vector_text(dref_bytes *source, const dref_schedule *schedule,
                                const dref_cpu_target *target, dref_dtype dtype)
 {
@@ -118,6 +140,8 @@ static void append_vector_text(dref_bytes *source, const dref_schedule *schedule
     uint32_t panels = panel_dtypes(schedule, dtype);
     if (panels)
         append_contraction_text(source, dtype, panels);
+    if (attends_in(schedule, dtype))
+        APPEND_TEXT(source, weigh_text);
 }
 
 static void append_fixed_text(dref_bytes *source, const dref_emitter *e,
@@ -147,18 +171,20 @@ static void append_fixed_text(dref_bytes *source, const dref_emitter *e,
 /* Without loops over rows there is one row, so the tiles are left out, and cost no compile time. */
 static void append_contraction_entry(dref_bytes *source, const dref_schedule *schedule, int stage)
 {
-    const dref_contraction *contraction = schedule->stages[stage].contraction;
-    const char *type = dref_vector_type(contraction->dtype);
-    bool tiled = contraction->rows.count > 0;
+    dref_contraction sums = sums_of(&schedule->stages[stage]);
+    const char *type = dref_vector_type(sums.dtype);
+    bool tiled = sums.rows.count > 0;
 
     dref_bytes_printf(source, "    {\n");
-    for (int i = 0; i < contraction->term_count; i++) {
-        const dref_dot *term = &contraction->terms[i];
+    for (int i = 0; i < sums.term_count; i++) {
+        const dref_dot *term = &sums.terms[i];
         const char *stored = dref_c_type(dref_term_panel_dtype(schedule, term));
         const char *form = term->along_depth ? "depth" : "columns";
+        dref_code left =
+            term->left ? dref_code_format("stage%d_left%d", stage, i) : (dref_code){"0"};
 
-        dref_bytes_printf(source, "        .terms[%d] = {stage%d_left%d, stage%d_right%d, ", i,
-                          stage, i, stage, i);
+        dref_bytes_printf(source, "        .terms[%d] = {%s, stage%d_right%d, ", i, left.text,
+                          stage, i);
         dref_bytes_printf(source, "%s_%s_matvec_%s", type, stored, form);
         if (tiled)
             dref_bytes_printf(source, ", %s_%s_pack_%s", type, stored, form);
@@ -166,6 +192,10 @@ static void append_contraction_entry(dref_bytes *source, const dref_schedule *sc
     }
     if (tiled)
         dref_bytes_printf(source, "        .multiply = %s_multiply_tiles,\n", type);
+    if (schedule->stages[stage].attention)
+        dref_bytes_printf(
+            source, "        .score = stage%d_score, .weigh = %s_weigh, .average = %s_average,\n",
+            stage, type, type);
     dref_bytes_printf(source, "        .finish = stage%d_finish,\n    },\n", stage);
 }
 
@@ -173,7 +203,7 @@ static void append_table(dref_bytes *source, const dref_schedule *schedule)
 {
     dref_bytes_printf(source, "\nconst dref_stage_code " DREF_CPU_ENTRY "[] = {\n");
     for (int i = 0; i < schedule->task->statement_count; i++) {
-        if (schedule->stages[i].contraction)
+        if (schedule->stages[i].contraction || schedule->stages[i].attention)
             append_contraction_entry(source, schedule, i);
         else
             dref_bytes_printf(source, "    {.map = stage%d_map},\n", i);

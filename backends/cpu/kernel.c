@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backends/cpu/generate.h"
+#include "backends/cpu/run_attention.h"
 #include "backends/cpu/run_contraction.h"
 #include "backends/cpu/run_map.h"
 #include "backends/extent.h"
@@ -109,6 +110,8 @@ dref_status dref_cpu_kernel_run(dref_cpu_kernel *kernel, dref_machine *machine,
         count = dref_cpu_recipe_joined(&kernel->recipe, first);
         if (stage->contraction)
             DREF_TRY(dref_cpu_run_contraction(&launch, stage->contraction, &code[first], err));
+        else if (stage->attention)
+            DREF_TRY(dref_cpu_run_attention(&launch, stage->attention, &code[first], err));
         else
             DREF_TRY(dref_cpu_run_maps(&launch, stage, &code[first], count, err));
     }

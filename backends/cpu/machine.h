@@ -55,4 +55,19 @@ static inline int64_t dref_divide_up(int64_t count, int64_t unit)
     return count <= unit ? count > 0 : (count - 1) / unit + 1;
 }
 
+static inline int64_t dref_round_up(int64_t count, int64_t unit)
+{
+    return dref_divide_up(count, unit) * unit;
+}
+
+/* As dref_share_start, for shares of whole units. */
+static inline int64_t dref_share_in_units(int64_t total, int64_t unit, int64_t part, int64_t parts)
+{
+    if (part == 0 || part == parts)
+        return part == 0 ? 0 : total;
+
+    int64_t start = dref_share_start(dref_divide_up(total, unit), part, parts) * unit;
+    return DREF_MIN_OF(start, total);
+}
+
 #endif

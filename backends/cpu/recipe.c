@@ -1,11 +1,13 @@
 #include "backends/cpu/recipe.h"
 
-#include "backends/cpu/block.h"
+#include "backends/cpu/product.h"
 #include "common/type.h"
 
 enum {
     DEFAULT_STREAMS = 4,
     DEFAULT_DEPTH_BLOCK = 256,
+    DEFAULT_QUERY_BLOCK = 512,
+    DEFAULT_KEY_BLOCK = 256,
 };
 
 static const dref_knob knobs[DREF_CPU_KNOB_COUNT] = {
@@ -26,6 +28,12 @@ static const dref_knob knobs[DREF_CPU_KNOB_COUNT] = {
     [DREF_CPU_KNOB_ROW_BLOCK] = {"row_block",
                                  "the most rows that share a packed slab",
                                  {64, 128, 256, 512, 1024, 2048}},
+    [DREF_CPU_KNOB_QUERY_BLOCK] = {"query_block",
+                                   "the most queries that share a block of keys",
+                                   {32, 64, 128, 256, 512, 1024, 2048}},
+    [DREF_CPU_KNOB_KEY_BLOCK] = {"key_block",
+                                 "keys whose scores are held at once",
+                                 {64, 128, 192, 256, 384, 512}},
     [DREF_CPU_KNOB_SPLIT] = {"split",
                              "threads share out a product's rows (1) or columns (2)",
                              {DREF_SPLIT_ROWS, DREF_SPLIT_COLUMNS}},
@@ -65,6 +73,8 @@ static dref_cpu_choices choose(const dref_cpu_target *target, const dref_setting
         .tile_vectors = value_or(setting, DREF_CPU_KNOB_TILE_VECTORS, target->tile_vectors),
         .streams = value_or(setting, DREF_CPU_KNOB_STREAMS, DEFAULT_STREAMS),
         .depth_block = value_or(setting, DREF_CPU_KNOB_DEPTH_BLOCK, DEFAULT_DEPTH_BLOCK),
+        .query_block = value_or(setting, DREF_CPU_KNOB_QUERY_BLOCK, DEFAULT_QUERY_BLOCK),
+        .key_block = value_or(setting, DREF_CPU_KNOB_KEY_BLOCK, DEFAULT_KEY_BLOCK),
         .column_block = setting->values[DREF_CPU_KNOB_COLUMN_BLOCK],
         .row_block = setting->values[DREF_CPU_KNOB_ROW_BLOCK],
         .thread_parts = setting->values[DREF_CPU_KNOB_THREAD_PARTS],
@@ -100,11 +110,11 @@ static dref_status check_slab(const dref_cpu_choices *choices, dref_dtype dtype,
 static dref_status check_limits(const dref_cpu_recipe *recipe, dref_error *err)
 {
     for (int i = 0; i < recipe->schedule.task->statement_count; i++) {
-        const dref_contraction *contraction = recipe->schedule.stages[i].contraction;
-        if (contraction) {
+        const dref_stage *stage = &recipe->schedule.stages[i];
+        if (stage->contraction || stage->attention)
             DREF_TRY(check_registers(recipe, err));
-            DREF_TRY(check_slab(&recipe->choices, contraction->dtype, err));
-        }
+        if (stage->contraction)
+            DREF_TRY(check_slab(&recipe->choices, stage->contraction->dtype, err));
     }
     return DREF_OK;
 }
@@ -136,4 +146,19 @@ int dref_cpu_recipe_joined(const dref_cpu_recipe *recipe, int first)
     while (last < schedule->task->statement_count && schedule->stages[last].joined)
         last++;
     return last - first;
+}
+
+dref_attention_products dref_attention_products_of(const dref_attention *attention)
+{
+    dref_contraction both = {attention->dtype, attention->batch, attention->rows, .term_count = 1};
+    dref_attention_products products = {both, both};
+
+    products.scoring.columns = attention->keys;
+    products.scoring.ragged = attention->ragged ? DREF_RAGGED_COLUMNS : DREF_RAGGED_NONE;
+    products.scoring.terms[0] = attention->scores;
+
+    products.averaging.columns = attention->columns;
+    products.averaging.ragged = attention->ragged ? DREF_RAGGED_DEPTH : DREF_RAGGED_NONE;
+    products.averaging.terms[0] = attention->mean;
+    return products;
 }

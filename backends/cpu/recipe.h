@@ -13,6 +13,8 @@ typedef enum dref_cpu_knob {
     DREF_CPU_KNOB_DEPTH_BLOCK,
     DREF_CPU_KNOB_COLUMN_BLOCK,
     DREF_CPU_KNOB_ROW_BLOCK,
+    DREF_CPU_KNOB_QUERY_BLOCK,
+    DREF_CPU_KNOB_KEY_BLOCK,
     DREF_CPU_KNOB_SPLIT,
     DREF_CPU_KNOB_THREAD_PARTS,
     DREF_CPU_KNOB_COUNT,
@@ -34,6 +36,8 @@ typedef struct dref_cpu_choices {
 
     /* These only cut a launch up, so settings that differ in nothing else share a binary. */
     int depth_block;
+    int query_block;
+    int key_block;
     int column_block; /* 0 leaves these three to each launch */
     int row_block;
     int thread_parts;
@@ -58,5 +62,13 @@ void dref_cpu_recipe_fini(dref_cpu_recipe *recipe);
 
 /* How many statements, from `first` on, run as one kernel. */
 int dref_cpu_recipe_joined(const dref_cpu_recipe *recipe, int first);
+
+/* Queries times keys, and weights times values. */
+typedef struct dref_attention_products {
+    dref_contraction scoring;
+    dref_contraction averaging;
+} dref_attention_products;
+
+dref_attention_products dref_attention_products_of(const dref_attention *attention);
 
 #endif

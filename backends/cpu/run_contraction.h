@@ -4,9 +4,6 @@
 
 #include "backends/cpu/block.h"
 
-/* The workspace that each of `threads` threads needs. */
-size_t dref_cpu_contraction_workspace(int threads);
-
 /* Sets all of the product but its code. It has no parts if there is nothing to do. */
 void dref_cpu_cut_contraction(const dref_cpu_launch *launch, const dref_contraction *contraction,
                               dref_product *out_product);

@@ -2,7 +2,7 @@
  * shallower and wider, by way of a slower setting. Those are the seeds. */
 #include "backends/cpu/search_space.h"
 
-#include "backends/cpu/block.h"
+#include "backends/cpu/product.h"
 #include "backends/extent.h"
 
 #define KNOB(name) (UINT32_C(1) << DREF_CPU_KNOB_##name)
@@ -36,12 +36,17 @@ static void seed_slabs(dref_search_space *space)
 
 static uint32_t knobs_of(const dref_stage *stage, const dref_binding *binding)
 {
-    if (!stage->contraction)
+    if (!stage->contraction && !stage->attention)
         return KNOB(THREAD_PARTS);
-    if (dref_nest_steps(stage->contraction->rows, binding, NULL) <= DREF_MATVEC_MAX_ROWS)
+
+    dref_nest rows = stage->attention ? stage->attention->rows : stage->contraction->rows;
+    if (dref_nest_steps(rows, binding, NULL) <= DREF_MATVEC_MAX_ROWS)
         return KNOB(STREAMS) | KNOB(THREAD_PARTS);
-    return KNOB(TILE_ROWS) | KNOB(TILE_VECTORS) | KNOB(DEPTH_BLOCK) | KNOB(COLUMN_BLOCK) |
-           KNOB(ROW_BLOCK) | KNOB(SPLIT) | KNOB(THREAD_PARTS);
+
+    uint32_t tiled = KNOB(TILE_ROWS) | KNOB(TILE_VECTORS) | KNOB(THREAD_PARTS);
+    if (stage->attention)
+        return tiled | KNOB(QUERY_BLOCK) | KNOB(KEY_BLOCK);
+    return tiled | KNOB(DEPTH_BLOCK) | KNOB(COLUMN_BLOCK) | KNOB(ROW_BLOCK) | KNOB(SPLIT);
 }
 
 void dref_cpu_search_space(const dref_cpu_recipe *recipe, const dref_binding *binding, int threads,

@@ -58,6 +58,14 @@ typedef struct dref_term_code {
     void (*pack)(const dref_panel *right, void *packed, int64_t tile_stride);
 } dref_term_code;
 
+/* One row of attention, part of the way through its keys. */
+typedef struct dref_weighing {
+    double top; /* the highest score so far, which the sums are relative to */
+    double weights;
+    void *totals; /* of weights times values, with room for whole vectors */
+    int64_t columns;
+} dref_weighing;
+
 /* The code of one statement: `map`, or else the rest. */
 typedef struct dref_stage_code {
     /* Does steps [first, last) of the parallel loops. The range is not empty. */
@@ -65,12 +73,19 @@ typedef struct dref_stage_code {
 
     dref_term_code terms[DREF_ABI_MAX_TERMS];
 
-    /* The micro-kernel. `sums` has one line or a tile's, and room for whole tiles. */
+    /* The micro-kernel. `sums` has at most a tile's lines, and room for whole tiles. */
     void (*multiply)(const void *left, const void *packed, int64_t tile_stride, int64_t depth,
                      const dref_panel *sums, bool adds);
 
     /* Works out the statement's value from a window of sums, and stores it. */
     dref_window_code *finish;
+
+    /* Attention's first term gives sums, which `score` turns into scores where they lie. `weigh`
+     * turns a row of those, at least one, into left values for the second term. Both arrays have
+     * room for whole vectors. `average` makes a row's totals ready for `finish`. */
+    dref_window_code *score;
+    void (*weigh)(dref_weighing *row, void *scores, int64_t keys, void *weights);
+    void (*average)(const dref_weighing *row);
 } dref_stage_code;
 
 #endif

@@ -20,25 +20,48 @@ INLINE f32x f32x_power_of_two(f32x_mask exponent)
     return (f32x)((exponent + 127) << 23);
 }
 
-/* e^x = 2^n e^r, with |r| <= ln(2) / 2. */
+/* Adding this to a float of moderate size rounds it, and leaves that integer in the low
+ * bits, with an exponent's bias. */
+#define ROUNDER (0x1.8p23F + 127)
+#define LOG2_E 1.44269504F
+
+/* Within this of 0, e^x and its power of two are normal. */
+#define EXP_NORMAL 87.0F
+
+/* e^x = 2^n e^r, with |r| <= ln(2) / 2. This is e^r. */
+INLINE f32x f32x_exp_reduced(f32x x, f32x n)
+{
+    f32x r = x - n * LN2_HEAD - n * LN2_TAIL;
+    return POLYNOMIAL(r, 0.00139506022F, 0.00836895313F, 0.041666206F, 0.166665182F, 0.5F, 1, 1);
+}
+
+/* For NaN, and within EXP_NORMAL of 0. */
+INLINE f32x f32x_exp_normal(f32x x)
+{
+    f32x shifted = x * LOG2_E + ROUNDER;
+    return f32x_exp_reduced(x, shifted - ROUNDER) * (f32x)((f32x_mask)shifted << 23);
+}
+
 FUNCTION f32x f32x_exp(f32x x)
 {
-    const f32 rounder = 0x1.8p23F;
+#ifdef USE_AVX2
+    if (LIKELY(!f32x_any(f32x_abs(x) > EXP_NORMAL)))
+        return f32x_exp_normal(x);
+#endif
 
     /* Masked scores are common, and letting them underflow is slow on many processors. */
     f32x_mask vanishes = x < -104.0F;
     x = f32x_select(vanishes, f32x_splat(0), f32x_select(x > 89.0F, f32x_splat(89.0F), x));
 
-    f32x shifted = x * 1.44269504F + rounder;
-    f32x n = shifted - rounder;
-    f32x r = x - n * LN2_HEAD - n * LN2_TAIL;
-    f32x y = POLYNOMIAL(r, 0.00139506022F, 0.00836895313F, 0.041666206F, 0.166665182F, 0.5F, 1, 1);
+    f32x shifted = x * LOG2_E + ROUNDER;
+    f32x n = shifted - ROUNDER;
+    f32x y = f32x_exp_reduced(x, n);
 
 #ifdef USE_AVX512
     __asm__("vscalefps %1, %0, %0" : "+v"(y) : "v"(n));
 #else
     /* 2^n itself may be out of range where the result is not. */
-    f32x_mask exponent = (f32x_mask)shifted - (f32x_mask)f32x_splat(rounder);
+    f32x_mask exponent = (f32x_mask)shifted - (f32x_mask)f32x_splat(ROUNDER);
     y = y * f32x_power_of_two(exponent >> 1) * f32x_power_of_two(exponent - (exponent >> 1));
 #endif
     return f32x_select(vanishes, f32x_splat(0), y);

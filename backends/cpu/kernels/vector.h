@@ -104,9 +104,23 @@ INLINE VECTOR NAME(padded)(VECTOR x, int count, VECTOR filler)
 
 /* ---- Arithmetic ---- */
 
+/* `b` if either is NaN. */
+INLINE VECTOR NAME(greater)(VECTOR a, VECTOR b)
+{
+#if IS_FLOAT && (defined(USE_AVX512) || defined(USE_AVX2))
+    if (sizeof(T) == sizeof(f32))
+        __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    else
+        __asm__("vmaxpd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    return a;
+#else
+    return NAME(select)(a > b, a, b);
+#endif
+}
+
 INLINE VECTOR NAME(maximum)(VECTOR a, VECTOR b)
 {
-    return NAME(select)(a != a, a, NAME(select)(a > b, a, b));
+    return NAME(select)(a != a, a, NAME(greater)(a, b));
 }
 
 INLINE VECTOR NAME(minimum)(VECTOR a, VECTOR b)

@@ -26,6 +26,9 @@ static const char *const means[] = {
                       "    v[g, minimum(e, T - 1), j] + 1)"),
     OVER_Q_K_V("f64", "y[g, r, i, e] = softmax_mean(j < minimum(i + 1, T):\n"
                       "    sum(d < D: f64(q[g, r, i, d]) * k[g, j, d]), f64(v[g, j, e]))"),
+    /* A mask around the sum, and a value that is the same in all columns. */
+    OVER_Q_K_V("f32",
+               "y[g, r, i, e] = softmax_mean(j < T: j <= i ? " DOT " : log(0.0), v[g, j, 0])"),
     /* These have no tiles: a score that is given, one for each column, and two indices. */
     OVER_Q_K_V("f32", "y[g, r, i, e] = " MEAN("T", "k[g, j, 0] * i")),
     OVER_Q_K_V("f32", "y[g, r, i, e] = " MEAN("T", "v[g, j, e] * q[g, r, i, 0]")),

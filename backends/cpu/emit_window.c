@@ -1,0 +1,182 @@
+/* The functions that work on a window of a contraction's matrices, as kernels/abi.h declares them.
+ */
+#include "backends/cpu/emit.h"
+#include "common/type.h"
+
+static const dref_contraction *contraction_of(dref_emitter *e)
+{
+    return dref_cpu_emitter_of(e)->contraction;
+}
+
+static void declare_window(dref_emitter *e)
+{
+    dref_nest batch = contraction_of(e)->batch;
+    dref_emit_line(e, "const dref_window w = *window;");
+    for (int i = 0; i < batch.count; i++) {
+        int index = batch.loops[i].index;
+        dref_emit_line(e, "const i64 k%d = w.indices[%d];", index, index);
+        e->scope |= dref_index_bit(index);
+    }
+}
+
+static void end_window_function(dref_emitter *e, dref_code name)
+{
+    dref_emit_function(e, name.text, "dref_window *window");
+}
+
+/* Opens a walk over the window's lines, in which `line` can be indexed by a step of the other
+ * nest. */
+static void open_lines(dref_emitter *e, dref_nest lines, dref_walk *out_walk)
+{
+    const char *type = dref_c_type(contraction_of(e)->dtype);
+    dref_code last = dref_emit_variable(e, "i64", "w.first_line + w.panel.lines");
+    dref_emit_walk(e, lines, (dref_code){"w.first_line"}, last, NULL, out_walk);
+    dref_emit_line(e, "%s *const line = (%s *)w.panel.data + (%s - w.first_line) * %s;", type, type,
+                   out_walk->step.text, "w.panel.stride - w.first");
+}
+
+/* Where the current line ends: with the window, or sooner if `along` is ragged. */
+static dref_code emit_line_end(dref_emitter *e, dref_nest along, bool ragged)
+{
+    dref_code end = dref_emit_variable(e, "i64", "w.first + w.panel.length");
+    if (!ragged || along.count > 1)
+        return end;
+
+    dref_code bound = dref_emit_scalar(e, along.loops[0].bound);
+    return dref_emit_variable(e, "i64", "i64_minimum(%s, %s)", end.text, bound.text);
+}
+
+static void emit_fill_line(dref_emitter *e, dref_nest along, bool ragged, const dref_expr *factor)
+{
+    dref_walk walk;
+    dref_emit_walk(e, along, (dref_code){"w.first"}, emit_line_end(e, along, ragged),
+                   &(dref_loop_body){.value = factor, .lanes = factor->dtype}, &walk);
+
+    const dref_lanes *lanes = &walk.range.lanes;
+    dref_code value = dref_emit_vector(e, factor, lanes);
+    dref_emit_line(e, "STORE(%s, %s, line + %s, %s, %s);", lanes->type, dref_c_type(factor->dtype),
+                   walk.step.text, value.text, lanes->count.text);
+    dref_emit_walk_end(e, &walk);
+}
+
+/* ---- Operands ---- */
+
+static void emit_left(dref_emitter *e, const dref_dot *term)
+{
+    const dref_contraction *contraction = contraction_of(e);
+    dref_walk rows;
+    open_lines(e, contraction->rows, &rows);
+
+    /* Nothing was proved about the loads of a row that has no columns. */
+    dref_code columns = dref_emit_scalar(e, contraction->columns.loops[0].bound);
+    dref_emit_line(e, "if (%s > 0) {", columns.text);
+    emit_fill_line(e, term->depth, contraction->ragged == DREF_RAGGED_DEPTH, term->left);
+    dref_emit_line(e, "}");
+    dref_emit_walk_end(e, &rows);
+}
+
+static void emit_right(dref_emitter *e, const dref_dot *term)
+{
+    dref_nest columns = contraction_of(e)->columns;
+    dref_nest lines = term->along_depth ? columns : term->depth;
+    dref_nest along = term->along_depth ? term->depth : columns;
+
+    if (!term->in_place) {
+        dref_walk walk;
+        open_lines(e, lines, &walk);
+        emit_fill_line(e, along, false, term->right);
+        dref_emit_walk_end(e, &walk);
+        return;
+    }
+
+    const dref_access *load = term->right->load;
+    dref_emit_line(e, "i64 k%d = w.first_line, k%d = w.first;", lines.loops[0].index,
+                   along.loops[0].index);
+    dref_code first = dref_emit_element(e, load, load->rank).address;
+    first = dref_emit_variable(e, "__auto_type", "%s", first.text);
+    dref_emit_line(e, "k%d++;", lines.loops[0].index);
+    dref_code second = dref_emit_element(e, load, 0).address;
+    dref_emit_line(e, "window->panel.data = %s;", first.text);
+    dref_emit_line(e, "window->panel.stride = %s - %s;", second.text, first.text);
+    if (dref_dtype_is(dref_term_panel_dtype(e->schedule, term), DREF_CLASS_QUANTISED))
+        dref_emit_line(e, "window->panel.skipped = w.first %% BLOCK;");
+}
+
+static void emit_term(dref_emitter *e, const dref_dot *term, int stage, int number)
+{
+    if (term->left) {
+        declare_window(e);
+        emit_left(e, term);
+        end_window_function(e, dref_code_format("stage%d_left%d", stage, number));
+    }
+    declare_window(e);
+    emit_right(e, term);
+    end_window_function(e, dref_code_format("stage%d_right%d", stage, number));
+}
+
+/* ---- Sums ---- */
+
+static void open_sums(dref_emitter *e, dref_walk *out_rows)
+{
+    const dref_contraction *contraction = contraction_of(e);
+    declare_window(e);
+    open_lines(e, contraction->rows, out_rows);
+    for (int i = 0; i < contraction->term_count; i++)
+        dref_emit_line(e, "const %s *const sum%d = line + %d * w.term_stride;",
+                       dref_c_type(contraction->dtype), i, i);
+    dref_cpu_emitter_of(e)->has_sums = true;
+}
+
+static void emit_finish(dref_emitter *e, int stage)
+{
+    const dref_contraction *contraction = contraction_of(e);
+    dref_store store;
+    dref_store_init(&store, e->stage->statement);
+
+    /* No two steps write one element, so even a store that jumps can be worked out in vectors. */
+    if (store.body.value->dtype == contraction->dtype)
+        store.body.lanes = contraction->dtype;
+
+    dref_walk rows;
+    open_sums(e, &rows);
+    dref_code end =
+        emit_line_end(e, contraction->columns, contraction->ragged == DREF_RAGGED_COLUMNS);
+    dref_range range = dref_emit_range(e, contraction->columns.loops[0].index,
+                                       (dref_code){"w.first"}, end, &store.body);
+    dref_emit_store(e, &store.body, &range.lanes);
+    dref_emit_range_end(e, &range);
+    dref_emit_walk_end(e, &rows);
+    end_window_function(e, dref_code_format("stage%d_finish", stage));
+}
+
+static void emit_score(dref_emitter *e, const dref_attention *attention, int stage)
+{
+    dref_walk rows;
+    open_sums(e, &rows);
+    emit_fill_line(e, attention->keys, attention->ragged, attention->score);
+    dref_emit_walk_end(e, &rows);
+    end_window_function(e, dref_code_format("stage%d_score", stage));
+}
+
+void dref_emit_contraction(dref_emitter *e, int stage)
+{
+    const dref_contraction *contraction = e->stage->contraction;
+    dref_cpu_emitter_of(e)->contraction = contraction;
+    for (int i = 0; i < contraction->term_count; i++)
+        emit_term(e, &contraction->terms[i], stage, i);
+    emit_finish(e, stage);
+}
+
+void dref_emit_attention(dref_emitter *e, int stage)
+{
+    const dref_attention *attention = e->stage->attention;
+    dref_attention_products products = dref_attention_products_of(attention);
+    dref_cpu_emitter_of(e)->contraction = &products.scoring;
+    emit_term(e, &attention->scores, stage, 0);
+    emit_score(e, attention, stage);
+
+    dref_cpu_emitter_of(e)->contraction = &products.averaging;
+    emit_term(e, &attention->mean, stage, 1);
+    emit_finish(e, stage);
+    dref_cpu_emitter_of(e)->contraction = NULL;
+}
