@@ -1,6 +1,7 @@
 # make            the daemons, the CLI, libdref and the Python package, under build/
 # make demo       a tensor-parallel transformer block on two workers (DEVICE=cpu or cuda)
-# make llm        download a language model and generate text (MODEL=, WORKERS=, PROMPT=, DEVICE=)
+# make llm        download a language model and generate text (MODEL=, WORKERS=, PROMPT=, DEVICE=,
+#                 QUANTIZE=q8|q4)
 # make test       a seeded sample of every suite, plain and under ASan and UBSan
 # make test-full  the same without sampling
 # make test-tsan  the cluster tests under ThreadSanitizer
@@ -206,7 +207,7 @@ llm:
 	$(INSTALL_DEPS) build llm
 	$(SUBMAKE) all
 	@$(IN_TREE) "$(ENVS)/llm/bin/python" examples/llm/generate.py --model "$(MODEL)" \
-		--workers $(WORKERS) $(ON_DEVICE) -- "$$LLM_PROMPT"
+		--workers $(WORKERS) $(ON_DEVICE) $(if $(QUANTIZE),--quantize $(QUANTIZE)) -- "$$LLM_PROMPT"
 
 # ---- Tests ----
 

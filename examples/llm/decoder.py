@@ -2,7 +2,8 @@
 
 Every worker has all of the residual stream `x`, and its own share of the attention heads, of the
 MLP's columns and of the vocabulary. Attention and the MLP each end in an allreduce, which adds the
-shares up. Weights stay in the dtype that they are stored in; activations are f32.
+shares up. Weights stay in the dtype that they are stored in, unless the matrices are quantised;
+activations are f32.
 """
 
 from abc import ABC, abstractmethod
@@ -18,17 +19,22 @@ from dref import Register
 
 OPS = Path(__file__).with_name("ops.task").read_text("utf-8")
 
+BLOCK = 32  # the elements of a q8 or q4 row that share a scale
+
 Weights = dict[str, Register]
 
 
 class Decoder(ABC):
     """What both families share. `context` is the most tokens that the cache holds."""
 
-    def __init__(self, s: dref.Session, folder: Path, config: Config, context: int) -> None:
+    def __init__(
+        self, s: dref.Session, folder: Path, config: Config, context: int, quantize: str | None
+    ) -> None:
         config.check_workers(s.num_workers)
         if context > config.positions:
             raise ValueError(f"the model takes at most {config.positions} tokens, not {context}")
-        self.s, self.config, self.context = s, config, context
+        self.s, self.config, self.context, self.quantize = s, config, context, quantize
+        self.mlp_unit = BLOCK if quantize else 1
 
         index = folder / "model.safetensors.index.json"
         self.path = index if index.exists() else folder / "model.safetensors"
@@ -36,8 +42,10 @@ class Decoder(ABC):
         self.merge_heads = s.task(OPS, "merge_heads")
         self.embed_part = s.task(OPS, "embed")
 
-        self.table = s.load(self.path, self.load_weights(), shard=0)
-        self.head = self.table if config.tied else s.load(self.path, "lm_head.weight", shard=0)
+        # The output layer decides between tokens, and loses too much in q4.
+        ends: dict[str, Any] = {"shard": 0, "dtype": "q8" if quantize else None}
+        self.table = s.load(self.path, self.load_weights(), **ends)
+        self.head = self.table if config.tied else s.load(self.path, "lm_head.weight", **ends)
         rows = [self.table.shape(rank)[0] for rank in range(s.num_workers)]
         if sum(rows) != config.vocabulary:
             raise ValueError(f"vocab_size is {config.vocabulary}, but {sum(rows)} are embedded")
@@ -55,6 +63,10 @@ class Decoder(ABC):
     @abstractmethod
     def transform(self, x: Register, pos: int) -> Register:
         """Takes embeddings [S, D] through all layers, and returns the last token's state [1, D]."""
+
+    def matrix(self, shard: int, unit: int, sections: int = 1) -> dict[str, Any]:
+        """How to load one of a layer's matrices."""
+        return {"shard": shard, "unit": unit, "sections": sections, "dtype": self.quantize}
 
     def attend(self, layer: int, q: Register, k: Register, v: Register, pos: int) -> Register:
         keys = self.append(self.keys[layer], k, pos)
@@ -97,15 +109,15 @@ class GPT2(Decoder):
         splits: dict[str, dict[str, Any]] = {
             "ln_1.weight": {},
             "ln_1.bias": {},
-            "attn.c_attn.weight": {"shard": 1, "sections": 3, "unit": size},
+            "attn.c_attn.weight": self.matrix(shard=1, unit=size, sections=3),
             "attn.c_attn.bias": {"shard": 0, "sections": 3, "unit": size},
-            "attn.c_proj.weight": {"shard": 0, "unit": size},
+            "attn.c_proj.weight": self.matrix(shard=0, unit=size),
             "attn.c_proj.bias": {},
             "ln_2.weight": {},
             "ln_2.bias": {},
-            "mlp.c_fc.weight": {"shard": 1},
-            "mlp.c_fc.bias": {"shard": 0},
-            "mlp.c_proj.weight": {"shard": 0},
+            "mlp.c_fc.weight": self.matrix(shard=1, unit=self.mlp_unit),
+            "mlp.c_fc.bias": {"shard": 0, "unit": self.mlp_unit},
+            "mlp.c_proj.weight": self.matrix(shard=0, unit=self.mlp_unit),
             "mlp.c_proj.bias": {},
         }
         root = "" if "wte.weight" in s.keys(self.path) else "transformer."
@@ -146,14 +158,14 @@ class Llama(Decoder):
         group = size * self.config.heads // self.config.kv_heads
         splits: dict[str, dict[str, Any]] = {
             "input_layernorm": {},
-            "self_attn.q_proj": {"shard": 0, "unit": group},
-            "self_attn.k_proj": {"shard": 0, "unit": size},
-            "self_attn.v_proj": {"shard": 0, "unit": size},
-            "self_attn.o_proj": {"shard": 1, "unit": group},
+            "self_attn.q_proj": self.matrix(shard=0, unit=group),
+            "self_attn.k_proj": self.matrix(shard=0, unit=size),
+            "self_attn.v_proj": self.matrix(shard=0, unit=size),
+            "self_attn.o_proj": self.matrix(shard=1, unit=group),
             "post_attention_layernorm": {},
-            "mlp.gate_proj": {"shard": 0},
-            "mlp.up_proj": {"shard": 0},
-            "mlp.down_proj": {"shard": 1},
+            "mlp.gate_proj": self.matrix(shard=0, unit=self.mlp_unit),
+            "mlp.up_proj": self.matrix(shard=0, unit=self.mlp_unit),
+            "mlp.down_proj": self.matrix(shard=1, unit=self.mlp_unit),
         }
         self.layers = [
             {
@@ -185,8 +197,11 @@ class Llama(Decoder):
         return s.call("rms_norm", x.slice(0, -1), self.final_gain, eps=eps)
 
 
-def load(s: dref.Session, folder: Path, context: int) -> Decoder:
-    """Loads the model in `folder`, which the workers must be able to read."""
+def load(s: dref.Session, folder: Path, context: int, quantize: str | None = None) -> Decoder:
+    """Loads the model in `folder`, which the workers must be able to read.
+
+    `quantize` is "q8" or "q4", to which the matrices are converted as they are read.
+    """
     config = Config.read(folder)
     family = GPT2 if config.family == "gpt2" else Llama
-    return family(s, folder, config, context)
+    return family(s, folder, config, context, quantize)

@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> None:
 
     folder = fetch(args.model, DESCRIPTION + WEIGHTS)
     with dref.local(args.workers, args.device) as s:
-        model = decoder.load(s, folder, context=len(prompt) + count)
+        model = decoder.load(s, folder, context=len(prompt) + count, quantize=args.quantize)
         if chat is None:
             print(args.prompt, end="", flush=True)
         stream(model, tokenizer, prompt, count)
@@ -110,6 +110,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--device", help="cpu or cuda; default: the GPUs, if there are any")
     parser.add_argument("--tokens", type=int, default=128, help="at most (default: %(default)s)")
+    parser.add_argument("--quantize", choices=["q8", "q4"], help="keep the matrices in this dtype")
     parser.add_argument("--raw", action="store_true", help="use no chat template")
     args = parser.parse_args()
     if args.tokens < 1:

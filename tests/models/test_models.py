@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import Mock
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -69,8 +70,20 @@ def answer(model, prompt):
     return Answer(prompt, logits.argmax(axis=1).tolist(), logits)
 
 
-def answers_of(folder, prompts):
+def round_matrices(model, quantize):
+    """Leaves of each matrix what gguf's quantisation would."""
+    for name, weight in model.named_parameters():
+        if weight.ndim == 2 and "wpe" not in name:
+            is_end = weight.shape[0] == model.config.vocab_size
+            kind = gguf.GGMLQuantizationType["Q8_0" if is_end else f"{quantize.upper()}_0"]
+            blocks = gguf.quantize(weight.detach().numpy(), kind)
+            weight.data = torch.from_numpy(gguf.dequantize(blocks, kind))
+
+
+def answers_of(folder, prompts, quantize=None):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    if quantize:
+        round_matrices(model, quantize)
     return [answer(model, prompt) for prompt in prompts]
 
 
@@ -82,9 +95,10 @@ def reference(request):
     return Reference(folder, tokenizer, answers_of(folder, prompts))
 
 
-def check_answers(folder, answers, workers, device="cpu"):
+def check_answers(folder, answers, workers, device="cpu", quantize=None):
     with dref.local(workers, device) as s:
-        model = decoder.load(s, folder, context=max(len(a.prompt) for a in answers) + TOKENS)
+        context = max(len(a.prompt) for a in answers) + TOKENS
+        model = decoder.load(s, folder, context, quantize)
         for expected in answers:
             steps = model.generate(expected.prompt, len(expected.tokens))
             tokens, registers = zip(*steps, strict=True)
@@ -99,6 +113,21 @@ def check_answers(folder, answers, workers, device="cpu"):
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_greedy_tokens_and_logits_match_transformers(reference, workers):
     check_answers(reference.folder, reference.answers, workers)
+
+
+@pytest.mark.parametrize(("quantize", "workers"), [("q8", 2), ("q4", 3)])
+def test_a_quantised_model_matches_transformers_on_rounded_weights(reference, quantize, workers):
+    answers = answers_of(reference.folder, [reference.answers[0].prompt], quantize)
+    check_answers(reference.folder, answers, workers, quantize=quantize)
+
+
+def test_the_script_quantises(reference):
+    tokens = answers_of(reference.folder, [reference.answers[0].prompt], "q4")[0].tokens[:8]
+
+    result = run_script("--model", reference.folder, "--tokens", 8, "--quantize", "q4", PROMPTS[0])
+
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.removeprefix(PROMPTS[0]) == reference.tokenizer.decode(tokens) + "\n"
 
 
 @devices.needs_cuda
