@@ -213,7 +213,8 @@ llm:
 
 # tests/unit/LAYER/test_X.c is one Check program; other C files beside it are its helpers.
 unit_tests = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1:%=tests/unit/%/test_*.c)))
-SHARED_UNIT_TESTS := $(addprefix $(BUILD)/tests/unit/cuda/test_,maps maths contractions quantised attention)
+SHARED_UNIT_TESTS := $(addprefix $(BUILD)/tests/unit/cuda/test_,maps maths contractions quantised attention \
+	properties)
 CUDA_UNIT_TESTS := $(call unit_tests,cuda) $(SHARED_UNIT_TESTS)
 FAKE_UNIT_TESTS := $(call unit_tests,fakes)
 UNIT_TESTS := $(filter-out $(CUDA_UNIT_TESTS) $(FAKE_UNIT_TESTS),$(call unit_tests,*))

@@ -10,7 +10,7 @@ import devices
 import dref
 import support
 
-pytestmark = [pytest.mark.always, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 KINDS = {"q8": gguf.GGMLQuantizationType.Q8_0, "q4": gguf.GGMLQuantizationType.Q4_0}
 
@@ -57,6 +57,7 @@ def test_the_bytes_are_those_of_gguf(rng, dtype):
     assert np.array_equal(blocks, expected)
 
 
+@pytest.mark.always
 def test_astype_rounds_as_gguf_does(task_session, rng, dtype):
     values = awkward_blocks(rng).reshape(2, -1)
     made = task_session.put(values).astype(dtype)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 # The conformance suite: these run on every kind of device.
 SHARED = {
+    "attention",
     "bad_input",
     "builtins",
     "cancel",
@@ -17,6 +18,7 @@ SHARED = {
     "python",
     "python_idioms",
     "python_runtime",
+    "quantised",
     "quotas",
     "scenarios_clients",
     "scenarios_controller",

@@ -64,9 +64,7 @@ static const char *const builtins[][3] = {
     {"layer_norm", "f32[3, 4]", "map 1; map 1 joined; map 2 joined"},
     {"add", "f32[3, 4]; f32[4]", "map 4"},
     {"transpose", "f32[3, 4]", "map 1 transposes"},
-    {"attention", "f32[4, 3, 8]; f32[2, 9, 8]; f32[2, 9, 8]; 2",
-     "batch 1 rows 2 ragged columns NK; map 3; map 3 joined; map 3 joined; "
-     "batch 1 rows 2 ragged depth KN"},
+    {"attention", "f32[4, 3, 8]; f32[2, 9, 8]; f32[2, 9, 8]; 2", "attention batch 1 rows 2 ragged"},
 };
 
 START_TEST(built_ins_are_recognised)
