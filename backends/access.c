@@ -77,9 +77,10 @@ int dref_expr_crossing_loads(const dref_expr *expr, int along, int across)
 /* What makes the sites below a point of a statement hard to prove. */
 typedef struct doubts {
     bool *sites;
-    uint32_t nonlinear; /* indices whose bounds are not linear */
-    uint32_t limiting;  /* indices in an inner bound, whose steps count only where it has some */
-    bool guarded;       /* by a condition that changes within a launch */
+    const dref_expr *value; /* the statement's */
+    uint32_t nonlinear;     /* indices whose bounds are not linear */
+    uint32_t limiting; /* indices in an inner bound, whose steps count only where it has some */
+    bool guarded;      /* by a condition that changes within a launch */
 } doubts;
 
 static bool is_linear(const dref_expr *expr, const doubts *context)
@@ -119,11 +120,23 @@ static void mark_access(const dref_access *access, doubts context)
     }
 }
 
+/* True if `part` stands in `expr` outside any condition. Fusion may put one sum in many places. */
+static bool always_evaluates(const dref_expr *expr, const dref_expr *part)
+{
+    int count = expr->op == DREF_OP_SELECT ? 1 : expr->operand_count;
+    for (int i = 0; i < count && expr->reduces; i++) {
+        if (always_evaluates(expr->operands[i], part))
+            return true;
+    }
+    return expr == part;
+}
+
 static void mark_expr(const dref_expr *expr, doubts context)
 {
     if (expr->op == DREF_OP_LOAD) {
         mark_access(expr->load, context);
     } else if (expr->op == DREF_OP_REDUCE) {
+        context.guarded = context.guarded && !always_evaluates(context.value, expr);
         mark_loops(expr->reduce->loops, expr->reduce->loop_count, &context);
         mark_expr(expr->reduce->body, context);
     } else if (expr->reads) {
@@ -142,7 +155,7 @@ void dref_sites_mark_doubtful(const dref_typed_task *task, bool *out_doubtful)
 
     for (int i = 0; i < task->statement_count; i++) {
         const dref_statement *statement = &task->statements[i];
-        doubts context = {.sites = out_doubtful};
+        doubts context = {.sites = out_doubtful, .value = statement->value};
         mark_loops(statement->loops, statement->loop_count, &context);
         mark_access(&statement->target, context);
         mark_expr(statement->value, context);

@@ -110,6 +110,11 @@ static int lead_of_depth(const search *s, const dref_dot *term)
 static void consider_sum(search *s, const dref_expr *sum)
 {
     dref_contraction *found = &s->found;
+    for (int i = 0; i < found->term_count; i++) {
+        if (found->terms[i].sum == sum)
+            return;
+    }
+
     dref_dot term = {.sum = sum, .depth = dref_reduce_nest(sum->reduce)};
     if (sum->reduce->reducer != DREF_REDUCER_SUM || found->term_count == DREF_MAX_TERMS ||
         (sum->dtype != DREF_F32 && sum->dtype != DREF_F64) ||

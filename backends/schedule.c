@@ -2,6 +2,7 @@
 
 #include "backends/access.h"
 #include "backends/contraction.h"
+#include "backends/places.h"
 
 uint32_t dref_nest_indices(dref_nest nest)
 {
@@ -112,7 +113,7 @@ static bool keeps_step_with(const dref_statement *reader, const dref_statement *
 bool dref_stages_share_rows(const dref_stage *a, const dref_stage *b, int depth)
 {
     if (a->parallel.count < depth || b->parallel.count < depth || a->transposes || b->transposes ||
-        a->attention || b->attention)
+        a->attention || b->attention || a->alone || b->alone)
         return false;
 
     for (int i = 0; i < depth; i++) {
@@ -138,6 +139,36 @@ static dref_status no_memory(dref_error *err)
     return dref_fail(err, DREF_OUT_OF_MEMORY, "scheduling a task");
 }
 
+static dref_status plan_stage(dref_schedule *schedule, int number, dref_error *err)
+{
+    const dref_typed_task *task = schedule->task;
+    const dref_statement *statement = &task->statements[number];
+    dref_stage *stage = &schedule->stages[number];
+    *stage = (dref_stage){
+        .statement = statement,
+        .alone = task->tensors[statement->target.tensor].place == DREF_LET_STORED,
+    };
+
+    /* From a let that is pinned to scratch to its last reader, all are maps that go row by row. */
+    bool must_join = dref_scratch_reaches(task, number);
+    if (must_join || dref_scratch_reaches(task, number + 1)) {
+        stage->parallel = parallel_loops(statement);
+        stage->joined = must_join && joins_those_before(schedule->stages, number);
+        return stage->joined ? DREF_OK : dref_scratch_allow_cut(task, number, err);
+    }
+
+    if (!dref_contraction_find(schedule, stage))
+        return no_memory(err);
+    if (stage->contraction)
+        return DREF_OK;
+
+    stage->parallel = parallel_loops(statement);
+    if (!order_for_transposing(&schedule->arena, stage))
+        return no_memory(err);
+    stage->joined = joins_those_before(schedule->stages, number);
+    return DREF_OK;
+}
+
 dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *task,
                                dref_error *err)
 {
@@ -149,19 +180,8 @@ dref_status dref_schedule_init(dref_schedule *schedule, const dref_typed_task *t
         return no_memory(err);
 
     dref_sites_mark_doubtful(task, schedule->checked);
-    for (int i = 0; i < task->statement_count; i++) {
-        dref_stage *stage = &schedule->stages[i];
-        *stage = (dref_stage){.statement = &task->statements[i]};
-        if (!dref_contraction_find(schedule, stage))
-            return no_memory(err);
-        if (stage->contraction)
-            continue;
-
-        stage->parallel = parallel_loops(stage->statement);
-        if (!order_for_transposing(arena, stage))
-            return no_memory(err);
-        stage->joined = joins_those_before(schedule->stages, i);
-    }
+    for (int i = 0; i < task->statement_count; i++)
+        DREF_TRY(plan_stage(schedule, i, err));
     return DREF_OK;
 }
 
@@ -174,7 +194,9 @@ void dref_schedule_make_plain(dref_schedule *schedule)
 {
     for (int i = 0; i < schedule->task->statement_count; i++) {
         const dref_statement *statement = schedule->stages[i].statement;
-        schedule->stages[i] =
-            (dref_stage){.statement = statement, .parallel = parallel_loops(statement)};
+        schedule->stages[i] = (dref_stage){.statement = statement,
+                                           .parallel = parallel_loops(statement),
+                                           .joined = dref_scratch_reaches(schedule->task, i),
+                                           .alone = schedule->stages[i].alone};
     }
 }

@@ -109,6 +109,7 @@ typedef struct dref_stage {
     /* This map shares its first loop with the stages back to the last that is not joined, and each
      * step of that loop needs only the same step of them. They can take turns on a few rows. */
     bool joined;
+    bool alone; /* it writes a let that is pinned as stored, and joins no other */
     /* This map's loads jump with its innermost loop, and are contiguous in another. Then `parallel`
      * is all loops but the innermost, with that other one last. The two are walked in squares. */
     bool transposes;

@@ -74,7 +74,7 @@ static value_list values_in(const dref_binding *binding, dref_span span, int unk
         if (attr)
             list_attr(&list, name.text, attr->value->literal);
 
-        for (int i = 0; i < typed->parameter_count; i++) {
+        for (int i = 0; binding->parameters && i < typed->parameter_count; i++) {
             const dref_parameter *parameter = &typed->parameters[i];
             if (i != unknown && parameter->origin != DREF_ORIGIN_EXTENT &&
                 strcmp(parameter->name, name.text) == 0)
@@ -261,6 +261,21 @@ static dref_status decide(const dref_binding *binding, const dref_assertion *ass
                      values_in(binding, assertion->span, -1).text);
 }
 
+dref_status dref_constant_assertions_decide(const dref_typed_task *typed, dref_error *err)
+{
+    dref_compilation compilation = {.text = typed->task->text, .err = err};
+
+    for (int i = 0; i < typed->assertion_count; i++) {
+        const dref_assertion *assertion = &typed->assertions[i];
+        dref_error failure;
+        if (assertion->condition->op == DREF_OP_CONSTANT &&
+            decide(&(dref_binding){.typed = typed}, assertion, &failure) != DREF_OK)
+            dref_compilation_fail(&compilation, assertion->span, "%s", failure.message);
+    }
+    dref_compilation_recode(&compilation, DREF_ASSERTION);
+    return compilation.status;
+}
+
 /* ---- Outputs and lets ---- */
 
 /* Returns NULL, or what is wrong with the size. */
@@ -333,8 +348,8 @@ static dref_status place_in_scratch(dref_binding *binding, int index, dref_error
 
 /* ---- A whole binding ---- */
 
-static dref_status bind(dref_binding *binding, const dref_task_arg *args, int32_t worker_rank,
-                        int32_t num_workers, dref_error *err)
+static dref_status bind_as_written(dref_binding *binding, const dref_task_arg *args,
+                                   int32_t worker_rank, int32_t num_workers, dref_error *err)
 {
     const dref_typed_task *typed = binding->typed;
 
@@ -345,10 +360,37 @@ static dref_status bind(dref_binding *binding, const dref_task_arg *args, int32_
     dref_prove_extents(binding);
     for (int i = typed->first_output; i < typed->tensor_count; i++) {
         DREF_TRY(shape_tensor(binding, i, err));
-        DREF_TRY(typed->tensors[i].role == DREF_ROLE_LET ? place_in_scratch(binding, i, err)
-                                                         : check_sharing(binding, i, args, err));
+        if (typed->tensors[i].role == DREF_ROLE_OUTPUT)
+            DREF_TRY(check_sharing(binding, i, args, err));
     }
     return dref_prove_subscripts(binding, err);
+}
+
+static bool allows_fusion(const dref_binding *binding, const dref_typed_task *fused)
+{
+    for (int site = 0; fused->written && site < fused->site_count; site++) {
+        if (fused->needs_proof[site] && binding->checked[site])
+            return false;
+    }
+    return true;
+}
+
+/* All is decided and proved of the task as it was written, so fusion changes no failure. */
+static dref_status bind(dref_binding *binding, const dref_typed_task *typed,
+                        const dref_task_arg *args, int32_t worker_rank, int32_t num_workers,
+                        dref_error *err)
+{
+    binding->typed = typed->written ? typed->written : typed;
+    DREF_TRY(bind_as_written(binding, args, worker_rank, num_workers, err));
+    if (allows_fusion(binding, typed))
+        binding->typed = typed;
+
+    for (int i = typed->first_output; i < typed->tensor_count; i++) {
+        const dref_tensor *tensor = &binding->typed->tensors[i];
+        if (tensor->role == DREF_ROLE_LET && tensor->place != DREF_LET_INLINED)
+            DREF_TRY(place_in_scratch(binding, i, err));
+    }
+    return DREF_OK;
 }
 
 /* The arrays follow the binding in one block, those with the widest alignment first. */
@@ -363,7 +405,6 @@ static dref_binding *allocate(const dref_typed_task *typed)
     if (!binding)
         return NULL;
 
-    binding->typed = typed;
     binding->parameters = (dref_number *)(binding + 1);
     binding->types = (dref_type *)(binding->parameters + parameters);
     binding->scratch_offsets = (size_t *)(binding->types + tensors);
@@ -383,7 +424,7 @@ dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_ar
     if (!binding)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "binding %s", typed->name);
 
-    dref_status status = bind(binding, args, worker_rank, num_workers, err);
+    dref_status status = bind(binding, typed, args, worker_rank, num_workers, err);
     if (status != DREF_OK) {
         dref_binding_destroy(binding);
         return status;

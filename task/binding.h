@@ -10,6 +10,7 @@ enum {
 };
 
 typedef struct dref_binding {
+    /* The task that was bound; or its `written`, where this launch lacks a proof that it needs. */
     const dref_typed_task *typed;
     dref_number *parameters; /* one for each of the task's */
     bool *wrapped;           /* likewise: it is a let whose arithmetic overflowed */
@@ -21,7 +22,7 @@ typedef struct dref_binding {
      * launch, so a fast kernel can check just them and serve every such binding. */
     bool proved;
 
-    /* A layout of all lets in one block of memory. */
+    /* A layout of the lets that are not inlined, in one block of memory. */
     size_t *scratch_offsets; /* one for each tensor; only those of lets are set */
     size_t scratch_size;
 } dref_binding;
@@ -33,6 +34,10 @@ dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_ar
                                 size_t arg_count, int32_t worker_rank, int32_t num_workers,
                                 dref_binding **out_binding, dref_error *err);
 void dref_binding_destroy(dref_binding *binding);
+
+/* Fails with `assertion`, and a line and column, if an assertion is false whatever the arguments.
+ */
+dref_status dref_constant_assertions_decide(const dref_typed_task *typed, dref_error *err);
 
 /* The value of the parameter for a scalar that was declared as `storage`. */
 dref_number dref_scalar_number(const dref_scalar *scalar, dref_dtype storage);

@@ -217,7 +217,7 @@ dref_status dref_interpret(const dref_binding *binding, void *const *inputs, voi
     for (int i = 0; i < typed->tensor_count; i++) {
         const dref_tensor *tensor = &typed->tensors[i];
         size_t size = dref_type_bytes(&binding->types[i]);
-        if (size == 0)
+        if (size == 0 || tensor->place == DREF_LET_INLINED)
             continue;
 
         if (tensor->role == DREF_ROLE_LET)

@@ -1,8 +1,9 @@
 /* A typed task: what the interpreter runs and what generators read. Immutable.
  *
  * It is a list of statements, run in order. Each is a nest of loops around one store, whose value
- * is a tree of pure expressions. Names are resolved, attrs and constants are folded, and every
- * conversion is explicit. Sizes and scalars are *parameters*, whose values only a binding knows.
+ * is a tree of pure expressions; fusion may put one of them in several places. Names are resolved,
+ * attrs and constants are folded, and every conversion is explicit. Sizes and scalars are
+ * *parameters*, whose values only a binding knows.
  *
  * Arithmetic happens in five *compute dtypes*: bool, i64, u64, f32 and f64. A load widens to one
  * of them and a store narrows from it: integers wrap, and floats round to nearest. Only an
@@ -296,9 +297,9 @@ typedef struct dref_typed_task {
     dref_arena arena;
 } dref_typed_task;
 
-/* Types `task`, which must outlive the result. Of `args`, only the count, kinds, dtypes and ranks
- * are looked at, and the result depends on the tensors' dtypes alone. An argument that does not
- * suit is `invalid_argument`; a quantised output is `unsupported`. */
+/* Types and fuses `task`, which must outlive the result. Of `args`, only the count, kinds, dtypes
+ * and ranks are looked at, and the result depends on the tensors' dtypes alone. An argument that
+ * does not suit is `invalid_argument`; a quantised output is `unsupported`. */
 dref_status dref_typed_task_create(const dref_task *task, const dref_task_arg *args,
                                    size_t arg_count, dref_typed_task **out_typed, dref_error *err);
 void dref_typed_task_destroy(dref_typed_task *typed);

@@ -90,6 +90,16 @@ void dref_compilation_fail(dref_compilation *compilation, dref_span span, const 
                   words, shown, count_characters(from, caret), "");
 }
 
+void dref_compilation_recode(dref_compilation *compilation, dref_status code)
+{
+    if (compilation->status != DREF_INVALID_ARGUMENT)
+        return;
+
+    compilation->status = code;
+    if (compilation->err)
+        compilation->err->code = code;
+}
+
 void *dref_compilation_alloc(dref_compilation *compilation, size_t count, size_t size)
 {
     void *memory = dref_arena_alloc(compilation->arena, count, size);

@@ -18,6 +18,9 @@ typedef struct dref_compilation {
 void dref_compilation_fail(dref_compilation *compilation, dref_span span, const char *format, ...)
     DREF_PRINTF(3);
 
+/* Gives the failure that was just recorded another code. */
+void dref_compilation_recode(dref_compilation *compilation, dref_status code);
+
 /* As the arena's, but running out of memory is recorded too. A copy that failed is "". */
 void *dref_compilation_alloc(dref_compilation *compilation, size_t count, size_t size);
 char *dref_compilation_copy(dref_compilation *compilation, dref_span span);

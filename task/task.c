@@ -5,7 +5,9 @@
 #include "common/memory.h"
 #include "common/text.h"
 #include "task/attr.h"
+#include "task/binding.h"
 #include "task/checker.h"
+#include "task/fuse.h"
 #include "task/place.h"
 #include "task/port.h"
 
@@ -97,6 +99,19 @@ static void describe_signature(dref_task *task)
             (int8_t)(i < syntax->output_count ? syntax->outputs[i].shared_input : -1);
 }
 
+/* Finds all that is wrong with a task whatever its arguments. */
+static dref_status try_out(const dref_task *task, dref_error *err)
+{
+    dref_typed_task *trial;
+    DREF_TRY(dref_check_task(task, NULL, &trial, err));
+
+    dref_status status = dref_constant_assertions_decide(trial, err);
+    if (status == DREF_OK)
+        status = dref_typed_task_fuse(trial, err);
+    dref_typed_task_destroy(trial);
+    return status;
+}
+
 static dref_status read_task(dref_task *task, const char *name, const dref_attr *attrs,
                              size_t attr_count, dref_error *err)
 {
@@ -114,11 +129,7 @@ static dref_status read_task(dref_task *task, const char *name, const dref_attr 
     dref_ports_resolve(&compilation, syntax);
     DREF_TRY(compilation.status);
     describe_signature(task);
-
-    dref_typed_task *trial;
-    DREF_TRY(dref_check_task(task, NULL, &trial, err));
-    dref_typed_task_destroy(trial);
-    return DREF_OK;
+    return try_out(task, err);
 }
 
 dref_status dref_task_create(const char *text, const char *name, const dref_attr *attrs,
@@ -184,5 +195,12 @@ dref_status dref_typed_task_create(const dref_task *task, const dref_task_arg *a
     dref_status status = dref_check_task(task, args, out_typed, err);
     if (status == DREF_INVALID_ARGUMENT)
         dref_error_prefix(err, "%s, for the dtypes of these inputs", dref_task_name(task));
+    DREF_TRY(status);
+
+    status = dref_typed_task_fuse(*out_typed, err);
+    if (status != DREF_OK) {
+        dref_typed_task_destroy(*out_typed);
+        *out_typed = NULL;
+    }
     return status;
 }

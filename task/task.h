@@ -16,7 +16,8 @@ typedef struct dref_signature {
 typedef struct dref_task dref_task;
 
 /* Reads task `name` from `text`; `name` may be NULL if the text holds only one. Bad text is
- * `invalid_argument` with line and column. Nothing is borrowed. */
+ * `invalid_argument` with line and column; a false assertion on constants is `assertion`. Pins
+ * (attr.h) may be among the attrs. Nothing is borrowed. */
 dref_status dref_task_create(const char *text, const char *name, const dref_attr *attrs,
                              size_t attr_count, dref_task **out_task, dref_error *err);
 void dref_task_destroy(dref_task *task);

@@ -4,6 +4,7 @@
 
 #include "backends/access.h"
 #include "backends/cuda/kernels/abi.h"
+#include "backends/places.h"
 #include "common/type.h"
 #include "task/number.h"
 
@@ -214,6 +215,10 @@ static bool can_share(const dref_reduce *reduce)
 
 static void collect_totals(const dref_stage *stage, const dref_expr *expr, totals *found)
 {
+    for (int i = 0; i < found->count; i++) {
+        if (found->list[i].expr == expr)
+            return;
+    }
     if (expr->op == DREF_OP_REDUCE && found->count < DREF_MAX_TERMS && can_share(expr->reduce))
         found->list[found->count++] = (dref_cuda_total){stage, expr};
 
@@ -488,6 +493,7 @@ dref_status dref_cuda_program_init(dref_cuda_program *program, const dref_typed_
 
     builder b = {program, setting, .out_of_memory = !program->passes || !program->routines};
     for (int first = 0; first < task->statement_count && !b.out_of_memory;) {
+        DREF_TRY(dref_scratch_allow_cut(task, first, err));
         DREF_TRY(add_pass(&b, &schedule->stages[first], task->statement_count - first, err));
         first += program->passes[program->pass_count - 1].plain->stage_count;
     }

@@ -99,7 +99,7 @@ static const char *const tasks[][2] = {
     {OVER_X_AND_W("y[i, j] = x[i, j] - sum(k < N: w[j, k])"), "map 2"},
     {OVER_X_AND_W("y[i, j] = x[i, j] + w[j, i]"), "map 1 transposes"},
     {OVER_X_AND_W("y[i, j] = x[i, j] * w[i, j] + w[j, i]"), "map 2"},
-    {OVER_X_AND_W("let t[i < N] = x[i, 0]; y[i, j] = t[j]"), "map 1; map 2"},
+    {OVER_X_AND_W("let t[i < N] = exp(x[i, 0]); y[i, j] = t[j]"), "map 1; map 2"},
     {OVER_X_AND_W("y[i, e] = softmax_mean(j < N: " DOT ", w[j, e])"), "attention batch 0 rows 1"},
     {OVER_X_AND_W("y[i, e] = softmax_mean(j < i + 1: tanh(" DOT " / 9) + j - i, w[j, e]) + 1"),
      "attention batch 0 rows 1 ragged"},
@@ -111,7 +111,8 @@ static const char *const tasks[][2] = {
     {OVER_X_AND_W("y[i, e] = softmax_mean(j < N + 1: j < N ? " DOT " : 0, w[0, e])"), "map 2"},
     {OVER_X_AND_W("y[i, e] = softmax_mean(j < N: x[i, j], w[j, e])"), "map 2"},
     {OVER_X_AND_W("y[i, e] = softmax_mean(j < i64(x[i, 0]): " DOT ", w[j, e])"), "map 2"},
-    {OVER_X_AND_W("let t[i < N] = x[i, 0]; y[i, e] = softmax_mean(j < N: " DOT ", w[j, e]) * t[i]"),
+    {OVER_X_AND_W("let t[i < N] = exp(x[i, 0]); "
+                  "y[i, e] = softmax_mean(j < N: " DOT ", w[j, e]) * t[i]"),
      "map 1; attention batch 0 rows 1"},
 };
 

@@ -110,8 +110,8 @@ static const edge_case edge_cases[] = {
      EXACT,
      {{"f16[5, 64]; i32[33]", "map packed"}, {"f16[5, 3]; i32[33]", "map"}}},
 
-    {OVER_X("y: f32[M, N]", "let part[i < M, j < N - i] = x[i, j] + 3\n"
-                            "y[i, j] = part[i, j]"),
+    {OVER_X("y: f32[M, N]", "let part[i < M, j < N - i] = sqrt(abs(x[i, j])) + 3\n"
+                            "y[i, j] = part[i, j] + part[0, j]"),
      FILL_TAME,
      EXACT,
      {{"f32[1, 9]", "map packed; map packed"}, {"f32[2, 9]", "map; map"}}},

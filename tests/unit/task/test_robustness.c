@@ -133,7 +133,8 @@ static bool try_text(const char *text, const dref_task_arg *args, size_t count)
     dref_error err;
 
     dref_status status = dref_task_create(text, NULL, NULL, 0, &task, &err);
-    if (status != DREF_OK && (status != DREF_INVALID_ARGUMENT || !strstr(err.message, ", column ")))
+    bool is_the_texts_fault = status == DREF_INVALID_ARGUMENT || status == DREF_ASSERTION;
+    if (status != DREF_OK && (!is_the_texts_fault || !strstr(err.message, ", column ")))
         ck_abort_msg("%s\ngave: %s", text, err.message);
 
     bool runs = task && dref_typed_task_create(task, args, count, &typed, &err) == DREF_OK &&
