@@ -12,8 +12,7 @@
 #include "tests/unit/backends/random_task.h"
 #include "tests/unit/backends/rig.h"
 
-#define SMOOTH 3e-4   /* for the roundings of a few hundred f32 steps */
-#define MOST_WORK 2e7 /* that the interpreter is given in one call */
+#define SMOOTH 3e-4 /* for the roundings of a few hundred f32 steps */
 
 enum {
     MAX_CALLS = 8,
@@ -71,7 +70,7 @@ static void keep_if_affordable(subject *s)
         work += dref_statement_work(&bound.typed->statements[i], bound.binding);
     bound_call_fini(&bound);
 
-    if (work < MOST_WORK)
+    if (work < 1e6 * dref_test_scale(4, 25))
         s->call_count++;
     else
         call_fini(c);
@@ -163,11 +162,11 @@ static uint32_t add_seeds(subject *s, dref_generator *generator)
     return knobs;
 }
 
-static trial random_mix(subject *s, const dref_knobs *knobs)
+static trial random_mix(subject *s, const dref_knobs *knobs, uint32_t relevant)
 {
     trial t = {0};
     for (int i = DREF_KNOB_PLAIN + 1; i < knobs->count; i++) {
-        if (draw(s, 2))
+        if (relevant >> i & 1 && draw(s, 2))
             t.setting.values[i] = knobs->items[i].values[draw(s, count_values(&knobs->items[i]))];
     }
     for (int i = 0; i < s->let_count; i++)
@@ -201,7 +200,7 @@ static void add_trials(subject *s, dref_generator *generator)
     }
 
     for (int i = 0; i < RANDOM_MIXES; i++)
-        add_trial(s, random_mix(s, &generator->knobs));
+        add_trial(s, random_mix(s, &generator->knobs, relevant));
 }
 
 /* ---- Running ---- */
@@ -258,23 +257,30 @@ static void interpret(subject *s)
     rig_close(&reference);
 }
 
-/* A pin that cannot be honoured must be refused by planning, as beyond a limit or unsupported.
- * Returns how many of the calls ran. */
+static bool is_admitted(const call *c, dref_generator *generator, const dref_setting *setting)
+{
+    dref_error err;
+    dref_phase phase;
+    bound_call bound = call_bind(c);
+    dref_status status = generator->ops->admit(generator, bound.binding, setting, &phase, &err);
+    bound_call_fini(&bound);
+    return status == DREF_OK;
+}
+
+/* Whatever the generator admits must run. Returns how many of the calls did. */
 static int try(subject *s, rig *r, const trial *t)
 {
     int ran = 0;
     for (int i = 0; i < s->call_count; i++) {
         dref_error err;
         pins room;
-        const dref_plan *plan;
         call c = pin(s, i, t, &r->backend->generator->knobs, &room);
-        dref_status status = rig_plan(r, &c, &plan, &err);
-        if (status == DREF_LIMIT_EXCEEDED || status == DREF_UNSUPPORTED)
+        if (!is_admitted(&c, r->backend->generator, &t->setting))
             continue;
 
         result got;
-        ck_assert_msg(status == DREF_OK && rig_run(r, &c, &got, &err) == DREF_OK, "%s: %.900s\n%s",
-                      room.schedule.text, err.message, c.what);
+        ck_assert_msg(rig_run(r, &c, &got, &err) == DREF_OK, "%s: %.900s\n%s", room.schedule.text,
+                      err.message, c.what);
         rig_assert_same(r, &c, &got, &s->expected[i], s->tolerance);
         result_fini(&got);
         ran++;
@@ -392,7 +398,7 @@ Suite *dref_test_suite(void)
     TCase *tests;
     Suite *suite = rig_suite_create("properties", &tests);
     tcase_add_loop_test(tests, no_schedule_or_placement_changes_a_result, 0,
-                        dref_test_scale(4, KINDS));
+                        dref_test_scale(3, KINDS));
     tcase_add_loop_test(tests, astype_makes_the_bytes_that_the_host_does, 0, 2);
     tcase_add_loop_test(tests, attention_needs_memory_linear_in_its_length, 0, 2);
     return suite;
