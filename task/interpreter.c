@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/map.h"
+#include "common/memory.h"
 #include "common/type.h"
 #include "task/number.h"
 #include "task/syntax.h"
@@ -13,9 +15,12 @@ typedef struct machine {
     int64_t indices[DREF_MAX_LOOP_DEPTH];
     dref_status status; /* after a fault nothing is touched, and every loop ends */
     dref_error *err;
+    int64_t steps_left;      /* running out is a fault */
+    struct sampler *sampler; /* or NULL */
 } machine;
 
 static dref_number evaluate(machine *m, const dref_expr *expr);
+static void demand(machine *m, int tensor, int64_t place);
 
 /* The place of an element in its tensor. False after a fault. */
 static bool locate(machine *m, const dref_access *access, int64_t *out_place)
@@ -42,6 +47,11 @@ static dref_number load(machine *m, const dref_access *access)
 {
     int64_t place;
     if (!locate(m, access, &place))
+        return (dref_number){0};
+
+    if (m->sampler)
+        demand(m, access->tensor, place);
+    if (m->status != DREF_OK)
         return (dref_number){0};
     return dref_number_load(m->binding->types[access->tensor].dtype, m->memory[access->tensor],
                             place);
@@ -165,6 +175,9 @@ static dref_number run_reduction(machine *m, const dref_reduce *reduce)
 
 static dref_number evaluate(machine *m, const dref_expr *expr)
 {
+    if (--m->steps_left < 0 && m->status == DREF_OK)
+        m->status = DREF_TIMEOUT;
+
     switch (expr->op) {
     case DREF_OP_CONSTANT:
         return expr->constant;
@@ -208,29 +221,178 @@ static void store_step(machine *m, void *context)
     dref_number_store(dtype, memory, place, value);
 }
 
-dref_status dref_interpret(const dref_binding *binding, void *const *inputs, void *const *outputs,
-                           void *scratch, dref_error *err)
-{
-    const dref_typed_task *typed = binding->typed;
-    machine m = {.binding = binding, .err = err};
+/* ---- Whole launches ---- */
 
-    for (int i = 0; i < typed->tensor_count; i++) {
-        const dref_tensor *tensor = &typed->tensors[i];
+static void place_tensors(machine *m, void *const *inputs, void *const *outputs, void *scratch)
+{
+    const dref_binding *binding = m->binding;
+    for (int i = 0; i < binding->typed->tensor_count; i++) {
+        const dref_tensor *tensor = &binding->typed->tensors[i];
         size_t size = dref_type_bytes(&binding->types[i]);
         if (size == 0 || tensor->place == DREF_LET_INLINED)
             continue;
 
         if (tensor->role == DREF_ROLE_LET)
-            m.memory[i] = (char *)scratch + binding->scratch_offsets[i];
+            m->memory[i] = (char *)scratch + binding->scratch_offsets[i];
         else
-            m.memory[i] = (tensor->role == DREF_ROLE_INPUT ? inputs : outputs)[tensor->position];
+            m->memory[i] = (tensor->role == DREF_ROLE_INPUT ? inputs : outputs)[tensor->position];
         if (tensor->zeroed)
-            memset(m.memory[i], 0, size);
+            memset(m->memory[i], 0, size);
     }
+}
+
+dref_status dref_interpret_within(const dref_binding *binding, void *const *inputs,
+                                  void *const *outputs, void *scratch, int64_t steps,
+                                  dref_error *err)
+{
+    const dref_typed_task *typed = binding->typed;
+    machine m = {.binding = binding, .err = err, .steps_left = steps};
+    place_tensors(&m, inputs, outputs, scratch);
 
     for (int i = 0; i < typed->statement_count && m.status == DREF_OK; i++) {
         dref_statement *statement = &typed->statements[i];
         run_loops(&m, statement->loops, statement->loop_count, store_step, statement);
     }
+    if (m.status == DREF_TIMEOUT)
+        return dref_fail(err, DREF_TIMEOUT, "%s is too large to interpret", typed->name);
     return m.status;
+}
+
+dref_status dref_interpret(const dref_binding *binding, void *const *inputs, void *const *outputs,
+                           void *scratch, dref_error *err)
+{
+    return dref_interpret_within(binding, inputs, outputs, scratch, INT64_MAX, err);
+}
+
+/* ---- Samples ---- */
+
+enum {
+    MAX_DEMAND_DEPTH = 16, /* keeps the stack small */
+    MAX_DRAWS = 4096,
+};
+
+typedef struct sampler {
+    dref_statement *writers[DREF_MAX_TENSORS];
+    uint8_t *known[DREF_MAX_TENSORS]; /* of the tensors that have a writer */
+    int writing;                      /* the tensor of the step in hand */
+    int depth;
+    uint64_t random;
+} sampler;
+
+/* Runs the step of the tensor's statement that the indices name, which writes `place`. */
+static void work_out(machine *m, int tensor, int64_t place)
+{
+    sampler *s = m->sampler;
+    int outer = s->writing;
+    s->writing = tensor;
+    s->depth++;
+    store_step(m, s->writers[tensor]);
+    s->depth--;
+    s->writing = outer;
+    s->known[tensor][place] = m->status == DREF_OK;
+}
+
+/* Has an element ready to be loaded. Only a plain statement tells which step writes it. */
+static void demand(machine *m, int tensor, int64_t place)
+{
+    sampler *s = m->sampler;
+    const dref_statement *writer = s->writers[tensor];
+    if (!writer || tensor == s->writing || s->known[tensor][place])
+        return;
+    if (!writer->plain || s->depth == MAX_DEMAND_DEPTH) {
+        m->status = DREF_TIMEOUT;
+        return;
+    }
+
+    int64_t outer[DREF_MAX_LOOP_DEPTH];
+    memcpy(outer, m->indices, sizeof outer);
+    int64_t rest = place;
+    for (int axis = writer->loop_count; axis-- > 0;) {
+        m->indices[axis] = rest % m->binding->types[tensor].shape[axis];
+        rest /= m->binding->types[tensor].shape[axis];
+    }
+
+    bool is_written = true;
+    for (int axis = 0; axis < writer->loop_count; axis++)
+        is_written &= m->indices[axis] < evaluate(m, writer->loops[axis].bound).integer;
+    if (is_written)
+        work_out(m, tensor, place);
+    memcpy(m->indices, outer, sizeof outer);
+}
+
+/* The first draw is the last step, where a kernel's ragged edges meet. */
+static void draw(machine *m, int tensor, bool is_first)
+{
+    sampler *s = m->sampler;
+    const dref_statement *writer = s->writers[tensor];
+    for (int i = 0; i < writer->loop_count; i++) {
+        int64_t bound = evaluate(m, writer->loops[i].bound).integer;
+        if (bound <= 0)
+            return;
+
+        s->random = dref_hash(s->random, &i, sizeof i);
+        m->indices[i] = is_first ? bound - 1 : (int64_t)((s->random >> 1) % (uint64_t)bound);
+    }
+
+    int64_t place;
+    if (locate(m, &writer->target, &place) && !s->known[tensor][place])
+        work_out(m, tensor, place);
+}
+
+/* False unless each element has one value from its first write on, and none is read before that. */
+static bool find_writers(const dref_typed_task *typed, sampler *s)
+{
+    const int8_t *shares = dref_task_signature(typed->task)->shares;
+    for (int i = 0; i < typed->statement_count; i++) {
+        dref_statement *statement = &typed->statements[i];
+        const dref_tensor *target = &typed->tensors[statement->target.tensor];
+        bool is_shared = target->role == DREF_ROLE_OUTPUT && shares[target->position] >= 0;
+        if (s->writers[statement->target.tensor] || statement->adds ||
+            (is_shared && typed->statement_count > 1))
+            return false;
+
+        for (int k = 0; k < statement->loop_count; k++) {
+            if (!statement->loops[k].independent)
+                return false;
+        }
+        s->writers[statement->target.tensor] = statement;
+    }
+    return true;
+}
+
+static void draw_all(machine *m)
+{
+    const dref_typed_task *typed = m->binding->typed;
+    for (int round = 0; round < MAX_DRAWS && m->status == DREF_OK; round++) {
+        for (int i = typed->first_output; i < typed->tensor_count; i++) {
+            if (typed->tensors[i].role == DREF_ROLE_OUTPUT && m->sampler->writers[i])
+                draw(m, i, round == 0);
+        }
+    }
+}
+
+dref_status dref_interpret_sample(const dref_binding *binding, void *const *inputs,
+                                  void *const *outputs, void *scratch, int64_t steps,
+                                  uint8_t *const *known, dref_error *err)
+{
+    const dref_typed_task *typed = binding->typed;
+    sampler s = {.writing = -1};
+    if (!find_writers(typed, &s))
+        return DREF_OK;
+
+    /* An element of a let takes at least a byte, so its mark fits at the same offset. */
+    uint8_t *marks = dref_calloc(binding->scratch_size, 1);
+    if (!marks)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "sampling %s", typed->name);
+    for (int i = typed->first_output; i < typed->tensor_count; i++) {
+        const dref_tensor *tensor = &typed->tensors[i];
+        s.known[i] = tensor->role == DREF_ROLE_LET ? marks + binding->scratch_offsets[i]
+                                                   : known[tensor->position];
+    }
+
+    machine m = {.binding = binding, .err = err, .steps_left = steps, .sampler = &s};
+    place_tensors(&m, inputs, outputs, scratch);
+    draw_all(&m);
+    dref_dealloc(marks);
+    return m.status == DREF_TIMEOUT ? DREF_OK : m.status;
 }

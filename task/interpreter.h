@@ -13,4 +13,17 @@
 dref_status dref_interpret(const dref_binding *binding, void *const *inputs, void *const *outputs,
                            void *scratch, dref_error *err);
 
+/* The same, but it gives up with `timeout` once it has worked out `steps` values. */
+dref_status dref_interpret_within(const dref_binding *binding, void *const *inputs,
+                                  void *const *outputs, void *scratch, int64_t steps,
+                                  dref_error *err);
+
+/* For a launch too large to run: works out elements of the outputs that it draws at random, and
+ * what they need of the lets, for about `steps` values. `known` has a zeroed byte for each element
+ * of each output, and those of the elements drawn are set. It draws none from a task where an
+ * element may be written twice. Unlike the others, it allocates. */
+dref_status dref_interpret_sample(const dref_binding *binding, void *const *inputs,
+                                  void *const *outputs, void *scratch, int64_t steps,
+                                  uint8_t *const *known, dref_error *err);
+
 #endif

@@ -1,0 +1,24 @@
+/* Comparing the times of fit candidates. Their samples take turns, so that whatever else slows the
+ * device slows them alike. Failures are as in trial.h. */
+#ifndef DREF_BACKENDS_TUNE_RACE_H
+#define DREF_BACKENDS_TUNE_RACE_H
+
+#include "backends/tune/trial.h"
+
+enum {
+    DREF_MAX_RUNNERS = DREF_MAX_SEEDS + 2,
+    DREF_DUEL_ROUNDS = 15,
+};
+
+/* Finds the fastest of `count` candidates, or -1 if none is still fit. The first keeps its place
+ * unless another is a little faster. Near ties are timed again, until `deadline_ns` have elapsed.
+ */
+dref_status dref_race(dref_trials *trials, const int *candidates, int count, int64_t deadline_ns,
+                      int *out_fastest, dref_error *err);
+
+/* The same for two, from new samples, where the challenger must be clearly and steadily faster.
+ * Whoever has won many races has also been lucky, and this is what keeps luck out of the cache. */
+dref_status dref_duel(dref_trials *trials, int holder, int challenger, int64_t deadline_ns,
+                      int *out_fastest, dref_error *err);
+
+#endif

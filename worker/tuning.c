@@ -1,0 +1,62 @@
+/* The fork shares every buffer with the live table, so by the rules of values none can be written
+ * in place. What candidates write are registers of the fork alone, and go with it. */
+#include "worker/tuning.h"
+
+#include "backends/tune/tune.h"
+#include "common/log.h"
+#include "common/memory.h"
+#include "worker/watch.h"
+
+typedef struct table_fork {
+    dref_workshop *shop;
+    bool is_open;
+    dref_table table;
+} table_fork;
+
+static dref_status put_in_fork(void *context, int slot, size_t size, dref_memory **out_memory,
+                               dref_error *err)
+{
+    table_fork *fork = context;
+    if (!fork->is_open)
+        DREF_TRY(dref_table_fork(&fork->shop->table, &fork->table, err));
+    fork->is_open = true;
+
+    /* The controller's ids count up from the other end. */
+    uint64_t id = UINT64_MAX - (uint64_t)slot;
+    dref_table_remove(&fork->table, id);
+
+    dref_item item;
+    DREF_TRY(dref_item_init_tensor(&item, fork->shop->pool,
+                                   &(dref_type){DREF_U8, 1, {(int64_t)size}}, err));
+    *out_memory = item.buffer->memory;
+    return dref_table_register(&fork->table, id, &item, (dref_place){0}, err);
+}
+
+static void drop_fork(void *context)
+{
+    table_fork *fork = context;
+    dref_table_fini(&fork->table);
+    *fork = (table_fork){.shop = fork->shop};
+    dref_pool_trim(fork->shop->pool);
+}
+
+static dref_status settle_device(dref_workshop *shop, const dref_roster *roster, dref_error *err)
+{
+    DREF_TRY(dref_backend_finish(shop->backend, err));
+    if (shop->watch && !dref_watch_review(shop->watch))
+        return dref_error_copy(err, &shop->backend->poison);
+    return roster && roster->fault.since ? dref_claim_report(&roster->fault.claim, err) : DREF_OK;
+}
+
+dref_status dref_tune_call(dref_workshop *shop, const dref_roster *roster,
+                           const dref_plan_request *call, dref_memory *const *inputs,
+                           const dref_tune_options *options, dref_tune_report *out_report,
+                           dref_error *err)
+{
+    dref_tune_report_init(out_report, options);
+    DREF_TRY(settle_device(shop, roster, err));
+
+    table_fork fork = {.shop = shop};
+    return dref_library_tune(shop->library, call, inputs,
+                             (dref_fork){put_in_fork, drop_fork, &fork}, options, out_report, err);
+}
