@@ -57,7 +57,7 @@ static dref_token read_number(const char *at)
         length += strspn(at + length, DIGITS);
     }
     if (is_one_of(at[length], LETTERS "."))
-        return invalid("this is not a number");
+        return invalid("this is not a number; expected one such as 12, 0.5 or 1e-5");
     return token_of(length == whole ? DREF_TOKEN_INTEGER : DREF_TOKEN_FLOAT, length);
 }
 

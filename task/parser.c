@@ -264,36 +264,46 @@ static dref_node *reduction(parser *p, dref_node *node, dref_reducer reducer)
     return finish(p, node);
 }
 
-/* A string attr may be called softmax_mean, and then casts. Only a reduction has a colon that
- * no "?" has asked for. */
-static bool at_cast_operand(const parser *p)
+/* True if ranges follow, and not a comparison: there is a colon that no "?" has asked for. */
+static bool at_ranges(const parser *p)
 {
     const char *text = p->compilation->text;
     int brackets = 0;
     int selects = 0;
+    if (!at_range(p))
+        return false;
 
-    for (dref_token t = p->token; t.kind != DREF_TOKEN_END && t.kind != DREF_TOKEN_INVALID;
+    for (dref_token t = p->token;
+         t.kind != DREF_TOKEN_END && t.kind != DREF_TOKEN_INVALID && brackets >= 0 && selects >= 0;
          t = dref_token_read(text, dref_span_end(t.span))) {
         brackets += dref_token_is(text, &t, "(") || dref_token_is(text, &t, "[");
         brackets -= dref_token_is(text, &t, ")") || dref_token_is(text, &t, "]");
-        if (brackets < 0)
-            return true;
         if (brackets == 0)
             selects += dref_token_is(text, &t, "?") - dref_token_is(text, &t, ":");
-        if (selects < 0)
-            return false;
     }
-    return false;
+    return selects < 0;
 }
 
-/* call = reduction | name "(" list(expression) ")" */
+static void refuse_reduction(parser *p, const dref_node *node)
+{
+    dref_name_list names = {""};
+    for (dref_reducer reducer = DREF_REDUCER_SUM; reducer <= DREF_REDUCER_SOFTMAX_MEAN; reducer++)
+        dref_name_list_add(&names, dref_reducer_name(reducer));
+    dref_compilation_fail(p->compilation, node->span, "unknown reduction '%s'; expected one of %s",
+                          node->name, names.text);
+}
+
+/* call = reduction | name "(" list(expression) ")"
+ * Without ranges, softmax_mean is a name like any other: a string attr may have it, and cast. */
 static dref_node *call(parser *p, dref_node *node)
 {
     for (dref_reducer reducer = DREF_REDUCER_SUM; reducer <= DREF_REDUCER_SOFTMAX_MEAN; reducer++) {
         if (strcmp(node->name, dref_reducer_name(reducer)) == 0 &&
-            (reducer != DREF_REDUCER_SOFTMAX_MEAN || !at_cast_operand(p)))
+            (reducer != DREF_REDUCER_SOFTMAX_MEAN || at_ranges(p)))
             return reduction(p, node, reducer);
     }
+    if (at_ranges(p))
+        refuse_reduction(p, node);
 
     node->kind = DREF_NODE_CALL;
     list(p, node, expression, ")");

@@ -118,6 +118,8 @@ static const char *const smooth_forms[] = {
     "(sum(@I < M: @s * @s) / (8 * M))",
     "(sum(@I < M, @J < N: @s) / (M * N))",
     "prod(@I < minimum(M, 3): tanh(@s))",
+    "softmax_mean(@J < N: @s, @s)",
+    "softmax_mean(@I < minimum(M, j0 + s): @c ? @s : -inf, @s)",
 };
 
 /* # stands for the statement's number. */

@@ -49,6 +49,8 @@ static const struct {
     {BODY("y[i] = softmax_mean(j < N: 1, 2, 3)"), "line 2, column 32: expected ')'..."},
     {BODY("y[i] = softmax_mean(j < N: 1, \"a\")"), "line 2, column 31: a string can only..."},
     {BODY("y[i] = softmax_mean(x[i], x[i])"), "line 2, column 8: ...is a reduction, as in..."},
+    {BODY("y[i] = mean(j < N: x[j])"),
+     "line 2, column 8: unknown reduction 'mean'; ...sum, prod..."},
     {BODY("y[i] = pow(x[i])"), "...'pow' takes 2 arguments, not 1..."},
     {BODY("y[i] = x[j]"), "line 2, column 10: unknown name 'j'; expected one of i, N, n,..."},
     {BODY("y[i] = x[i, i]"), "...'x' has 1 axis, but is given 2 indices..."},
