@@ -38,7 +38,8 @@ typedef struct dref_cluster_options {
     int threads;           /* for each worker; 0 shares the usable cores out */
     uint64_t memory_limit; /* bytes for each worker; 0 shares the device's memory out */
     dref_interrupt interrupt;
-    uint64_t reserved[8];
+    uint64_t tune; /* a dref_tune_mode */
+    uint64_t reserved[7];
 } dref_cluster_options;
 
 /* Starts a private cluster and returns when it is ready. It ends with dref_cluster_stop, or when
@@ -96,7 +97,7 @@ typedef enum dref_report_kind {
 DREF_API dref_status dref_report(dref_session *session, dref_report_kind kind, char **out_json,
                                  dref_error *err);
 
-/* Frees a report, or a list of names or keys. Accepts NULL. */
+/* Frees a report, findings, or a list of names or keys. Accepts NULL. */
 DREF_API void dref_free_result(void *memory);
 
 /* ---- Registers ---- */
@@ -297,6 +298,71 @@ DREF_API dref_status dref_apply(dref_session *session, dref_reg function, const 
 DREF_API dref_status dref_call(dref_session *session, const char *name, const dref_arg *args,
                                size_t arg_count, const dref_attr *attrs, size_t attr_count,
                                const dref_options *options, dref_reg *out_reg, dref_error *err);
+
+/* ---- Tuning, and tools ---- */
+
+/* What a search or a tool has found: as JSON, and as text for a person. */
+typedef struct dref_findings {
+    const char *json;
+    const char *text;
+} dref_findings;
+
+/* Told of each step of a search, on the waiting thread and with no lock held. The text is one
+ * line, with no newline. */
+typedef struct dref_progress {
+    void (*tell)(void *context, const dref_findings *news);
+    void *context;
+} dref_progress;
+
+typedef struct dref_tune_options {
+    double budget; /* seconds; 0: ten */
+    bool force;    /* search though the cache has a winner */
+    const int *on; /* as in dref_options */
+    size_t on_count;
+    dref_progress progress;
+    uint64_t reserved[8];
+} dref_tune_options;
+
+/* Has the workers search for the fastest schedule of this call, which later calls then use. It
+ * changes no register, and only borrows `args`. Waits, and gives findings for dref_free_result.
+ * A claimed input is reported as a read would. dref_cancel ends the search with `cancelled`, and an
+ * interrupt ends all the session's searches. */
+DREF_API dref_status dref_tune(dref_session *session, dref_reg function, const dref_arg *args,
+                               size_t arg_count, const dref_tune_options *options,
+                               dref_findings **out_findings, dref_error *err);
+DREF_API dref_status dref_tune_builtin(dref_session *session, const char *name,
+                                       const dref_arg *args, size_t arg_count,
+                                       const dref_attr *attrs, size_t attr_count,
+                                       const dref_tune_options *options,
+                                       dref_findings **out_findings, dref_error *err);
+
+/* A tool reads the members that it has a use for. */
+typedef struct dref_tool_options {
+    const char *text; /* these four as for dref_define; with no text, `name` is a built-in's */
+    const char *name;
+    const dref_attr *attrs;
+    size_t attr_count;
+
+    /* What the arguments are like. For a task: a symbol's size, a scalar's value, or a tensor's
+     * dtype or type, such as "bf16" or "f32[4,8]", each by name. For a built-in: a type or a
+     * value for each input in turn, with no names. */
+    const dref_attr *sizes;
+    size_t size_count;
+
+    const char *device; /* to bench or tune on, as a worker spells it; NULL: "cpu" */
+    const char *target; /* for the other tools: "cpu:avx2" or "cuda:sm_90", say; NULL: "cpu" */
+    int threads;        /* 0: every usable core */
+    double budget;      /* seconds; 0: one to bench, and ten to tune */
+    bool force;         /* as in dref_tune_options */
+    dref_progress progress;
+    dref_interrupt interrupt;
+    uint64_t reserved[8];
+} dref_tool_options;
+
+/* Runs a tool in a dref-worker of its own, with no cluster and with this process's cache. Waits,
+ * and gives findings for dref_free_result. */
+DREF_API dref_status dref_tool_run(dref_tool tool, const dref_tool_options *options,
+                                   dref_findings **out_findings, dref_error *err);
 
 /* ---- Collectives ---- */
 

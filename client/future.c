@@ -7,7 +7,8 @@
 
 enum {
     /* Half of what the controller allows: fetches that crossed news of a loss are miscounted. */
-    FETCH_WINDOW = DREF_MAX_FETCHES / 2
+    FETCH_WINDOW = DREF_MAX_FETCHES / 2,
+    MAX_NEWS = 256 << 10, /* bytes; a caller that lags further misses some */
 };
 
 static void release_pins(dref_session *session, uint64_t request, dref_rankset ranks)
@@ -79,6 +80,7 @@ dref_status dref_future_order(dref_session *session, dref_command command,
     dref_future *future;
     DREF_TRY(create(session, dref_command_ranks(&command, session->size), options, &future, err));
 
+    future->is_search = command.op == DREF_OPCODE_TUNE;
     command.request = future->request;
     dref_message message = dref_command_message(command);
     dref_status status = dref_submit(session, &message, wait, err);
@@ -144,6 +146,7 @@ void dref_future_discard(dref_future *future)
         finish(future);
     for (size_t i = 0; i < future->share_count; i++)
         dref_bytes_fini(&future->shares[i].head);
+    dref_bytes_fini(&future->news);
     dref_value_fini(&future->value);
     dref_dealloc(future);
 }
@@ -228,7 +231,7 @@ void dref_futures_deliver(dref_session *session, const dref_transfer *data)
 
 static void conclude(dref_future *future)
 {
-    if (future->failure.code == DREF_OK && future->share_count > 0)
+    if (future->failure.code == DREF_OK && future->share_count > 0 && !future->is_search)
         dref_future_assemble(future, &future->failure);
 
     if (future->failure.code != DREF_OK || future->missing == 0) {
@@ -307,6 +310,19 @@ void dref_futures_answer(dref_session *session, const dref_answer *answer)
     else if (future->share_count > 0)
         keep_share(future, answer);
     count_answer(future, answer->rank);
+}
+
+void dref_futures_tell(dref_session *session, const dref_transfer *progress)
+{
+    dref_future *future = dref_map_get(&session->futures, progress->request);
+    if (!future || !future->is_search || future->news.size > MAX_NEWS)
+        return;
+
+    char *item = dref_bytes_extend(&future->news, progress->data.size + 1);
+    if (item && progress->data.size > 0)
+        memcpy(item, progress->data.data, progress->data.size);
+    if (item)
+        item[progress->data.size] = '\0';
 }
 
 /* ---- Loss ---- */

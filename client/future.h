@@ -24,6 +24,8 @@ struct dref_future {
     uint64_t request;
     dref_read_options options;
     bool from_controller; /* which answers as rank 0, and sends all its bytes unasked */
+    bool is_search;       /* its shares stay apart, each with a string in its head */
+    dref_bytes news;      /* of a search: the PROGRESS that nobody has taken, each ended by a NUL */
 
     dref_rankset ranks;
     dref_rankset unanswered;
@@ -62,6 +64,7 @@ void dref_future_discard(dref_future *future);
 /* What the controller has sent. */
 void dref_futures_answer(dref_session *session, const dref_answer *answer);
 void dref_futures_deliver(dref_session *session, const dref_transfer *data);
+void dref_futures_tell(dref_session *session, const dref_transfer *progress);
 void dref_futures_lose(dref_session *session, const dref_error *loss);
 
 /* Fills the future's value from its shares' headers and heads, and sets their stripes. */

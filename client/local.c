@@ -3,13 +3,11 @@
 #include "client/local.h"
 
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,10 +16,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/program.h"
 #include "client/reserved.h"
-#include "common/config.h"
 #include "common/memory.h"
-#include "common/spawn.h"
 
 #define IPC_SCHEME "ipc://"
 #define BEYOND_ANY_MEMORY (UINT64_C(1) << 62)
@@ -39,20 +36,6 @@ struct dref_cluster {
     char url[MAX_ANSWER];
 };
 
-/* The `dref` that was built or installed with this library, or else the name to find on PATH. */
-static const char *find_program(char path[PATH_MAX])
-{
-    static const char anchor;
-    Dl_info library;
-    const char *slash = dladdr(&anchor, &library) ? strrchr(library.dli_fname, '/') : NULL;
-    if (!slash || strncmp(slash, "/libdref.", strlen("/libdref.")) != 0)
-        return "dref";
-
-    snprintf(path, PATH_MAX, "%.*s/../bin/dref", (int)(slash - library.dli_fname),
-             library.dli_fname);
-    return access(path, X_OK) == 0 ? path : "dref";
-}
-
 static dref_status check_options(const dref_cluster_options *options, dref_error *err)
 {
     DREF_TRY(DREF_CHECK_RESERVED(options, dref_cluster_options, err));
@@ -62,37 +45,18 @@ static dref_status check_options(const dref_cluster_options *options, dref_error
     if (options->threads < 0 || options->threads > DREF_LOCAL_MAX_THREADS)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a worker has 1 to %d threads, not %d",
                          DREF_LOCAL_MAX_THREADS, options->threads);
+    if (options->tune > DREF_TUNE_FIRST_USE)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%" PRIu64 " is not a dref_tune_mode",
+                         options->tune);
     if (options->device && (!*options->device || strlen(options->device) > MAX_DEVICE))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "'%s' is not a device", options->device);
     return DREF_OK;
 }
 
-/* Returns an errno. The child gets a session of its own, out of reach of the terminal's Ctrl-C,
- * and none of the signal settings of its owner. */
-static int spawn(const char *program, char *const *arguments, int control, pid_t *out_pid)
-{
-    posix_spawnattr_t attributes;
-    dref_spawn_attributes_init(&attributes, POSIX_SPAWN_SETSID);
-
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    int problem = posix_spawn_file_actions_adddup2(&files, control, STDIN_FILENO);
-    if (!problem)
-        problem = posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    if (!problem && !dref_config_text("DREF_LOG"))
-        problem = posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-    if (!problem)
-        problem = posix_spawnp(out_pid, program, &files, &attributes, arguments, environ);
-
-    posix_spawn_file_actions_destroy(&files);
-    posix_spawnattr_destroy(&attributes);
-    return problem;
-}
-
 static dref_status start_supervisor(dref_cluster *cluster, const char *program, bool background,
                                     const dref_cluster_options *options, dref_error *err)
 {
-    char flags[5][MAX_DEVICE + 32];
+    char flags[6][MAX_DEVICE + 32];
     char *arguments[3 + DREF_COUNT(flags) + 1] = {"dref", "supervise"};
     size_t count = 0;
 
@@ -106,22 +70,14 @@ static dref_status start_supervisor(dref_cluster *cluster, const char *program, 
     if (options->memory_limit)
         snprintf(flags[count++], sizeof *flags, "--memory-limit=%" PRIu64,
                  DREF_MIN_OF(options->memory_limit, BEYOND_ANY_MEMORY));
+    if (options->tune == DREF_TUNE_FIRST_USE)
+        snprintf(flags[count++], sizeof *flags, "--tune=first-use");
     for (size_t i = 0; i < count; i++)
         arguments[2 + i] = flags[i];
     arguments[2 + count] = background ? "--background" : NULL;
 
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return dref_fail_errno(err, errno, "cannot make a socket for a local cluster");
-
-    cluster->control = ends[0];
-    int problem = spawn(program, arguments, ends[1], &cluster->supervisor);
-    close(ends[1]);
-    if (problem)
-        return dref_fail_errno(err, problem,
-                               "a local cluster needs the program '%s', beside libdref or on PATH",
-                               program);
-    return DREF_OK;
+    return dref_program_start("a local cluster", program, arguments, &cluster->supervisor,
+                              &cluster->control, err);
 }
 
 static dref_status read_answer(int control, const dref_interrupt *interrupt,
@@ -197,8 +153,8 @@ dref_status dref_cluster_start(const dref_cluster_options *options, dref_cluster
         return dref_fail(err, DREF_INVALID_ARGUMENT, "out_cluster is NULL");
 
     char path[PATH_MAX];
-    return dref_cluster_launch(find_program(path), false, options ? options : &defaults,
-                               out_cluster, err);
+    return dref_cluster_launch(dref_program_find("dref", path), false,
+                               options ? options : &defaults, out_cluster, err);
 }
 
 const char *dref_cluster_url(const dref_cluster *cluster)

@@ -138,6 +138,7 @@ static dref_status open_session(dref_session *session, const dref_session_info *
 
     session->size = (int)info->member_count;
     session->max_references = info->max_registers ? info->max_registers : UINT64_MAX;
+    session->opcodes = info->opcodes;
     session->silence_limit_ns = DREF_MAX_OF(info->heartbeat_limit_ns, LEAST_SILENCE_LIMIT);
     for (int rank = 0; rank < session->size; rank++)
         dref_text_format(session->ranks[rank].name, sizeof session->ranks->name, "%s",
@@ -182,6 +183,9 @@ static dref_status handle(dref_session *session, const dref_message *message, dr
         return DREF_OK;
     case DREF_MESSAGE_DATA:
         dref_futures_deliver(session, &message->transfer);
+        return DREF_OK;
+    case DREF_MESSAGE_PROGRESS:
+        dref_futures_tell(session, &message->transfer);
         return DREF_OK;
     default:
         return dref_fail(err, DREF_INVALID_ARGUMENT, "it sent a message of kind %d", message->kind);

@@ -40,6 +40,7 @@ struct dref_session {
     int64_t credit;
     uint64_t references; /* to registers, if each free has been of one that it held */
     uint64_t max_references;
+    uint64_t opcodes;     /* as in dref_session_info */
     uint64_t last_number; /* of requests and uploads */
 
     dref_map futures;                   /* the unfinished ones, by request */

@@ -147,6 +147,10 @@ dref_status dref_submit(dref_session *session, dref_message *message, dref_wait 
         return dref_fail(err, DREF_UNAVAILABLE,
                          "the session has no workers: none was in service at %s when it began",
                          session->url);
+    if (command->op > DREF_OPCODE_CANCEL && command->op >= session->opcodes)
+        return dref_fail(err, DREF_UNSUPPORTED,
+                         "the controller at %s is too old to %s; upgrade the cluster's daemons",
+                         session->url, dref_command_name(command));
 
     dref_lease leases[2] = {session->leases[0], session->leases[1]};
     size_t size;

@@ -156,3 +156,14 @@ uint64_t dref_config_memory(void)
     uint64_t quota = (uint64_t)own_limit(dref_config_memory_quota);
     return DREF_MIN_OF(installed, quota);
 }
+
+dref_status dref_config_tune_mode(const char *what, const char *text, dref_tune_mode *out_mode,
+                                  dref_error *err)
+{
+    if (strcmp(text, "off") != 0 && strcmp(text, "first-use") != 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s is '%s'; it must be off or first-use",
+                         what, text);
+
+    *out_mode = strcmp(text, "off") == 0 ? DREF_TUNE_OFF : DREF_TUNE_FIRST_USE;
+    return DREF_OK;
+}

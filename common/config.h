@@ -17,6 +17,10 @@ dref_status dref_config_integer(const char *what, const char *text, int64_t lowe
 dref_status dref_config_size(const char *what, const char *text, uint64_t *out_bytes,
                              dref_error *err);
 
+/* "off" or "first-use". */
+dref_status dref_config_tune_mode(const char *what, const char *text, dref_tune_mode *out_mode,
+                                  dref_error *err);
+
 /* The cores that this process may use, by its affinity and its cgroup's quota. At least 1. */
 int dref_config_cores(void);
 

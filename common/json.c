@@ -77,3 +77,35 @@ dref_status dref_json_parse(dref_view text, size_t flags, const char *what, json
                      problem.column - read_closing,
                      read_closing ? "its end is not that of a value" : problem.text);
 }
+
+json_t *dref_json_append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+
+    json_decref(array);
+    return NULL;
+}
+
+json_t *dref_json_merge(json_t *object, json_t *more)
+{
+    if (json_object_update_new(object, more) == 0)
+        return object;
+
+    json_decref(object);
+    return NULL;
+}
+
+static int append_text(const char *piece, size_t size, void *text)
+{
+    dref_bytes_append(text, piece, size);
+    return 0;
+}
+
+dref_status dref_json_write(json_t *value, dref_bytes *text, dref_error *err)
+{
+    bool is_whole = value && json_dump_callback(value, append_text, text, DREF_JSON_TERSE) == 0 &&
+                    !text->failed;
+    json_decref(value);
+    return is_whole ? DREF_OK : dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to write JSON");
+}

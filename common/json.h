@@ -1,4 +1,4 @@
-/* Parsing JSON where memory may run out. */
+/* Reading and writing JSON where memory may run out. */
 #ifndef DREF_COMMON_JSON_H
 #define DREF_COMMON_JSON_H
 
@@ -10,5 +10,16 @@
  * place of the mistake; `what` names the text in either. The caller releases the value. */
 dref_status dref_json_parse(dref_view text, size_t flags, const char *what, json_t **out_value,
                             dref_error *err);
+
+/* These take both values over. They give the first, or NULL if either is NULL or memory runs out.
+ */
+json_t *dref_json_append(json_t *array, json_t *item);
+json_t *dref_json_merge(json_t *object, json_t *more);
+
+/* Flags for one line, with no more digits than a measurement has. */
+#define DREF_JSON_TERSE (JSON_COMPACT | JSON_REAL_PRECISION(6))
+
+/* Appends the value, which it takes over, in that form. NULL is `out_of_memory`. */
+dref_status dref_json_write(json_t *value, dref_bytes *text, dref_error *err);
 
 #endif

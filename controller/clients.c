@@ -110,7 +110,8 @@ static dref_message describe(const dref_core *core, const dref_client *client,
                     .member_count = (size_t)client->size,
                     .check_finite = client->check_finite,
                     .heartbeat_limit_ns = core->config.heartbeat_limit_ns,
-                    .max_registers = core->config.quotas.registers},
+                    .max_registers = core->config.quotas.registers,
+                    .opcodes = DREF_OPCODE_COUNT},
     };
 }
 
@@ -243,6 +244,20 @@ static dref_status fetch(dref_core *core, dref_client *client, dref_message *mes
     return DREF_OK;
 }
 
+/* The notice overtakes the searches, wherever they wait. Workers get at most one for each search.
+ */
+static void stop_searches(dref_core *core, dref_client *client)
+{
+    if (!client->last_search)
+        return;
+
+    dref_clients_introduce(core, client);
+    tell_workers(
+        core, client,
+        &(dref_message){.kind = DREF_MESSAGE_STOP, .stop = {client->id, client->last_search}});
+    client->last_search = 0;
+}
+
 dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message *message,
                               dref_view frame, dref_error *err)
 {
@@ -257,8 +272,14 @@ dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message
             dref_clients_introduce(core, client);
             halt(core, client, false);
         }
+        if (message->command.op == DREF_OPCODE_TUNE)
+            client->last_search = message->command.request;
         return dref_order_submit(core, client, message, frame, err);
+    case DREF_MESSAGE_STOP:
+        stop_searches(core, client);
+        return DREF_OK;
     case DREF_MESSAGE_CLOSE:
+        stop_searches(core, client);
         client->closing = true;
         dref_clients_answer(core, client, message->request.id, 0, NULL);
         return dref_order_submit(core, client, message, frame, err);

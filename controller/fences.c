@@ -50,7 +50,7 @@ void dref_fences_precede(dref_core *core, dref_client *client, const dref_comman
     settle_writers(core, client, command->inputs, command->input_count);
     settle_writers(core, client, command->outputs, command->output_count);
     if (command->op == DREF_OPCODE_READ || command->op == DREF_OPCODE_SYNC ||
-        command->op == DREF_OPCODE_ROLLBACK)
+        command->op == DREF_OPCODE_ROLLBACK || command->op == DREF_OPCODE_TUNE)
         dref_fences_settle(core, client, NULL);
 
     client->unsettled |= command->op == DREF_OPCODE_CALL || command->op == DREF_OPCODE_COLLECTIVE;

@@ -86,7 +86,8 @@ typedef struct dref_client {
     size_t queue_start;
     TAILQ_ENTRY(dref_client) in_turn; /* while its queue is not empty */
     int64_t credit_owed;
-    int cancels; /* in its queue; the workers have had a notice of each */
+    int cancels;          /* in its queue; the workers have had a notice of each */
+    uint64_t last_search; /* the request of its latest TUNE, or 0 if that has been stopped */
     dref_pace pace;
 
     uint64_t answers; /* that it has had from workers */

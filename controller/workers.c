@@ -181,7 +181,7 @@ static void keep_state(dref_worker *worker, const dref_worker_state *state)
         worker->awaited[i] = state->awaited[i];
 }
 
-/* Passes an answer or data to its client, unless that has gone. */
+/* Passes an answer, data or progress to its client, unless that has gone. */
 static dref_status relay(dref_core *core, const dref_worker *from, uint64_t session, int rank,
                          const dref_message *message, dref_error *err)
 {
@@ -232,6 +232,7 @@ dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_m
     case DREF_MESSAGE_ANSWER:
         return relay(core, worker, message->answer.session, message->answer.rank, message, err);
     case DREF_MESSAGE_DATA:
+    case DREF_MESSAGE_PROGRESS:
         return relay(core, worker, message->transfer.session, message->transfer.rank, message, err);
     default:
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a worker may not send a message of kind %d",

@@ -30,6 +30,7 @@ static const struct shape {
     [DREF_OPCODE_SYNC] = {"sync", 0, 0, true},
     [DREF_OPCODE_FENCE] = {"fence", 0, 0, false},
     [DREF_OPCODE_CANCEL] = {"cancel", 0, 0, false},
+    [DREF_OPCODE_TUNE] = {"tune", ANY, 0, true},
 };
 
 const char *dref_command_name(const dref_command *command)
@@ -70,6 +71,7 @@ static bool has_its_operands(const dref_command *command)
     case DREF_OPCODE_DEFINE:
         return command->function.text != NULL;
     case DREF_OPCODE_CALL:
+    case DREF_OPCODE_TUNE:
         if (command->function.name)
             return command->input_count <= DREF_MAX_ARGUMENTS;
         return command->input_count > 0 && command->inputs[0].reg != 0;
@@ -87,7 +89,7 @@ static bool has_its_operands(const dref_command *command)
 
 static dref_status check_inputs(const dref_command *command, dref_error *err)
 {
-    bool takes_scalars = command->op == DREF_OPCODE_CALL || command->op == DREF_OPCODE_COPY;
+    bool takes_scalars = dref_command_has_callee(command) || command->op == DREF_OPCODE_COPY;
 
     for (size_t i = 0; i < command->input_count; i++) {
         const dref_operand *input = &command->inputs[i];

@@ -38,6 +38,7 @@ typedef enum dref_opcode {
     DREF_OPCODE_SYNC,       /* answers */
     DREF_OPCODE_FENCE,      /* the controller's own: settles the session's writes, by a vote */
     DREF_OPCODE_CANCEL,     /* a fence that ends a halt, and claims all since the first skip */
+    DREF_OPCODE_TUNE,       /* searches for a call's best schedule, and answers with JSON */
     DREF_OPCODE_COUNT,
 } dref_opcode;
 
@@ -94,12 +95,14 @@ typedef struct dref_op_slice {
     int64_t stop;
 } dref_op_slice;
 
-/* For both DEFINE and CALL. */
+/* For DEFINE, CALL and TUNE. */
 typedef struct dref_op_function {
     const char *name;
     const dref_attr *attrs;
     size_t attr_count;
-    const char *text;
+    const char *text;   /* DEFINE */
+    uint64_t budget_ns; /* TUNE; 0 leaves it to the worker */
+    bool force;         /* TUNE: search though the cache has a winner */
 } dref_op_function;
 
 typedef struct dref_rank_list {
@@ -157,6 +160,12 @@ static inline bool dref_command_is_on(const dref_command *command, int rank)
     return dref_rankset_is_empty(&command->on) || dref_rankset_has(&command->on, rank);
 }
 
+/* Whether its inputs are the arguments of a built-in, or else a function and its arguments. */
+static inline bool dref_command_has_callee(const dref_command *command)
+{
+    return command->op == DREF_OPCODE_CALL || command->op == DREF_OPCODE_TUNE;
+}
+
 /* The ranks that take part, among `size`. */
 static inline dref_rankset dref_command_ranks(const dref_command *command, int size)
 {
@@ -179,11 +188,12 @@ enum {
     DREF_WORKER_CREDIT = 4 << 20, /* what the controller may have waiting at a worker */
 };
 
-/* What a command of `size` bytes costs. The flat part bounds the number in flight, and a read pays
- * for its answer. */
+/* What a command of `size` bytes costs. The flat part bounds the number in flight, and a read or a
+ * search pays for its answer. */
 static inline int64_t dref_command_cost(const dref_command *command, size_t size)
 {
-    bool brings_bytes = command->op == DREF_OPCODE_READ && !command->header_only;
+    bool brings_bytes = command->op == DREF_OPCODE_TUNE ||
+                        (command->op == DREF_OPCODE_READ && !command->header_only);
     return (int64_t)size + (brings_bytes ? DREF_READ_HEAD : 512);
 }
 

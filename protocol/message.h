@@ -10,13 +10,14 @@
 
 enum {
     DREF_PROTOCOL_VERSION = 1,
-    DREF_PROTOCOL_REVISION = 1, /* of what daemons say to each other; clients need not match it */
+    DREF_PROTOCOL_REVISION = 2, /* of what daemons say to each other; clients need not match it */
     DREF_MAX_FRAME = 2 << 20,
     DREF_MAX_URL = 255,
-    DREF_MAX_FETCHES = 16, /* that a session may have unanswered */
-    DREF_PIECE = 64 << 10, /* bytes of a tensor in one message between workers */
-    DREF_PROOF_SIZE = 32,  /* bytes in a nonce, and in a MAC */
-    DREF_TOKEN = 32,       /* hexadecimal digits in a random token */
+    DREF_MAX_FETCHES = 16,       /* that a session may have unanswered */
+    DREF_PIECE = 64 << 10,       /* bytes of a tensor in one message between workers */
+    DREF_MAX_PROGRESS = 4 << 10, /* bytes of JSON in a PROGRESS */
+    DREF_PROOF_SIZE = 32,        /* bytes in a nonce, and in a MAC */
+    DREF_TOKEN = 32,             /* hexadecimal digits in a random token */
 };
 
 /* Kinds keep their numbers. A command goes on the wire as DREF_MESSAGE_COMMAND plus its op. */
@@ -59,6 +60,9 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_CHALLENGE,
     DREF_MESSAGE_PROOF,
     DREF_MESSAGE_SEVER,
+    DREF_MESSAGE_PROGRESS,
+    DREF_MESSAGE_STOP,
+    DREF_MESSAGE_TOOL,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -130,6 +134,7 @@ typedef struct dref_session_info {
     bool check_finite;
     int64_t heartbeat_limit_ns;
     uint64_t max_registers; /* that it may hold; 0 if there is no limit */
+    uint64_t opcodes; /* how many the controller knows; 0 from one that knows none after CANCEL */
 } dref_session_info;
 
 /* Register ids [first, first + count) are the client's to use, in rising order. */
@@ -167,6 +172,13 @@ typedef struct dref_halt {
     bool has_died;
     uint64_t root;
 } dref_halt;
+
+/* A session's searches are to end, up to the one with this request. From a client it has no fields,
+ * and stands for all that it has sent. */
+typedef struct dref_stop {
+    uint64_t session;
+    uint64_t request;
+} dref_stop;
 
 /* A place in the order of any controller, which is known by when it started, in ns since 1970. */
 typedef struct dref_moment {
@@ -234,7 +246,8 @@ typedef struct dref_answer {
     dref_view head; /* a tensor's first bytes; the rest is fetched */
 } dref_answer;
 
-/* FETCH asks for `size` bytes of a pinned read. DATA brings them, or nothing if they are gone. */
+/* FETCH asks for `size` bytes of a pinned read. DATA brings them, or nothing if they are gone.
+ * PROGRESS has news of a search in `data`. */
 typedef struct dref_transfer {
     uint64_t session;
     uint64_t request;
@@ -257,6 +270,16 @@ typedef struct dref_request {
     uint64_t reg;
     dref_topic topic;
 } dref_request;
+
+/* What libdref asks of a `dref-worker --tool`, as dref_tool_options has it. */
+typedef struct dref_tool_request {
+    dref_tool tool;
+    dref_op_function function;
+    const dref_attr *sizes;
+    size_t size_count;
+    const char *where; /* the device or the target */
+    int32_t threads;
+} dref_tool_request;
 
 /* Where to bring shared memory, and the proof of having been asked. Empty if none is wanted. */
 typedef struct dref_ring_ticket {
@@ -325,6 +348,7 @@ typedef struct dref_message {
         dref_pace_mark slice;
         dref_place place;
         dref_halt halt;
+        dref_stop stop;
         dref_naming naming;
         dref_adoption adoption;
         uint64_t ping;
@@ -333,6 +357,7 @@ typedef struct dref_message {
         dref_answer answer;
         dref_transfer transfer;
         dref_request request;
+        const dref_tool_request *tool;
         dref_introduction introduction;
         bool has_ring;
         dref_parcel parcel;

@@ -28,7 +28,8 @@
     }
 
 enum {
-    MAX_RELEASE = 63
+    MAX_RELEASE = 63,
+    MAX_SIZES = 256,
 };
 
 /* ---- Parts of messages ---- */
@@ -97,6 +98,20 @@ static const dref_record holding =
 static const dref_record moment = RECORD(PLAIN(U64, controller), PLAIN(U64, sequence));
 #undef OWNER
 
+#define OWNER dref_attr
+static const dref_record size = RECORD(MAYBE_TEXT(name, DREF_MAX_NAME), PLAIN(SCALAR, value));
+static const dref_record size_item = ITEM(dref_attr, RECORD, .record = &size);
+#undef OWNER
+
+#define OWNER dref_tool_request
+static const dref_record tool_request =
+    RECORD(UP_TO(U32, tool, DREF_TOOL_CLEAR_CACHE), MAYBE_TEXT(function.name, DREF_MAX_NAME),
+           LIST(function.attrs, function.attr_count, attr_item, DREF_MAX_ARGUMENTS),
+           MAYBE_TEXT(function.text, DREF_MAX_TEXT), PLAIN(U64, function.budget_ns),
+           PLAIN(BOOL, function.force), LIST(sizes, size_count, size_item, MAX_SIZES),
+           UP_TO(TEXT, where, DREF_MAX_NAME), PLAIN(I32, threads));
+#undef OWNER
+
 /* ---- Messages ---- */
 
 #define OWNER dref_message
@@ -130,7 +145,7 @@ static const dref_record messages[] = {
         RECORD(PLAIN(U64, session.id),
                LIST(session.members, session.member_count, member_item, DREF_MAX_WORKERS),
                PLAIN(BOOL, session.check_finite), PLAIN(I64, session.heartbeat_limit_ns),
-               PLAIN(U64, session.max_registers)),
+               PLAIN(U64, session.max_registers), PLAIN(U64, session.opcodes)),
     [DREF_MESSAGE_END] = RECORD(PLAIN(U64, session.id)),
     [DREF_MESSAGE_LEASE] = RECORD(PLAIN(U64, lease.first), PLAIN(U64, lease.count)),
     [DREF_MESSAGE_CREDIT] = RECORD(PLAIN(I64, credit)),
@@ -184,6 +199,9 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_PROOF] = RECORD(UP_TO(BYTES, evidence.bytes, DREF_PROOF_SIZE)),
     [DREF_MESSAGE_SEVER] = RECORD(PLAIN(U64, introduction.from), PLAIN(U64, introduction.to),
                                   PLAIN(U64, introduction.link)),
+    [DREF_MESSAGE_PROGRESS] = RECORD(TRANSFER, UP_TO(BYTES, transfer.data, DREF_MAX_PROGRESS)),
+    [DREF_MESSAGE_STOP] = RECORD(PLAIN(U64, stop.session), PLAIN(U64, stop.request)),
+    [DREF_MESSAGE_TOOL] = RECORD(POINTER(tool, tool_request)),
 };
 
 /* ---- Commands ---- */
@@ -231,6 +249,8 @@ static const dref_record commands[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_SYNC] = RECORD(COMMAND),
     [DREF_OPCODE_FENCE] = RECORD(COMMAND),
     [DREF_OPCODE_CANCEL] = RECORD(COMMAND),
+    [DREF_OPCODE_TUNE] = RECORD(COMMAND, FUNCTION, PLAIN(U64, command.function.budget_ns),
+                                PLAIN(BOOL, command.function.force)),
 };
 
 const dref_record *dref_schema_find(uint64_t number)

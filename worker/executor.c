@@ -64,6 +64,8 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
         .peers = config->peers,
         .allowed = config->allowed,
         .outlet = config->outlet,
+        .halts = &executor->halts,
+        .stopping = &executor->stopping,
     };
 
     dref_status status = dref_pins_create(shop->backend, &shop->pins, err);
@@ -159,6 +161,11 @@ void dref_executor_stop(dref_executor *executor)
 void dref_executor_halt(dref_executor *executor, const dref_halt *halt)
 {
     dref_halts_add(&executor->halts, halt);
+}
+
+void dref_executor_stop_searches(dref_executor *executor, const dref_stop *stop)
+{
+    dref_halts_stop(&executor->halts, stop);
 }
 
 /* ---- Between commands ---- */

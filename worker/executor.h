@@ -50,6 +50,9 @@ void dref_executor_stop(dref_executor *executor);
 /* Any thread. Has the commands that `halt` covers skipped, if they are yet to run. */
 void dref_executor_halt(dref_executor *executor, const dref_halt *halt);
 
+/* Any thread. Ends the searches that `stop` covers, running or queued. */
+void dref_executor_stop_searches(dref_executor *executor, const dref_stop *stop);
+
 /* Any thread. */
 dref_worker_state dref_executor_state(const dref_executor *executor);
 struct dref_pins *dref_executor_pins(const dref_executor *executor);

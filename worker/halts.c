@@ -7,6 +7,7 @@ typedef struct halted {
     uint64_t cancels; /* that the executor has yet to reach */
     bool has_died;
     uint64_t last_visible; /* if so: nobody can see what the commands after this one write */
+    uint64_t last_stopped; /* the searches up to this request are to end */
 } halted;
 
 void dref_halts_init(dref_halts *halts)
@@ -50,6 +51,17 @@ void dref_halts_add(dref_halts *halts, const dref_halt *halt)
     pthread_mutex_unlock(&halts->lock);
 }
 
+void dref_halts_stop(dref_halts *halts, const dref_stop *stop)
+{
+    pthread_mutex_lock(&halts->lock);
+    halted *session = find_or_add(halts, stop->session);
+    if (session) {
+        session->last_stopped = stop->request;
+        halts->any = true;
+    }
+    pthread_mutex_unlock(&halts->lock);
+}
+
 static void remove_locked(dref_halts *halts, uint64_t session)
 {
     dref_dealloc(dref_map_remove(&halts->sessions, session));
@@ -60,7 +72,8 @@ void dref_halts_lift(dref_halts *halts, uint64_t session)
 {
     pthread_mutex_lock(&halts->lock);
     halted *found = dref_map_get(&halts->sessions, session);
-    if (found && found->cancels > 0 && --found->cancels == 0 && !found->has_died)
+    if (found && found->cancels > 0 && --found->cancels == 0 && !found->has_died &&
+        !found->last_stopped)
         remove_locked(halts, session);
     pthread_mutex_unlock(&halts->lock);
 }
@@ -79,8 +92,18 @@ uint64_t dref_halts_find(dref_halts *halts, dref_place command)
 
     pthread_mutex_lock(&halts->lock);
     const halted *found = dref_map_get(&halts->sessions, command.session);
-    bool covered = found && (found->cancels > 0 || command.sequence > found->last_visible);
+    bool covered = found && (found->cancels > 0 ||
+                             (found->has_died && command.sequence > found->last_visible));
     uint64_t root = covered ? found->root : 0;
     pthread_mutex_unlock(&halts->lock);
     return root;
+}
+
+bool dref_halts_end_search(dref_halts *halts, uint64_t session, uint64_t request)
+{
+    pthread_mutex_lock(&halts->lock);
+    const halted *found = dref_map_get(&halts->sessions, session);
+    bool ends = found && (found->cancels > 0 || found->has_died || request <= found->last_stopped);
+    pthread_mutex_unlock(&halts->lock);
+    return ends;
 }

@@ -244,6 +244,9 @@ static dref_status handle(dref_incarnation *self, const dref_received *received,
     case DREF_MESSAGE_HALT:
         dref_executor_halt(self->executor, &message->halt);
         return DREF_OK;
+    case DREF_MESSAGE_STOP:
+        dref_executor_stop_searches(self->executor, &message->stop);
+        return DREF_OK;
     case DREF_MESSAGE_SEVER:
         dref_peers_sever(self->peers, &message->introduction);
         return DREF_OK;

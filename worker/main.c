@@ -11,6 +11,7 @@
 #include "worker/daemon.h"
 #include "worker/devices.h"
 #include "worker/estate.h"
+#include "worker/tool.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -37,6 +38,8 @@ static const char usage[] =
     "  --memory-limit SIZE  for tensors, as in 512M or 2G (default: what the device holds)\n"
     "  --session-memory-limit SIZE\n"
     "                       for the tensors of any one session (default: no more than the above)\n"
+    "  --tune WHEN          off (the default), or first-use: search for a call's fastest schedule\n"
+    "                       when the cache has none\n"
     "  --allow FOLDER       lets clients load files from there; may be repeated (default: none)\n"
     "  --list-devices       shows this host's devices, and what keeps any from use\n"
     "  --help, --version\n"
@@ -50,6 +53,8 @@ typedef struct settings {
     const char *key_file;
     const char *bind;
     dref_keyring keys;
+    dref_tune_mode tune;
+    bool is_tool;
     bool lists_devices;
     bool json;
     char default_name[DREF_MAX_WORKER_NAME + 1];
@@ -121,6 +126,11 @@ static dref_status apply_flag(settings *self, int flag, dref_error *err)
                                 err);
     case 'a':
         return dref_folders_add(&self->allowed, optarg, err);
+    case 'u':
+        return dref_config_tune_mode("--tune", optarg, &self->tune, err);
+    case 'o':
+        self->is_tool = true;
+        return DREF_OK;
     case 'l':
         self->lists_devices = true;
         return DREF_OK;
@@ -153,6 +163,8 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
         {"memory-limit", required_argument, NULL, 'm'},
         {"session-memory-limit", required_argument, NULL, 's'},
         {"allow", required_argument, NULL, 'a'},
+        {"tune", required_argument, NULL, 'u'},
+        {"tool", no_argument, NULL, 'o'},
         {"list-devices", no_argument, NULL, 'l'},
         {"json", no_argument, NULL, 'j'},
         {"help", no_argument, NULL, 'h'},
@@ -167,7 +179,7 @@ static dref_status parse_flags(int argc, char **argv, settings *self, dref_error
 
     if (self->json && !self->lists_devices)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "--json goes with --list-devices");
-    if (self->lists_devices)
+    if (self->lists_devices || self->is_tool)
         return DREF_OK;
     if (!self->setup.site.controller_url)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "--controller is required");
@@ -191,6 +203,8 @@ static dref_status run(settings *self, dref_error *err)
 {
     if (self->lists_devices)
         return dref_devices_print(self->json, err);
+    if (self->is_tool)
+        return dref_tool_serve(err);
 
     dref_worker_setup *setup = &self->setup;
     if (setup->site.bound.scheme != DREF_SCHEME_IPC) {
@@ -204,6 +218,8 @@ static dref_status run(settings *self, dref_error *err)
         setup->memory_limit = setup->backend->memory_size;
 
     dref_status status = dref_library_create(setup->backend, &setup->library, err);
+    if (status == DREF_OK && self->tune == DREF_TUNE_FIRST_USE)
+        dref_library_tune_first_use(setup->library);
     if (status == DREF_OK)
         status = dref_estate_create(setup->backend, setup->memory_limit, &setup->estate, err);
     if (status == DREF_OK)

@@ -1,4 +1,5 @@
 /* Functions: making them, and calling them and the built-ins. */
+#include "worker/callee.h"
 #include "worker/ops.h"
 
 dref_status dref_run_define(dref_step *step, dref_error *err)
@@ -9,60 +10,17 @@ dref_status dref_run_define(dref_step *step, dref_error *err)
 
 typedef struct call {
     dref_step *step;
-    size_t first; /* the input that is argument 0 */
-    size_t count;
+    dref_callee callee;
     const dref_plan *plan;
-    dref_memory *inputs[DREF_MAX_ARGUMENTS];
     dref_memory *outputs[DREF_MAX_ARGUMENTS];
     uint64_t overwrites; /* a bit for each output whose register's own buffer is written */
 } call;
 
-static dref_status describe_argument(call *self, size_t index, dref_task_arg *out_arg,
-                                     dref_error *err)
-{
-    const dref_operand *operand = &self->step->command->inputs[self->first + index];
-    self->inputs[index] = NULL;
-    if (!operand->reg) {
-        *out_arg = (dref_task_arg){.scalar = operand->scalar};
-        return DREF_OK;
-    }
-
-    const dref_item *item;
-    DREF_TRY(dref_step_input(self->step, self->first + index, DREF_WANT_TENSOR | DREF_WANT_SCALAR,
-                             &item, err));
-    if (item->kind == DREF_KIND_TENSOR) {
-        *out_arg = (dref_task_arg){.type = item->type, .scalar.kind = DREF_KIND_TENSOR};
-        self->inputs[index] = item->buffer->memory;
-    } else {
-        *out_arg = (dref_task_arg){.scalar = item->scalar};
-    }
-    return DREF_OK;
-}
-
 static dref_status make_plan(call *self, dref_error *err)
 {
     const dref_step *step = self->step;
-    const dref_op_function *callee = &step->command->function;
-    dref_task_arg args[DREF_MAX_ARGUMENTS];
-    dref_plan_request request = {
-        .builtin = callee->name,
-        .attrs = callee->attrs,
-        .attr_count = callee->attr_count,
-        .args = args,
-        .arg_count = self->count,
-        .worker_rank = step->roster->rank,
-        .num_workers = step->roster->size,
-    };
-
-    if (!callee->name) {
-        const dref_item *function;
-        DREF_TRY(dref_step_input(step, 0, DREF_WANT_FUNCTION, &function, err));
-        request.function = function->function;
-    }
-    for (size_t i = 0; i < self->count; i++)
-        DREF_TRY(describe_argument(self, i, &args[i], err));
-
-    DREF_TRY(dref_library_plan(step->shop->library, &request, &self->plan, err));
+    DREF_TRY(dref_callee_init(&self->callee, step, err));
+    DREF_TRY(dref_library_plan(step->shop->library, &self->callee.request, &self->plan, err));
     if (self->plan->output_count != step->command->output_count)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "the function has %zu outputs, not %zu",
                          self->plan->output_count, step->command->output_count);
@@ -73,11 +31,11 @@ static dref_status make_plan(call *self, dref_error *err)
  * register, no pinned read, and no other argument of this call. */
 static bool is_exclusive(const call *self, size_t argument)
 {
-    if (self->step->inputs[self->first + argument]->buffer->references > 1)
+    if (self->step->inputs[self->callee.first + argument]->buffer->references > 1)
         return false;
 
-    for (size_t i = 0; i < self->count; i++) {
-        if (i != argument && self->inputs[i] == self->inputs[argument])
+    for (size_t i = 0; i < self->callee.request.arg_count; i++) {
+        if (i != argument && self->callee.inputs[i] == self->callee.inputs[argument])
             return false;
     }
     return true;
@@ -86,8 +44,8 @@ static bool is_exclusive(const call *self, size_t argument)
 static dref_status prepare_shared(call *self, size_t index, size_t argument, dref_error *err)
 {
     dref_step *step = self->step;
-    const dref_item *input = step->inputs[self->first + argument];
-    const dref_operand *source = &step->command->inputs[self->first + argument];
+    const dref_item *input = step->inputs[self->callee.first + argument];
+    const dref_operand *source = &step->command->inputs[self->callee.first + argument];
     bool same_register = source->reg == step->command->outputs[index].reg;
     dref_item *output = &step->outputs[index];
 
@@ -101,7 +59,7 @@ static dref_status prepare_shared(call *self, size_t index, size_t argument, dre
     dref_backend *backend = step->shop->backend;
     dref_stripe whole = dref_stripe_run(0, input->buffer->size);
     DREF_TRY(dref_item_init_tensor(output, step->shop->pool, &self->plan->outputs[index], err));
-    self->inputs[argument] = output->buffer->memory;
+    self->callee.inputs[argument] = output->buffer->memory;
     return backend->ops->copy(backend, output->buffer->memory, input->buffer->memory, &whole, err);
 }
 
@@ -131,7 +89,8 @@ static dref_status launch(call *self, dref_error *err)
     }
 
     self->step->touched = self->overwrites;
-    dref_launch_memory memory = {self->inputs, self->outputs, scratch ? scratch->memory : NULL};
+    dref_launch_memory memory = {self->callee.inputs, self->outputs,
+                                 scratch ? scratch->memory : NULL};
     dref_status status = dref_plan_launch(self->plan, &memory, err);
     dref_buffer_release(scratch);
     return status;
@@ -141,8 +100,6 @@ dref_status dref_run_call(dref_step *step, dref_error *err)
 {
     call self;
     self.step = step;
-    self.first = step->command->function.name ? 0 : 1;
-    self.count = step->command->input_count - self.first;
     self.overwrites = 0;
 
     DREF_TRY(make_plan(&self, err));

@@ -35,6 +35,7 @@ dref_status dref_run_keys(dref_step *step, dref_error *err);
 dref_status dref_run_rollback(dref_step *step, dref_error *err);
 dref_status dref_run_read(dref_step *step, dref_error *err);
 dref_status dref_run_sync(dref_step *step, dref_error *err);
+dref_status dref_run_tune(dref_step *step, dref_error *err);
 
 /* Answers the step's request with a value, and pins what is too large to go at once. */
 dref_status dref_answer_with_item(dref_step *step, const dref_item *item, dref_error *err);

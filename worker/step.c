@@ -6,6 +6,7 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "worker/finite.h"
+#include "worker/halts.h"
 #include "worker/ops.h"
 #include "worker/watch.h"
 
@@ -31,6 +32,7 @@ static const struct op {
     [DREF_OPCODE_SYNC] = {dref_run_sync},
     [DREF_OPCODE_FENCE] = {dref_run_fence},
     [DREF_OPCODE_CANCEL] = {dref_run_cancel},
+    [DREF_OPCODE_TUNE] = {dref_run_tune},
 };
 
 /* ---- Failures ---- */
@@ -38,7 +40,7 @@ static const struct op {
 static const char *callee(const dref_step *step)
 {
     const dref_command *command = step->command;
-    if (command->op != DREF_OPCODE_CALL)
+    if (!dref_command_has_callee(command))
         return NULL;
     if (command->function.name)
         return command->function.name;
@@ -154,6 +156,17 @@ static dref_status gather(dref_step *step, dref_error *err)
     return step->claim.cause ? DREF_OK : status;
 }
 
+dref_status dref_step_gather(dref_step *step, dref_error *err)
+{
+    DREF_TRY(gather(step, err));
+    if (!step->claim.cause)
+        return DREF_OK;
+
+    dref_status status = dref_claim_report(&step->claim, err);
+    dref_claim_fini(&step->claim);
+    return status;
+}
+
 dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted,
                             const dref_item **out_item, dref_error *err)
 {
@@ -164,11 +177,22 @@ dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted
 
     const dref_command *command = step->command;
     uint64_t reg = command->inputs[index].reg;
-    bool function_first = command->op == DREF_OPCODE_CALL && !command->function.name;
+    bool function_first = dref_command_has_callee(command) && !command->function.name;
     if (function_first && index == 0)
         return dref_fail(err, status, "the function, register %" PRIu64 ", %s", reg, err->message);
     return dref_fail(err, status, "input %zu, register %" PRIu64 ", %s", index - function_first,
                      reg, err->message);
+}
+
+bool dref_step_is_cancelled(const dref_step *step)
+{
+    const dref_workshop *shop = step->shop;
+    uint64_t session = step->roster->session;
+    if (*shop->stopping)
+        return true;
+    return step->command->request
+               ? dref_halts_end_search(shop->halts, session, step->command->request)
+               : dref_halts_find(shop->halts, (dref_place){session, step->sequence}) != 0;
 }
 
 dref_status dref_step_part(const dref_step *step, const dref_type *whole, const dref_split *shard,

@@ -35,6 +35,10 @@ typedef struct dref_workshop {
     dref_function *folds[DREF_AVG + 1]; /* of group_exchange.h, by reduction; NULL until needed */
     const struct dref_folders *allowed;
     dref_outlet outlet;
+
+    /* What ends a long command early. Other threads change both. */
+    struct dref_halts *halts;
+    const atomic_bool *stopping;
 } dref_workshop;
 
 typedef struct dref_step {
@@ -63,6 +67,9 @@ dref_status dref_step_look_up(const dref_step *step, const dref_operand *operand
                               const dref_item **out_item, const dref_claim **out_claim,
                               dref_error *err);
 
+/* For a request that works on its inputs: sets them, or fails with the earliest of their claims. */
+dref_status dref_step_gather(dref_step *step, dref_error *err);
+
 /* Lends input `index`, a register, if it is one of `wanted`, as dref_item_expect has it. */
 dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted,
                             const dref_item **out_item, dref_error *err);
@@ -81,6 +88,9 @@ void dref_step_tell(const dref_step *step, const dref_error *failure);
 /* Answers the command's request, with `error` if it is not NULL. */
 void dref_step_answer(const dref_step *step, const dref_error *error);
 void dref_step_answer_with(const dref_step *step, dref_answer answer);
+
+/* Whether a search within this command should end now: nobody wants it any more. */
+bool dref_step_is_cancelled(const dref_step *step);
 
 /* This worker's part of `whole`, among the ranks that take part. `shard` may be NULL. */
 dref_status dref_step_part(const dref_step *step, const dref_type *whole, const dref_split *shard,

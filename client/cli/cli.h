@@ -18,6 +18,7 @@ typedef enum cli_option {
     CLI_DEVICE,
     CLI_THREADS,
     CLI_MEMORY_LIMIT,
+    CLI_TUNE,
     CLI_KEY,
     CLI_DTYPE,
     CLI_SHARD,
@@ -27,6 +28,9 @@ typedef enum cli_option {
     CLI_ATTR,
     CLI_SCHEDULE,
     CLI_LET,
+    CLI_TARGET,
+    CLI_EMIT,
+    CLI_BUDGET,
     CLI_OP,
     CLI_ROOT,
     CLI_AXIS,
@@ -62,8 +66,9 @@ typedef struct cli_command {
 
     /* Each option's last value: NULL if it was not given, and "" for a switch. */
     const char *texts[CLI_OPTION_COUNT];
-    int64_t numbers[CLI_OPTION_COUNT]; /* of a number, size, dtype or reduction; else 0 */
+    int64_t numbers[CLI_OPTION_COUNT]; /* of a number, size, dtype, reduction or mode; else 0 */
     double timeout;
+    double budget;
 
     dref_arena arena;      /* these two end with the command */
     dref_session *session; /* set by cli_connect */
@@ -77,6 +82,7 @@ typedef struct cli_verb {
     const char *name;
     const char *synopsis; /* NULL hides the verb */
     const char *summary;
+    const char *notes; /* or NULL; they end its help */
     cli_action *action;
     size_t min_words;
     size_t max_words;
@@ -137,5 +143,7 @@ cli_action cli_up, cli_down, cli_run, cli_supervise, cli_keygen;
 cli_action cli_status, cli_ls, cli_why;
 cli_action cli_put, cli_get, cli_alloc, cli_copy, cli_free, cli_rollback;
 cli_action cli_call, cli_collect;
+cli_action cli_task_explain, cli_task_build, cli_task_bench, cli_task_tune;
+cli_action cli_cache_ls, cli_cache_clear;
 
 #endif

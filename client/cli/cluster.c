@@ -28,6 +28,7 @@ static dref_status launch(const cli_command *command, bool background, dref_clus
         .device = command->texts[CLI_DEVICE],
         .threads = (int)command->numbers[CLI_THREADS],
         .memory_limit = (uint64_t)command->numbers[CLI_MEMORY_LIMIT],
+        .tune = (uint64_t)command->numbers[CLI_TUNE],
     };
     return dref_cluster_launch(program, background, &options, out_cluster, err);
 }

@@ -17,6 +17,7 @@ typedef enum option_kind {
     SECONDS,
     DTYPE,
     REDUCTION,
+    TUNE_MODE,
 } option_kind;
 
 enum {
@@ -44,6 +45,7 @@ static const struct {
                      "for each worker (default: the cores are shared out)", 1,
                      DREF_LOCAL_MAX_THREADS},
     [CLI_MEMORY_LIMIT] = {"--memory-limit", 0, SIZE, "SIZE", "for each worker, such as 2G"},
+    [CLI_TUNE] = {"--tune", 0, TUNE_MODE, "WHEN", "off (the default) or first-use"},
     [CLI_KEY] = {"--key", 0, TEXT, "TENSOR", "the tensor's key in a safetensors file"},
     [CLI_DTYPE] = {"--dtype", 0, DTYPE, "DTYPE", "convert to this dtype"},
     [CLI_SHARD] = {"--shard", 0, INTEGER, "AXIS", "split among the workers along this axis",
@@ -56,6 +58,10 @@ static const struct {
     [CLI_ATTR] = {"--attr", 0, TEXT, "NAME=VALUE", "a compile-time constant"},
     [CLI_SCHEDULE] = {"--schedule", 0, TEXT, "KNOB=VALUE,...", "use this schedule, or fail"},
     [CLI_LET] = {"--let", 0, TEXT, "NAME=PLACE", "make a let inlined, scratch or stored"},
+    [CLI_TARGET] = {"--target", 0, TEXT, "TARGET", "cpu (the default), cpu:SET or cuda:sm_NN"},
+    [CLI_EMIT] = {"--emit", 0, SWITCH, "", "print the source instead"},
+    [CLI_BUDGET] = {"--budget", 0, SECONDS, "SECONDS",
+                    "for all trials (default: 1 to bench, 10 to tune)"},
     [CLI_OP] = {"--op", 0, REDUCTION, "OP", "sum (the default), prod, min, max or avg"},
     [CLI_ROOT] = {"--root", 0, INTEGER, "RANK", "counted within the group (default: 0)", 0,
                   MAX_WORKER},
@@ -78,6 +84,19 @@ static const struct {
     [CLI_BACKGROUND] = {"--background", 0, SWITCH},
 };
 
+/* A verb of a family runs one worker, and not a cluster. */
+static const char *help_of(const cli_verb *verb, cli_option option)
+{
+    bool is_alone = strchr(verb->name, ' ');
+    if (is_alone && option == CLI_DEVICE)
+        return "cpu (the default), cuda:N or cuda:UUID";
+    if (is_alone && option == CLI_THREADS)
+        return "for kernels on the CPU (default: every usable core)";
+    if (is_alone && option == CLI_FORCE)
+        return "search though the cache has a winner";
+    return options[option].help;
+}
+
 void cli_print_help(const cli_verb *verb)
 {
     if (!verb->synopsis) {
@@ -95,8 +114,10 @@ void cli_print_help(const cli_verb *verb)
         char letter[] = {'-', options[i].letter, ',', '\0'};
         bool is_file = i == CLI_OUTPUT && verb->action == cli_get;
         snprintf(form, sizeof form, "%s %s", options[i].name, is_file ? "FILE" : options[i].value);
-        printf("  %3s %-23s%s\n", options[i].letter ? letter : "", form, options[i].help);
+        printf("  %3s %-23s%s\n", options[i].letter ? letter : "", form, help_of(verb, i));
     }
+    if (verb->notes)
+        printf("\n%s\n", verb->notes);
 }
 
 /* ---- Values ---- */
@@ -125,7 +146,8 @@ static dref_status parse_value(cli_command *command, cli_option option, dref_err
     case SIZE:
         return dref_config_size(name, text, (uint64_t *)number, err);
     case SECONDS:
-        return parse_seconds(name, text, &command->timeout, err);
+        return parse_seconds(name, text,
+                             option == CLI_BUDGET ? &command->budget : &command->timeout, err);
     case DTYPE: {
         dref_dtype dtype;
         DREF_TRY(dref_dtype_parse(text, &dtype, err));
@@ -136,6 +158,12 @@ static dref_status parse_value(cli_command *command, cli_option option, dref_err
         dref_reduction op;
         DREF_TRY(dref_reduction_parse(text, &op, err));
         *number = op;
+        return DREF_OK;
+    }
+    case TUNE_MODE: {
+        dref_tune_mode mode;
+        DREF_TRY(dref_config_tune_mode(name, text, &mode, err));
+        *number = mode;
         return DREF_OK;
     }
     default:

@@ -6,29 +6,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/columns.h"
 #include "common/type.h"
 
 enum {
     MAX_PRINTED = 1000, /* elements, as in NumPy */
     EDGE = 3,           /* indices kept at each end of an axis beyond that */
-    MAX_COLUMNS = 16,
-    COLUMN_GAP = 2,
 };
 
-static void print_escaped(FILE *stream, const char *text, size_t length)
+void cli_print_text(FILE *stream, const char *text)
 {
-    for (size_t i = 0; i < length; i++) {
+    for (size_t i = 0; text[i]; i++) {
         unsigned char byte = (unsigned char)text[i];
         if ((byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7f)
             fprintf(stream, "\\x%02x", byte);
         else
             fputc(byte, stream);
     }
-}
-
-void cli_print_text(FILE *stream, const char *text)
-{
-    print_escaped(stream, text, strlen(text));
 }
 
 void cli_print_worker(FILE *stream, int rank, const char *name)
@@ -60,7 +54,7 @@ void cli_print_error(const dref_error *err)
 
 void cli_print_json(const json_t *json)
 {
-    json_dumpf(json, stdout, JSON_INDENT(2));
+    json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(DBL_DIG));
     putchar('\n');
 }
 
@@ -172,41 +166,14 @@ void cli_print_value(const dref_value *value)
 
 /* ---- Tables ---- */
 
-/* Counts UTF-8 characters: the bytes that do not continue one. */
-static int width_of(const char *cell, size_t length)
-{
-    int width = 0;
-    for (size_t i = 0; i < length; i++)
-        width += ((unsigned char)cell[i] & 0xc0) != 0x80;
-    return width;
-}
-
-static void walk_table(const char *cell, int widths[MAX_COLUMNS], bool print)
-{
-    for (size_t column = 0; *cell;) {
-        size_t length = strcspn(cell, "\t\n");
-        int width = width_of(cell, length);
-        bool ends_row = cell[length] != '\t';
-        widths[column] = DREF_MAX_OF(widths[column], width);
-
-        if (print) {
-            print_escaped(stdout, cell, length);
-            printf("%*s", ends_row ? 0 : widths[column] - width + COLUMN_GAP, ends_row ? "\n" : "");
-        }
-        column = ends_row ? 0 : DREF_MIN_OF(column + 1, MAX_COLUMNS - 1);
-        cell += length + (cell[length] != '\0');
-    }
-}
-
 dref_status cli_print_table(dref_bytes *rows, dref_error *err)
 {
-    bool failed = rows->failed;
-    if (!failed && rows->data) {
-        int widths[MAX_COLUMNS] = {0};
-        walk_table(rows->data, widths, false);
-        walk_table(rows->data, widths, true);
-    }
+    dref_bytes text = {0};
+    dref_columns_align(rows, &text);
+    bool failed = text.failed;
+    if (!failed && text.data)
+        cli_print_text(stdout, text.data);
 
-    dref_bytes_fini(rows);
+    dref_bytes_fini(&text);
     return failed ? dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a table") : DREF_OK;
 }

@@ -279,6 +279,8 @@ static dref_status start_worker(supervisor *self, size_t rank, dref_error *err)
         cli_placement_device(&self->placement, rank),
         "--threads",
         given[CLI_THREADS] ? given[CLI_THREADS] : share,
+        "--tune",
+        given[CLI_TUNE] ? given[CLI_TUNE] : "off",
         "--allow",
         "/",
         limit ? "--memory-limit" : NULL,

@@ -6,13 +6,22 @@
 
 #define CLUSTER                                                                                    \
     (CLI_BIT(CLI_NUM_WORKERS) | CLI_BIT(CLI_DEVICE) | CLI_BIT(CLI_THREADS) |                       \
-     CLI_BIT(CLI_MEMORY_LIMIT))
+     CLI_BIT(CLI_MEMORY_LIMIT) | CLI_BIT(CLI_TUNE))
 #define CONNECT (CLI_BIT(CLI_CONTROLLER) | CLI_BIT(CLI_KEY_FILE))
 #define REPORT (CONNECT | CLI_BIT(CLI_JSON))
 #define WORK (CONNECT | CLI_BIT(CLI_TIMEOUT))
 #define PLACEMENT (CLI_BIT(CLI_SHARD) | CLI_BIT(CLI_WORKER) | CLI_BIT(CLI_WORKERS))
 #define ATTRS (CLI_BIT(CLI_ATTR) | CLI_BIT(CLI_LET))
 #define CALL (CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_SCALAR) | ATTRS)
+
+#define TASK_TOOL(verb_name, flags, words, verb_action, extra_options)                             \
+    {                                                                                              \
+        .name = (verb_name), .synopsis = "FILE[:TASK]|BUILTIN [SIZE]... " flags,                   \
+        .summary = (words), .notes = sizes_note, .action = (verb_action), .min_words = 1,          \
+        .max_words = SIZE_MAX,                                                                     \
+        .options = ATTRS | CLI_BIT(CLI_THREADS) | CLI_BIT(CLI_JSON) | (extra_options),             \
+        .repeated = ATTRS,                                                                         \
+    }
 
 #define COLLECTIVE(verb_name, flags, words, extra_options)                                         \
     {                                                                                              \
@@ -21,6 +30,10 @@
         .options = WORK | CLI_BIT(CLI_OUTPUT) | CLI_BIT(CLI_GROUP) | (extra_options),              \
         .required = CLI_BIT(CLI_OUTPUT), .repeated = CLI_BIT(CLI_GROUP),                           \
     }
+
+static const char sizes_note[] =
+    "For a task, a SIZE gives a symbol (M=128), a scalar (pos=3), or a tensor's dtype or type\n"
+    "(w=bf16, 'x=f32[4,8]'). For a built-in, each is the next input ('f32[4,8]', 0.5).";
 
 static const cli_verb verbs[] = {
     {
@@ -173,6 +186,31 @@ static const cli_verb verbs[] = {
         .summary = "Wait until all workers have caught up",
         .action = cli_collect,
         .options = WORK | CLI_BIT(CLI_WORKERS),
+    },
+    TASK_TOOL("task explain", "[--target TARGET]",
+              "Show a task's kernels and lets, without compiling", cli_task_explain,
+              CLI_BIT(CLI_SCHEDULE) | CLI_BIT(CLI_TARGET)),
+    TASK_TOOL("task build", "[--target TARGET] [--emit]",
+              "Compile a task into the cache, with no device", cli_task_build,
+              CLI_BIT(CLI_SCHEDULE) | CLI_BIT(CLI_TARGET) | CLI_BIT(CLI_EMIT)),
+    TASK_TOOL("task bench", "[--device DEVICE]", "Time a task on dummy arguments", cli_task_bench,
+              CLI_BIT(CLI_SCHEDULE) | CLI_BIT(CLI_DEVICE) | CLI_BIT(CLI_BUDGET)),
+    TASK_TOOL("task tune", "[--device DEVICE] [--budget SECONDS]",
+              "Search for a task's fastest schedule, and cache it", cli_task_tune,
+              CLI_BIT(CLI_FORCE) | CLI_BIT(CLI_DEVICE) | CLI_BIT(CLI_BUDGET)),
+    {
+        .name = "cache ls",
+        .synopsis = "[--json]",
+        .summary = "List this user's cached kernels and schedules",
+        .action = cli_cache_ls,
+        .options = CLI_BIT(CLI_JSON),
+    },
+    {
+        .name = "cache clear",
+        .synopsis = "[--json]",
+        .summary = "Remove this user's cached kernels and schedules",
+        .action = cli_cache_clear,
+        .options = CLI_BIT(CLI_JSON),
     },
     {
         .name = "supervise",

@@ -45,6 +45,7 @@ typedef struct dref_py_globals {
     PyObject *future_class;
     PyObject *context_var_class;
     PyObject *host;   /* the module dref._host */
+    PyObject *tuning; /* the module dref._tuning */
     PyObject *folder; /* the package's, as bytes that end in a slash */
     PyObject *co_filename;
     PyObject *f_back;
@@ -168,6 +169,15 @@ PyObject *dref_py_get_error(dref_py_register *self, PyObject *args, PyObject *ke
 PyObject *dref_py_get_shape(dref_py_register *self, PyObject *args, PyObject *keywords);
 PyObject *dref_py_get_dtype(dref_py_register *self, void *closure);
 
+/* ---- tune.c ---- */
+
+/* Tunes `function`, or else the built-in `name`. `options` is what dref._tuning.options gives. */
+PyObject *dref_py_tune(dref_py_session *session, dref_reg function, const char *name,
+                       const dref_py_attrs *attrs, PyObject *const *inputs, size_t count,
+                       PyObject *options);
+
+PyObject *dref_py_run_tool(PyObject *module, PyObject *args);
+
 /* ---- make.c, collective.c, function.c and call.c: methods of a session ---- */
 
 PyObject *dref_py_put(dref_py_session *self, PyObject *args);
@@ -176,6 +186,7 @@ PyObject *dref_py_allocate(dref_py_session *self, PyObject *args);
 PyObject *dref_py_load(dref_py_session *self, PyObject *args);
 PyObject *dref_py_collect(dref_py_session *self, PyObject *args);
 PyObject *dref_py_define(dref_py_session *self, PyObject *args);
+PyObject *dref_py_tune_builtin(dref_py_session *self, PyObject *args);
 PyObject *dref_py_call(dref_py_session *self, PyObject *const *args, Py_ssize_t count,
                        PyObject *keyword_names);
 

@@ -5,6 +5,7 @@ typedef struct function {
     dref_py_register reg;
     PyObject *name;
     PyObject *input_names; /* a tuple */
+    PyObject *definition;  /* (text, name, attrs, on) */
     size_t output_count;
     bool being_defined;
 } function;
@@ -76,6 +77,15 @@ static PyObject *redefine(dref_py_session *session, const char *text, const char
     return result;
 }
 
+static bool remember(function *self, PyObject *text, const char *name, PyObject *attrs,
+                     PyObject *on)
+{
+    PyObject *old = self->definition;
+    self->definition = Py_BuildValue("OzOO", text, name, attrs, on);
+    Py_XDECREF(old);
+    return self->definition != NULL;
+}
+
 PyObject *dref_py_define(dref_py_session *self, PyObject *args)
 {
     PyObject *source, *attr_values, *out, *on;
@@ -90,6 +100,8 @@ PyObject *dref_py_define(dref_py_session *self, PyObject *args)
     PyObject *result =
         ok ? (out == Py_None ? define : redefine)(self, text, name, &attrs, out, on) : NULL;
     dref_py_attrs_fini(&attrs);
+    if (result && !remember((function *)result, source, name, attr_values, on))
+        Py_CLEAR(result);
     return result;
 }
 
@@ -168,6 +180,48 @@ static PyObject *function_call(function *self, PyObject *args, PyObject *keyword
     return dref_py_command_finish(&command, status);
 }
 
+static PyObject *tune_bound(function *self, PyObject *args, PyObject *named_inputs,
+                            PyObject *options)
+{
+    bound_call call;
+    if (!dref_py_register_holder(&self->reg) || !bind_call(self, args, named_inputs, &call))
+        return NULL;
+    if (call.out)
+        return PyErr_Format(PyExc_TypeError, "tune() writes no register, so it takes no out=");
+    return dref_py_tune(self->reg.session, self->reg.id, NULL, NULL, call.inputs, call.count,
+                        options);
+}
+
+/* Calls a function of dref._tuning with the caller's keywords, which may be NULL. */
+static PyObject *call_helper(const char *name, PyObject *args, PyObject *keywords)
+{
+    PyObject *helper = args ? PyObject_GetAttrString(dref_py.tuning, name) : NULL;
+    PyObject *result = helper ? PyObject_Call(helper, args, keywords) : NULL;
+    Py_XDECREF(helper);
+    return result;
+}
+
+static PyObject *function_tune(function *self, PyObject *args, PyObject *keywords)
+{
+    PyObject *nothing = PyTuple_New(0);
+    PyObject *parts = call_helper("split_keywords", nothing, keywords);
+    PyObject *result =
+        parts ? tune_bound(self, args, PyTuple_GetItem(parts, 0), PyTuple_GetItem(parts, 1)) : NULL;
+    Py_XDECREF(parts);
+    Py_XDECREF(nothing);
+    return result;
+}
+
+static PyObject *function_pin(function *self, PyObject *args, PyObject *keywords)
+{
+    PyObject *pins =
+        dref_py_register_holder(&self->reg) ? call_helper("pins", args, keywords) : NULL;
+    if (!pins)
+        return NULL;
+    return PyObject_CallMethod(dref_py.tuning, "define_pinned", "OON", self->reg.session,
+                               self->definition, pins);
+}
+
 static PyObject *function_name(function *self, void *closure)
 {
     (void)closure;
@@ -190,11 +244,26 @@ static void function_dealloc(function *self)
 {
     Py_XDECREF(self->name);
     Py_XDECREF(self->input_names);
+    Py_XDECREF(self->definition);
     dref_py_register_dealloc(&self->reg);
 }
 
 static PyGetSetDef function_properties[] = {
     {.name = "name", .get = (getter)function_name, .doc = "The task's name."},
+    {0},
+};
+
+static PyMethodDef function_methods[] = {
+    {"tune", DREF_PY_METHOD(function_tune), DREF_PY_KEYWORDS,
+     "tune($self, /, *inputs, budget=None, force=False, progress=True, on=None, **named_inputs)\n"
+     "--\n\n"
+     "Searches for the fastest schedule of this call, which later calls use. It changes no\n"
+     "register, and waits for its findings. `budget` is in seconds, and `force` searches though\n"
+     "the cache has a winner. `progress` prints to standard error, or is a function to call."},
+    {"pin", DREF_PY_METHOD(function_pin), DREF_PY_KEYWORDS,
+     "pin($self, /, schedule=None, lets=None)\n--\n\n"
+     "A new function that uses this schedule, or fails; or whose lets, by name, are\n"
+     "\"inlined\", \"scratch\" or \"stored\"."},
     {0},
 };
 
@@ -204,6 +273,7 @@ static PyType_Slot function_slots[] = {
     {Py_tp_call, function_call},
     {Py_tp_repr, function_repr},
     {Py_nb_bool, function_bool},
+    {Py_tp_methods, function_methods},
     {Py_tp_getset, function_properties},
     {Py_tp_dealloc, function_dealloc},
     {0},

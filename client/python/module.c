@@ -46,7 +46,8 @@ static bool import_package(void)
 
     dref_py.host = PyImport_ImportModule("dref._host");
     dref_py.folder = dref_py.host ? folder_of(dref_py.host) : NULL;
-    return dref_py.folder && import_class("dref._error", "Error", &dref_py.error_class) &&
+    dref_py.tuning = dref_py.folder ? PyImport_ImportModule("dref._tuning") : NULL;
+    return dref_py.tuning && import_class("dref._error", "Error", &dref_py.error_class) &&
            import_class("dref._future", "Future", &dref_py.future_class) &&
            import_class("contextvars", "ContextVar", &dref_py.context_var_class);
 }
@@ -78,7 +79,12 @@ static bool add_constants(PyObject *module)
 {
     return PyModule_AddStringConstant(module, "__version__", dref_version()) == 0 &&
            PyModule_AddIntConstant(module, "REPORT_STATUS", DREF_REPORT_STATUS) == 0 &&
-           PyModule_AddIntConstant(module, "REPORT_FAILURES", DREF_REPORT_FAILURES) == 0;
+           PyModule_AddIntConstant(module, "REPORT_FAILURES", DREF_REPORT_FAILURES) == 0 &&
+           PyModule_AddIntConstant(module, "TOOL_EXPLAIN", DREF_TOOL_EXPLAIN) == 0 &&
+           PyModule_AddIntConstant(module, "TOOL_EMIT", DREF_TOOL_EMIT) == 0 &&
+           PyModule_AddIntConstant(module, "TOOL_BUILD", DREF_TOOL_BUILD) == 0 &&
+           PyModule_AddIntConstant(module, "TOOL_BENCH", DREF_TOOL_BENCH) == 0 &&
+           PyModule_AddIntConstant(module, "TOOL_TUNE", DREF_TOOL_TUNE) == 0;
 }
 
 PyMODINIT_FUNC PyInit__dref(void);

@@ -78,13 +78,14 @@ static PyObject *session_start(PyTypeObject *type, PyObject *args)
     dref_cluster_options local = {.interrupt = dref_py_interrupt};
     PyObject *workers, *threads, *limit;
     int64_t memory_limit;
-    int finite;
-    if (!PyArg_ParseTuple(args, "OzOOp:local", &workers, &local.device, &threads, &limit,
+    int tune, finite;
+    if (!PyArg_ParseTuple(args, "OzOOpp:local", &workers, &local.device, &threads, &limit, &tune,
                           &finite) ||
         !dref_py_to_int(workers, &local.workers) || !dref_py_to_int(threads, &local.threads) ||
         !dref_py_to_int64(limit, &memory_limit))
         return NULL;
 
+    local.tune = tune ? DREF_TUNE_FIRST_USE : DREF_TUNE_OFF;
     local.memory_limit = (uint64_t)memory_limit;
     return open_session(type, &local, &(dref_session_options){.check_finite = finite});
 }
@@ -308,6 +309,7 @@ static PyMethodDef methods[] = {
     {"_allocate", DREF_PY_METHOD(dref_py_allocate), METH_VARARGS, NULL},
     {"_load", DREF_PY_METHOD(dref_py_load), METH_VARARGS, NULL},
     {"_define", DREF_PY_METHOD(dref_py_define), METH_VARARGS, NULL},
+    {"_tune", DREF_PY_METHOD(dref_py_tune_builtin), METH_VARARGS, NULL},
     {"_collect", DREF_PY_METHOD(dref_py_collect), METH_VARARGS, NULL},
     {0},
 };

@@ -116,6 +116,70 @@ static void pass_nonsense(void)
     EXPECT_OK(dref_sync(session, DREF_FOREVER, &err));
 }
 
+static void count_news(void *count, const dref_findings *news)
+{
+    EXPECT(news->json[0] == '{' && strstr(news->text, "worker 1") && !strchr(news->text, '\n'));
+    ++*(int *)count;
+}
+
+static void tune_and_pin(void)
+{
+    const char *text = "task bump(x: f32[N]) -> (y: f32[N] shares x) { y[i] = x[i] + 1 }";
+    dref_reg x = put_number(1);
+    dref_reg bump;
+    EXPECT_OK(dref_define(session, text, NULL, NULL, 0, NULL, &bump, &err));
+
+    int count = 0;
+    dref_findings *findings;
+    dref_tune_options options = {.budget = 0.01,
+                                 .force = true,
+                                 .on = (int[]){1},
+                                 .on_count = 1,
+                                 .progress = {count_news, &count}};
+    EXPECT_OK(dref_tune(session, bump, &DREF_LAST(x), 1, &options, &findings, &err));
+    EXPECT(count > 0 && strstr(findings->json, "\"won\"") &&
+           strstr(findings->text, "bump(f32[1])"));
+    dref_free_result(findings);
+
+    const dref_status bad = DREF_INVALID_ARGUMENT;
+    EXPECT_FAILS(dref_tune(session, bump, NULL, 0, NULL, &findings, &err), bad, "not 0");
+    EXPECT_FAILS(dref_tune(session, bump, &DREF_REG(x), 1, NULL, NULL, &err), bad, "NULL");
+    EXPECT_FAILS(dref_tune(session, x, NULL, 0, NULL, &findings, &err), DREF_NOT_FOUND, "function");
+    EXPECT_FAILS(dref_tune_builtin(session, "neg", &DREF_REG(x), 1, NULL, 0,
+                                   &(dref_tune_options){.budget = -1}, &findings, &err),
+                 bad, "budget");
+    EXPECT(!findings);
+
+    EXPECT_OK(dref_define(session, text, NULL, &DREF_PIN_SCHEDULE("plain=1"), 1,
+                          &(dref_options){.out = bump}, &bump, &err));
+    EXPECT_OK(dref_apply(session, bump, &DREF_REG(x), 1, NULL, &x, 1, &err));
+    EXPECT(take_number(x) == 2);
+}
+
+static void run_a_tool(void)
+{
+    dref_findings *findings;
+    dref_tool_options options = {
+        .text = "task f(x: f32[N]) -> (y: f32[N]) {\n let t[i < N] = x[i] + 1\n y[i] = t[i] * 2\n}",
+        .attrs = &DREF_PIN_LET("t", "stored"),
+        .attr_count = 1,
+        .sizes = &(dref_attr){"N", {.kind = DREF_KIND_INT, .integer = 7}},
+        .size_count = 1,
+    };
+    EXPECT_OK(dref_tool_run(DREF_TOOL_EXPLAIN, &options, &findings, &err));
+    EXPECT(strstr(findings->json, "\"stored\"") && strstr(findings->text, "f(f32[7])"));
+    dref_free_result(findings);
+
+    const dref_status bad = DREF_INVALID_ARGUMENT;
+    EXPECT_FAILS(dref_tool_run(99, &options, &findings, &err), bad, "99");
+    EXPECT_FAILS(dref_tool_run(DREF_TOOL_BUILD, NULL, &findings, &err), bad, "neither");
+    EXPECT_FAILS(dref_tool_run(DREF_TOOL_BUILD, &options, NULL, &err), bad, "NULL");
+    options.sizes = NULL;
+    EXPECT_FAILS(dref_tool_run(DREF_TOOL_EXPLAIN, &options, &findings, &err), bad, "sizes");
+    options.sizes = &(dref_attr){.value.kind = DREF_KIND_INT};
+    EXPECT_FAILS(dref_tool_run(DREF_TOOL_EXPLAIN, &options, &findings, &err), bad, "by name");
+}
+
 static void *count_up(void *start)
 {
     dref_reg x = put_number(*(float *)start);
@@ -149,6 +213,8 @@ int main(void)
     use_a_freed_id();
     give_one_register_up_twice();
     pass_nonsense();
+    tune_and_pin();
+    run_a_tool();
     share_the_session_between_threads();
 
     dref_disconnect(session);

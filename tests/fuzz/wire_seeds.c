@@ -101,6 +101,19 @@ static void compute_and_lose_a_worker(void)
     BOB(SYNC, .request = 2);
 }
 
+static void search(void)
+{
+    dref_op_function callee = {"neg", .budget_ns = 5, .force = true};
+    dref_header found = {DREF_KIND_STRING, .scalar = {DREF_KIND_STRING, .string = "{}"}};
+    BOB(ALLOC, FRESH(BOB_REG), .alloc.type = matrix);
+    BOB(TUNE, BORROW(BOB_REG), .request = 1, .function = callee);
+    SAY(WIRE_CPU_WORKER, PROGRESS, .transfer = {BOB_SESSION, 1, .data = {"{}", 2}});
+    SAY(WIRE_BOB, STOP, .stop.request = 1);
+    SAY(WIRE_CPU_WORKER, ANSWER, .answer = {BOB_SESSION, 1, .header = found});
+    BOB(TUNE, BORROW(BOB_REG), .request = 2, .function = callee);
+    SAY(WIRE_BOB, CLOSE, .request.id = 3);
+}
+
 static void fail(void)
 {
     BOB(ALLOC, FRESH(BOB_REG), .alloc.type = matrix);
@@ -161,6 +174,8 @@ static void speak_to_others(void)
     SAY(end, BATCH, .batch = {1, 2, {"abc", 3}, 4});
     SAY(end, NAME, .naming = {"x", 1, .workers = both, .worker_count = 2});
     SAY(end, ADOPT, .adoption = {1, 2, &failure});
+    dref_attr size = {"M", {DREF_KIND_INT, .integer = 4}};
+    SAY(end, TOOL, .tool = &(dref_tool_request){DREF_TOOL_TUNE, {"f"}, &size, 1, "cpu", 2});
     SAY(end, PEER, .introduction = {1, 2, {"address", "nonce"}});
     SAY(end, VOTE, .parcel = {{1, 2, 3}, .claim = &failure, .type = matrix, .holding = &holding});
     SAY(end, PIECE, .parcel = {{1, 2, 3}, .size = 2, .data = {"ab", 2}});
@@ -181,7 +196,7 @@ void fuzz_make_seeds(fuzz_sink *take)
 {
     void (*const conversations[])(void) = {
         move_data,       lay_out, compute_and_lose_a_worker, fail,           share_a_name,
-        wait_for_credit, inherit, speak_to_others,           guess_at_a_key,
+        wait_for_credit, inherit, speak_to_others,           guess_at_a_key, search,
     };
 
     for (size_t i = 0; i < DREF_COUNT(conversations); i++) {

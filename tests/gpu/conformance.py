@@ -25,6 +25,8 @@ SHARED = {
     "scenarios_workers",
     "sessions",
     "tasks",
+    "tools",
+    "tune",
 }
 
 

@@ -168,6 +168,13 @@ static void hear_answer(sim_client *client, const dref_answer *answer)
         return;
     }
 
+    if (answer->request == client->search) {
+        client->searchers &= ~(1U << answer->rank);
+        sim_tallies[SIM_SEARCH_FINISHED] += !answer->error;
+        sim_tallies[SIM_SEARCH_CANCELLED] += answer->error && answer->error->code == DREF_CANCELLED;
+        return;
+    }
+
     sim_request *request = find_awaited(client, answer->request, answer->rank);
     if (request && !answer->error && request->op->verb == SIM_OPEN)
         hold(client, request->op, (uint64_t)answer->header.scalar.integer);
@@ -179,6 +186,7 @@ static void hear_answer(sim_client *client, const dref_answer *answer)
 
 static void hear_loss(sim_client *client, const dref_error *loss)
 {
+    client->searchers &= ~(1U << loss->worker);
     for (sim_request *each = client->requests; each < client->requests + SIM_MAX_REQUESTS; each++) {
         if (each->op && each->op->verb < SIM_KEEP && each->awaited >> loss->worker & 1) {
             each->op->sights[loss->worker].is_news = true;

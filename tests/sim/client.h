@@ -39,6 +39,8 @@ typedef struct sim_client {
     int request_count;
     const sim_op *definition;
     uint64_t function;
+    uint64_t search;    /* the request of its latest */
+    unsigned searchers; /* the ranks that have yet to answer that */
 } sim_client;
 
 /* `client` is zeroed, and lasts for the run. */
@@ -60,6 +62,10 @@ void sim_client_free(sim_client *client, sim_handle *handle);
 
 /* Sends a read that is no part of the history, for the sake of the credit that it takes. */
 void sim_client_pester(sim_client *client, const sim_handle *handle, int rank);
+
+/* Asks for a search that works in place on the register, and may stop it. It is no part of the
+ * history either, so the model requires that it changes nothing. */
+void sim_client_search(sim_client *client, const sim_handle *handle);
 
 /* An unused handle, or NULL. */
 sim_handle *sim_client_spare(sim_client *client);

@@ -43,6 +43,23 @@ void sim_client_pester(sim_client *client, const sim_handle *handle, int rank)
     sim_client_send(client, &read);
 }
 
+void sim_client_search(sim_client *client, const sim_handle *handle)
+{
+    dref_command tune = {
+        .op = DREF_OPCODE_TUNE,
+        .inputs = (dref_operand[]){{.reg = handle->id}, {.reg = handle->id}},
+        .input_count = 2,
+        .request = PESTERING_REQUESTS + sim_moment(),
+        .function = {"add_inplace", .budget_ns = DREF_MILLISECOND},
+    };
+    sim_trace("s%d searches", client->session.number);
+    client->search = tune.request;
+    client->searchers = (1U << client->session.lineup->size) - 1;
+    sim_client_send(client, &tune);
+    if (sim_one_in(3))
+        sim_socket_send(client->socket, &(dref_message){.kind = DREF_MESSAGE_STOP});
+}
+
 /* ---- One function for each kind of op. `command` has the op's registers. ---- */
 
 static void upload(sim_client *client, const sim_op *op, int rank)

@@ -61,6 +61,8 @@ uint64_t sim_fingerprint(void);
     X(COMMAND, "commands")                                                                         \
     X(LONG_COMMAND, "commands longer than the heartbeat limit")                                    \
     X(FLOOD, "floods")                                                                             \
+    X(SEARCH_FINISHED, "searches finished")                                                        \
+    X(SEARCH_CANCELLED, "searches cancelled")                                                      \
     X(CREDIT_SPENT, "batches that used up a worker's credit")                                      \
     X(CLIENT_WAITED, "waits for a client's credit")                                                \
     X(CLIENT_KILLED, "clients killed")                                                             \

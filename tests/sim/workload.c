@@ -10,6 +10,7 @@ enum {
     /* What a user may do beside the verbs. */
     FREE = SIM_FORGET + 1,
     FLOOD,
+    SEARCH,
     CLOSE,
     DEED_COUNT
 };
@@ -30,6 +31,7 @@ static const int usual_weights[DEED_COUNT] = {
     [SIM_BARRIER] = 2,    [SIM_DEFINE] = 1, [SIM_READ] = 44,     [SIM_SYNC] = 10,
     [SIM_ROLLBACK] = 8,   [SIM_CANCEL] = 3, [SIM_KEEP] = 10,     [SIM_OPEN] = 12,
     [SIM_FORGET] = 1,     [FREE] = 6,       [FLOOD] = 1,         [CLOSE] = 1,
+    [SEARCH] = 1,
 };
 
 static struct workload {
@@ -191,6 +193,8 @@ static void do_deed(user *self, int deed)
         sim_trace("s%d floods", self->client.session.number);
         sim_tallies[SIM_FLOOD]++;
         self->flood_left = 60 + sim_below(sim_one_in(4) ? 200 : 30);
+    } else if (deed == SEARCH && handle) {
+        sim_client_search(&self->client, handle);
     } else if (deed == CLOSE) {
         sim_client_close(&self->client);
     } else if (deed < FREE) {
@@ -210,7 +214,7 @@ static bool can_act(user *self)
     const sim_client *client = &self->client;
     self->waits &= client->request_count > 0;
     return client->session.id && !client->is_closing && !client->has_ended && !self->waits &&
-           client->credit > 0;
+           !client->searchers && client->credit > 0;
 }
 
 static void follow(sim_client *client);

@@ -5,9 +5,22 @@ with dref.local(workers=2) as s:
     print(s.allreduce(s.call("sum", x)).get())
 """
 
+from ._builtin import Builtin
 from ._dref import Function, Register, __version__
 from ._error import Error
 from ._future import Future
 from ._session import Session, connect, local
+from ._tuning import Findings
 
-__all__ = ["Error", "Function", "Future", "Register", "Session", "__version__", "connect", "local"]
+__all__ = [
+    "Builtin",
+    "Error",
+    "Findings",
+    "Function",
+    "Future",
+    "Register",
+    "Session",
+    "__version__",
+    "connect",
+    "local",
+]

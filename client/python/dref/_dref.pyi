@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, TypeAlias, final, overload
 
@@ -9,10 +9,16 @@ from typing_extensions import disjoint_base
 from ._error import Error
 from ._future import Future
 from ._session import Groups, Out, Ranks, Session, Shape, Sizes
+from ._tuning import Findings, Lets, Options, Progress, Schedule
 
 __version__: str
 REPORT_STATUS: int
 REPORT_FAILURES: int
+TOOL_EXPLAIN: int
+TOOL_EMIT: int
+TOOL_BUILD: int
+TOOL_BENCH: int
+TOOL_TUNE: int
 
 _Operand: TypeAlias = Register | float | np.generic | NDArray[Any] | list[Any] | tuple[Any, ...]
 _Split: TypeAlias = tuple[int, int, int, Sizes] | None
@@ -82,6 +88,17 @@ class Function(Register):
         on: Ranks = None,
         **named_inputs: _Operand,
     ) -> Any: ...
+    def tune(
+        self,
+        /,
+        *inputs: _Operand,
+        budget: float | None = None,
+        force: bool = False,
+        progress: Progress = True,
+        on: Ranks = None,
+        **named_inputs: _Operand,
+    ) -> Findings: ...
+    def pin(self, /, schedule: Schedule = None, lets: Lets = None) -> Function: ...
 
 @final
 class Read:
@@ -129,7 +146,14 @@ class Connection:
     ) -> Self: ...
     @classmethod
     def _start(
-        cls, workers: int, device: str | None, threads: int, memory_limit: int, finite: bool, /
+        cls,
+        workers: int,
+        device: str | None,
+        threads: int,
+        memory_limit: int,
+        tune: bool,
+        finite: bool,
+        /,
     ) -> Self: ...
     def _report(self, kind: int, /) -> str: ...
     def _keys(self, path: bytes, /) -> list[str]: ...
@@ -153,6 +177,9 @@ class Connection:
     def _define(
         self, text: str, name: str | None, attrs: dict[str, Any], out: Out, on: Ranks, /
     ) -> Function: ...
+    def _tune(
+        self, name: str, inputs: tuple[object, ...], attrs: dict[str, Any], options: Options, /
+    ) -> Findings: ...
     def _collect(
         self,
         kind: str,
@@ -165,3 +192,17 @@ class Connection:
         on: Ranks,
         /,
     ) -> Register: ...
+
+def run_tool(
+    tool: int,
+    text: str,
+    name: str | None,
+    attrs: dict[str, Any],
+    sizes: dict[str, Any],
+    where: str,
+    threads: int,
+    budget: float,
+    force: bool,
+    listener: Callable[[Findings], object] | None,
+    /,
+) -> Findings: ...

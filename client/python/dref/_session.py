@@ -11,6 +11,7 @@ from typing import Any, Self, SupportsIndex, TypeAlias
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _arguments, _dref
+from ._builtin import Builtin
 from ._dref import Function, Register
 from ._error import Error
 
@@ -149,7 +150,13 @@ class Session(_dref.Connection):
         **attrs: float | str,
     ) -> Function:
         """Makes a function of a task. Bad text raises at once, with line and column."""
-        return self._define(text, _arguments.text("name", "a task's name", name), attrs, out, on)
+        name = _arguments.text("name", "a task's name", name)
+        ranks = None if on is None else _arguments.items("on=", "a list of ranks, such as [1]", on)
+        return self._define(text, name, attrs, out, ranks)
+
+    def builtin(self, name: str, /, **attrs: Any) -> Builtin:
+        """A built-in with these attrs, to call, tune or pin."""
+        return Builtin(self, name, attrs)
 
     # ---- Collectives: `groups` runs one in each list of ranks, and `root` counts within it ----
 
@@ -330,19 +337,24 @@ def local(
     threads: int | None = None,
     memory_limit: int | str | None = None,
     check: str | None = None,
+    tune: str = "off",
 ) -> Session:
     """Starts a private cluster, which ends with the session or with this process.
 
     `device` is "cpu", "cuda" for all GPUs in turn, or "cuda:N" or "cuda:UUID" for one of them. The
     default is the GPUs, if any can be used, and one worker for each device. `threads` and
     `memory_limit`, in bytes or as a size such as "2G", are for each worker; by default the workers
-    share the host's cores and their device's memory out.
+    share the host's cores and their device's memory out. With `tune="first-use"`, a call that
+    has no winner in the cache is tuned before it runs.
     """
+    if tune not in ("off", "first-use"):
+        raise Error("invalid_argument", f'tune must be "off" or "first-use", not {tune!r}')
     session = Session._start(
         _arguments.positive("workers", workers),
         _arguments.text("device", 'a str such as "cpu"', device),
         _arguments.positive("threads", threads),
         _arguments.size("memory_limit", memory_limit),
+        tune == "first-use",
         _checks_finite(check),
     )
     _sessions.add(session)

@@ -158,6 +158,23 @@ typedef struct dref_attr {
     dref_scalar value;
 } dref_attr;
 
+/* What dref_tool_run can do. */
+typedef enum dref_tool {
+    DREF_TOOL_EXPLAIN = 0, /* a task's kernels and lets; it compiles nothing */
+    DREF_TOOL_EMIT,        /* its source, likewise */
+    DREF_TOOL_BUILD,       /* compiles it into the cache, and loads nothing */
+    DREF_TOOL_BENCH,       /* times it, on dummy arguments */
+    DREF_TOOL_TUNE,        /* searches for its best schedule, likewise */
+    DREF_TOOL_LIST_CACHE,
+    DREF_TOOL_CLEAR_CACHE,
+} dref_tool;
+
+/* When a worker searches for schedules unasked. Those in the cache are always used. */
+typedef enum dref_tune_mode {
+    DREF_TUNE_OFF = 0,
+    DREF_TUNE_FIRST_USE,
+} dref_tune_mode;
+
 typedef enum dref_reduction {
     DREF_SUM = 0,
     DREF_PROD,

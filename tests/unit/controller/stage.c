@@ -123,6 +123,10 @@ static void perform(void *context, const dref_action *action)
             to->slice_count--;
         to->slices[to->slice_count++] = message->slice;
         break;
+    case DREF_MESSAGE_STOP:
+        to->stop = message->stop;
+        to->stops++;
+        break;
     case DREF_MESSAGE_BATCH:
         obey_batch(to, message->batch);
         break;

@@ -43,6 +43,8 @@ typedef struct end {
     uint64_t registers[MAX_REGISTERS];
     size_t register_count;
     int stale_uses;
+    int stops;
+    dref_stop stop;        /* the latest */
     int commands_of[ENDS]; /* by the line that each client signs with */
     char trace[128];       /* the names of its commands, for as long as there is room */
     uint64_t fenced_session;

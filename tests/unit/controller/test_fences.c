@@ -186,6 +186,41 @@ START_TEST(a_worker_that_leaves_is_lost_with_its_own_cause)
 }
 END_TEST
 
+static void search(uint64_t who, uint64_t request)
+{
+    order(who, (dref_command){.op = DREF_OPCODE_TUNE, .request = request, .function.name = "f"});
+}
+
+START_TEST(a_search_starts_from_settled_data_and_unsettles_none)
+{
+    uint64_t reg = make(CAROL);
+    call_into(CAROL, reg);
+    search(CAROL, 1);
+    read_rank_0(CAROL, reg);
+    ASSERT_TRACE(W0, "alloc call fence tune get ");
+}
+END_TEST
+
+START_TEST(workers_get_at_most_one_stop_for_each_search_and_only_of_its_session)
+{
+    dref_message stop = {.kind = DREF_MESSAGE_STOP, .stop = {ends[DAVE].session, 99}};
+    say(CAROL, stop);
+    ck_assert_int_eq(ends[GPU].stops, 0);
+
+    search(CAROL, 4);
+    search(CAROL, 5);
+    say(CAROL, stop);
+    say(CAROL, stop);
+    ck_assert_int_eq(ends[GPU].stops, 1);
+    ck_assert(ends[GPU].stop.session == ends[CAROL].session && ends[GPU].stop.request == 5);
+    ck_assert_int_eq(ends[W1].stops, 0);
+
+    search(CAROL, 6);
+    say(CAROL, (dref_message){.kind = DREF_MESSAGE_CLOSE, .request.id = 7});
+    ck_assert(ends[GPU].stops == 2 && ends[GPU].stop.request == 6);
+}
+END_TEST
+
 START_TEST(a_worker_of_another_revision_is_refused)
 {
     dref_join offer = {.name = "old"};
@@ -212,6 +247,8 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, a_cpu_worker_may_come_back_with_a_gpu);
     tcase_add_test(tests, a_client_may_not_order_a_fence);
     tcase_add_test(tests, a_worker_that_leaves_is_lost_with_its_own_cause);
+    tcase_add_test(tests, a_search_starts_from_settled_data_and_unsettles_none);
+    tcase_add_test(tests, workers_get_at_most_one_stop_for_each_search_and_only_of_its_session);
     tcase_add_test(tests, a_worker_of_another_revision_is_refused);
     return suite;
 }

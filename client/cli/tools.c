@@ -1,0 +1,119 @@
+/* The verbs of `dref task` and `dref cache` that run a tool. */
+#include <string.h>
+
+#include "client/cli/callee.h"
+#include "client/cli/print.h"
+#include "common/json.h"
+
+static void show_progress(void *context, const dref_findings *news)
+{
+    (void)context;
+    cli_print_text(stderr, news->text);
+    fputc('\n', stderr);
+}
+
+static dref_status print_findings(const cli_command *command, const dref_findings *findings,
+                                  dref_error *err)
+{
+    if (!command->texts[CLI_JSON]) {
+        cli_print_text(stdout, findings->text);
+        return DREF_OK;
+    }
+
+    json_t *json;
+    DREF_TRY(dref_json_parse((dref_view){findings->json, strlen(findings->json)}, 0, "the findings",
+                             &json, err));
+    cli_print_json(json);
+    json_decref(json);
+    return DREF_OK;
+}
+
+static dref_status run_tool(const cli_command *command, dref_tool tool,
+                            const dref_tool_options *options, dref_error *err)
+{
+    dref_findings *findings;
+    DREF_TRY(dref_tool_run(tool, options, &findings, err));
+
+    dref_status status = print_findings(command, findings, err);
+    dref_free_result(findings);
+    return status;
+}
+
+static dref_status parse_sizes(cli_command *command, const cli_callee *callee,
+                               dref_tool_options *options, dref_error *err)
+{
+    dref_attr *sizes = cli_allocate(command, command->word_count, sizeof *sizes, err);
+    if (!sizes)
+        return DREF_OUT_OF_MEMORY;
+
+    options->sizes = sizes;
+    for (char **word = command->words + 1; *word; word++) {
+        dref_attr *size = &sizes[options->size_count++];
+        DREF_TRY(cli_parse_assignment(command, *word, size, err));
+        if (callee->text && !size->name)
+            return cli_misuse(command, err, "'%s' must be NAME=VALUE, such as M=128", *word);
+        if (!callee->text && size->name)
+            return cli_misuse(command, err,
+                              "a built-in's inputs have no names; '%s' must be a type such as "
+                              "'f32[4,8]', or a number",
+                              *word);
+    }
+    return DREF_OK;
+}
+
+/* Ctrl-C ends this process, and so hangs up on the tool. */
+static dref_status run_task_tool(cli_command *command, dref_tool tool, dref_error *err)
+{
+    cli_callee callee;
+    DREF_TRY(cli_callee_init(&callee, command, err));
+
+    bool shows_progress = tool == DREF_TOOL_TUNE && !command->texts[CLI_JSON];
+    dref_tool_options options = {
+        .text = callee.text,
+        .name = callee.name,
+        .attrs = callee.attrs,
+        .attr_count = callee.attr_count,
+        .device = command->texts[CLI_DEVICE],
+        .target = command->texts[CLI_TARGET],
+        .threads = (int)command->numbers[CLI_THREADS],
+        .budget = command->budget,
+        .force = command->texts[CLI_FORCE],
+        .progress.tell = shows_progress ? show_progress : NULL,
+    };
+    DREF_TRY(parse_sizes(command, &callee, &options, err));
+
+    dref_status status = run_tool(command, tool, &options, err);
+    if (status != DREF_OK && callee.path)
+        dref_error_prefix(err, "%s", callee.path);
+    return status;
+}
+
+dref_status cli_task_explain(cli_command *command, dref_error *err)
+{
+    return run_task_tool(command, DREF_TOOL_EXPLAIN, err);
+}
+
+dref_status cli_task_build(cli_command *command, dref_error *err)
+{
+    return run_task_tool(command, command->texts[CLI_EMIT] ? DREF_TOOL_EMIT : DREF_TOOL_BUILD, err);
+}
+
+dref_status cli_task_bench(cli_command *command, dref_error *err)
+{
+    return run_task_tool(command, DREF_TOOL_BENCH, err);
+}
+
+dref_status cli_task_tune(cli_command *command, dref_error *err)
+{
+    return run_task_tool(command, DREF_TOOL_TUNE, err);
+}
+
+dref_status cli_cache_ls(cli_command *command, dref_error *err)
+{
+    return run_tool(command, DREF_TOOL_LIST_CACHE, NULL, err);
+}
+
+dref_status cli_cache_clear(cli_command *command, dref_error *err)
+{
+    return run_tool(command, DREF_TOOL_CLEAR_CACHE, NULL, err);
+}

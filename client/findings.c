@@ -1,0 +1,57 @@
+#include "client/findings.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/memory.h"
+
+#define LONGEST_BUDGET (24 * 3600)
+
+static dref_findings *pack(dref_view json, dref_view text)
+{
+    dref_findings *findings = dref_calloc(1, sizeof *findings + json.size + text.size + 2);
+    if (!findings)
+        return NULL;
+
+    char *room = (char *)(findings + 1);
+    findings->json = memcpy(room, json.data, json.size);
+    findings->text = memcpy(room + json.size + 1, text.data ? text.data : "", text.size);
+    return findings;
+}
+
+dref_status dref_findings_create(dref_view json, dref_writer *write, dref_findings **out_findings,
+                                 dref_error *err)
+{
+    json_t *parsed;
+    DREF_TRY(dref_json_parse(json, 0, "a worker's findings", &parsed, err));
+
+    dref_bytes text = {0};
+    write(parsed, &text);
+    *out_findings = text.failed ? NULL : pack(json, dref_bytes_view(&text));
+    dref_bytes_fini(&text);
+    json_decref(parsed);
+    return *out_findings ? DREF_OK : dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for findings");
+}
+
+void dref_progress_tell(const dref_progress *progress, dref_view json)
+{
+    dref_findings *news;
+    dref_error ignored;
+    if (!progress->tell ||
+        dref_findings_create(json, dref_write_progress, &news, &ignored) != DREF_OK)
+        return;
+
+    progress->tell(progress->context, news);
+    dref_dealloc(news);
+}
+
+dref_status dref_budget_read(double seconds, uint64_t *out_ns, dref_error *err)
+{
+    if (!(seconds >= 0 && seconds <= LONGEST_BUDGET))
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "a budget is 0 to %d seconds, not %g",
+                         LONGEST_BUDGET, seconds);
+
+    *out_ns = (uint64_t)ceil(seconds * DREF_SECOND);
+    return DREF_OK;
+}

@@ -1,0 +1,279 @@
+/* Findings as text for a person. */
+#include <string.h>
+#include <time.h>
+
+#include "client/columns.h"
+#include "client/findings.h"
+#include "common/text.h"
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static double number_of(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+static long long count_of(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+typedef struct duration {
+    char text[32];
+} duration;
+
+static duration duration_of(const json_t *object, const char *key)
+{
+    double seconds = number_of(object, key);
+    duration written = {"-"};
+    if (seconds >= 0.9995)
+        dref_text_format(written.text, sizeof written.text, "%.2f s", seconds);
+    else if (seconds >= 0.9995e-3)
+        dref_text_format(written.text, sizeof written.text, "%.3g ms", seconds * 1e3);
+    else if (seconds > 0)
+        dref_text_format(written.text, sizeof written.text, "%.3g us", seconds * 1e6);
+    return written;
+}
+
+/* An array of strings or integers. */
+static void write_list(const json_t *json, const char *key, dref_bytes *text)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach (json_object_get(json, key), i, item) {
+        const char *gap = i > 0 ? ", " : "";
+        if (json_is_string(item))
+            dref_bytes_printf(text, "%s%s", gap, json_string_value(item));
+        else
+            dref_bytes_printf(text, "%s%lld", gap, json_integer_value(item));
+    }
+}
+
+static void write_call(const json_t *json, dref_bytes *text)
+{
+    dref_bytes_printf(text, "%s(", text_of(json, "task"));
+    write_list(json, "arguments", text);
+    dref_bytes_printf(text, ")");
+}
+
+static void write_schedule(const json_t *json, dref_bytes *text)
+{
+    const char *schedule = text_of(json, "schedule");
+    const char *origin = text_of(json, "origin");
+    dref_bytes_printf(text, "schedule %s", schedule);
+    if (strcmp(schedule, origin) != 0)
+        dref_bytes_printf(text, " (%s)", origin);
+}
+
+/* Appends a blank line and a table, unless it has only its heading. */
+static void write_table(dref_bytes *rows, dref_bytes *text)
+{
+    if (rows->failed || strchr(rows->data, '\n')[1]) {
+        dref_bytes_printf(text, "\n");
+        dref_columns_align(rows, text);
+    }
+    dref_bytes_fini(rows);
+}
+
+/* ---- Without a device ---- */
+
+void dref_write_explanation(const json_t *json, dref_bytes *text)
+{
+    write_call(json, text);
+    dref_bytes_printf(text, " for %s, ", text_of(json, "target"));
+    write_schedule(json, text);
+    dref_bytes_printf(text, "\n");
+
+    size_t i;
+    const json_t *item;
+    dref_bytes rows = {0};
+    dref_bytes_printf(&rows, "KERNEL\tWRITES\tLAUNCH\tUNITS\n");
+    json_array_foreach (json_object_get(json, "kernels"), i, item) {
+        dref_bytes_printf(&rows, "%s\t", text_of(item, "form"));
+        write_list(item, "writes", &rows);
+        dref_bytes_printf(&rows, "\t%s\t%s\n", text_of(item, "launch"), text_of(item, "units"));
+    }
+    write_table(&rows, text);
+
+    dref_bytes_printf(&rows, "LET\tPLACE\n");
+    json_array_foreach (json_object_get(json, "lets"), i, item)
+        dref_bytes_printf(&rows, "%s\t%s\n", text_of(item, "name"), text_of(item, "place"));
+    write_table(&rows, text);
+
+    dref_bytes_printf(&rows, "KNOB\tVALUES\tMEANING\n");
+    json_array_foreach (json_object_get(json, "knobs"), i, item) {
+        dref_bytes_printf(&rows, "%s\t", text_of(item, "name"));
+        write_list(item, "values", &rows);
+        dref_bytes_printf(&rows, "\t%s\n", text_of(item, "meaning"));
+    }
+    write_table(&rows, text);
+}
+
+void dref_write_source(const json_t *json, dref_bytes *text)
+{
+    dref_bytes_printf(text, "%s", text_of(json, "source"));
+}
+
+void dref_write_build(const json_t *json, dref_bytes *text)
+{
+    dref_bytes_printf(text, "%s for %s, ", text_of(json, "task"), text_of(json, "target"));
+    write_schedule(json, text);
+    dref_bytes_printf(text, ", is in %s\n", text_of(json, "cache"));
+}
+
+/* ---- Timings ---- */
+
+static void write_worker(const json_t *json, dref_bytes *text)
+{
+    if (json_object_get(json, "worker"))
+        dref_bytes_printf(text, "worker %lld (%s): ", count_of(json, "worker"),
+                          text_of(json, "worker_name"));
+}
+
+static void write_subject(const json_t *json, dref_bytes *text)
+{
+    const char *device = text_of(json, "device");
+    long long threads = count_of(json, "threads");
+
+    write_worker(json, text);
+    write_call(json, text);
+    dref_bytes_printf(text, " on %s", device);
+    if (strcmp(device, "cpu") == 0)
+        dref_bytes_printf(text, ", %lld thread%s", threads, dref_text_plural((size_t)threads));
+}
+
+/* It takes one line, or one cell. */
+static void write_outcome(const json_t *candidate, dref_bytes *text)
+{
+    const char *message = text_of(candidate, "message");
+    dref_bytes_printf(text, "%s", text_of(candidate, "outcome"));
+    if (json_object_get(candidate, "phase"))
+        dref_bytes_printf(text, " at %s", text_of(candidate, "phase"));
+    if (*message)
+        dref_bytes_printf(text, ": %.*s", (int)strcspn(message, "\t\n"), message);
+}
+
+void dref_write_bench(const json_t *json, dref_bytes *text)
+{
+    const json_t *only = json_array_get(json_object_get(json, "candidates"), 0);
+    long long samples = count_of(only, "samples");
+
+    write_subject(json, text);
+    dref_bytes_printf(text, ", ");
+    write_schedule(json, text);
+    dref_bytes_printf(text, "\n%s a call: the median of %lld sample%s, of which the least was %s\n",
+                      duration_of(only, "seconds").text, samples, dref_text_plural((size_t)samples),
+                      duration_of(only, "least_seconds").text);
+}
+
+void dref_write_search(const json_t *json, dref_bytes *text)
+{
+    write_subject(json, text);
+    dref_bytes_printf(text, "\n");
+
+    size_t i;
+    const json_t *item;
+    double usual = number_of(json_array_get(json_object_get(json, "candidates"), 0), "seconds");
+    dref_bytes rows = {0};
+    dref_bytes_printf(&rows, "SCHEDULE\tTIME\tSPEED\tOUTCOME\n");
+    json_array_foreach (json_object_get(json, "candidates"), i, item) {
+        double seconds = number_of(item, "seconds");
+        dref_bytes_printf(&rows, "%s\t%s\t", text_of(item, "schedule"),
+                          duration_of(item, "seconds").text);
+        if (seconds > 0 && usual > 0)
+            dref_bytes_printf(&rows, "%.2f x\t", usual / seconds);
+        else
+            dref_bytes_printf(&rows, "-\t");
+        write_outcome(item, &rows);
+        dref_bytes_printf(&rows, "\n");
+    }
+    write_table(&rows, text);
+
+    dref_bytes_printf(text, "\nCalls use schedule %s", text_of(json, "schedule"));
+    if (json_is_true(json_object_get(json, "cached")))
+        dref_bytes_printf(text, ", which an earlier search found.\n");
+    else
+        dref_bytes_printf(
+            text, ". The search took %s%s.\n", duration_of(json, "elapsed").text,
+            json_is_true(json_object_get(json, "complete")) ? "" : ", and was ended by its budget");
+}
+
+void dref_write_searches(const json_t *json, dref_bytes *text)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach (json_object_get(json, "workers"), i, item) {
+        dref_bytes_printf(text, "%s", i > 0 ? "\n" : "");
+        dref_write_search(item, text);
+    }
+}
+
+void dref_write_progress(const json_t *json, dref_bytes *text)
+{
+    const json_t *candidate = json_object_get(json, "candidate");
+    write_worker(json, text);
+    if (!json_is_object(candidate)) {
+        dref_bytes_printf(text, "waiting for another worker's search");
+        return;
+    }
+
+    dref_bytes_printf(text, "[%.1f of %g s] %lld. %s: ", number_of(json, "elapsed"),
+                      number_of(json, "budget"), count_of(json, "tried"),
+                      text_of(candidate, "schedule"));
+    if (number_of(candidate, "seconds") > 0 && !*text_of(candidate, "message"))
+        dref_bytes_printf(text, "%s", duration_of(candidate, "seconds").text);
+    else
+        write_outcome(candidate, text);
+}
+
+/* ---- The cache ---- */
+
+static void write_entry(const json_t *entry, dref_bytes *rows)
+{
+    char when[32] = "-";
+    struct tm local;
+    if (localtime_r(&(time_t){count_of(entry, "used")}, &local))
+        strftime(when, sizeof when, "%Y-%m-%d %H:%M", &local);
+
+    const char *target = text_of(entry, "target");
+    const char *about = text_of(entry, "about");
+    dref_bytes_printf(rows, "%s\t%s\t%s\t%s\t%s\n", text_of(entry, "kind"), *target ? target : "-",
+                      dref_size_format_short((uint64_t)count_of(entry, "bytes")).text, when,
+                      *about ? about : text_of(entry, "name"));
+}
+
+static void write_amount(size_t count, long long bytes, dref_bytes *text)
+{
+    dref_bytes_printf(text, "%zu %s, %s", count, count == 1 ? "entry" : "entries",
+                      dref_size_format_short((uint64_t)bytes).text);
+}
+
+void dref_write_cache(const json_t *json, dref_bytes *text)
+{
+    size_t i;
+    const json_t *item;
+    long long bytes = 0;
+    dref_bytes rows = {0};
+    dref_bytes_printf(&rows, "KIND\tTARGET\tSIZE\tUSED\tENTRY\n");
+    json_array_foreach (json_object_get(json, "entries"), i, item) {
+        bytes += count_of(item, "bytes");
+        write_entry(item, &rows);
+    }
+
+    dref_bytes_printf(text, "%s: ", text_of(json, "cache"));
+    write_amount(json_array_size(json_object_get(json, "entries")), bytes, text);
+    dref_bytes_printf(text, " of at most %s\n",
+                      dref_size_format_short((uint64_t)count_of(json, "limit_bytes")).text);
+    write_table(&rows, text);
+}
+
+void dref_write_clearance(const json_t *json, dref_bytes *text)
+{
+    dref_bytes_printf(text, "%s: removed ", text_of(json, "cache"));
+    write_amount((size_t)count_of(json, "removed"), count_of(json, "bytes"), text);
+    dref_bytes_printf(text, "\n");
+}

@@ -1,0 +1,148 @@
+/* The tools that need a generator but no device: explain, emit and build. */
+#include "backends/cache.h"
+#include "backends/places.h"
+#include "common/config.h"
+#include "common/text.h"
+#include "task/binding.h"
+#include "worker/tool.h"
+#include "worker/trial.h"
+
+/* ---- Explaining ---- */
+
+static json_t *describe_kernel(const dref_typed_task *task, const dref_kernel_note *note)
+{
+    json_t *writes = json_array();
+    for (int i = 0; i < note->statement_count; i++) {
+        int tensor = task->statements[note->first_statement + i].target.tensor;
+        writes = dref_json_append(writes, json_string(task->tensors[tensor].name));
+    }
+    return json_pack("{ss so ss ss}", "form", note->form, "writes", writes, "launch", note->launch,
+                     "units", note->units);
+}
+
+static json_t *describe_kernels(const dref_typed_task *task, const dref_kernel_note *notes,
+                                size_t count)
+{
+    json_t *kernels = json_array();
+    for (size_t i = 0; i < count; i++)
+        kernels = dref_json_append(kernels, describe_kernel(task, &notes[i]));
+
+    json_t *lets = json_array();
+    for (int i = 0; i < task->tensor_count; i++) {
+        const char *name = task->tensors[i].name;
+        if (task->tensors[i].role == DREF_ROLE_LET)
+            lets = dref_json_append(
+                lets, json_pack("{ss ss}", "name", name, "place",
+                                dref_let_place_name(dref_let_place_in(task, i, notes, count))));
+    }
+    return json_pack("{so so}", "kernels", kernels, "lets", lets);
+}
+
+static json_t *describe_knob(const dref_knob *knob)
+{
+    json_t *values = json_array();
+    for (int i = 0; i < DREF_MAX_KNOB_VALUES && knob->values[i]; i++)
+        values = dref_json_append(values, json_integer(knob->values[i]));
+    return json_pack("{ss so ss}", "name", knob->name, "values", values, "meaning", knob->meaning);
+}
+
+static json_t *describe_knobs(const dref_knobs *knobs, uint32_t relevant)
+{
+    json_t *described = json_array();
+    for (int i = 0; i < knobs->count; i++) {
+        if (relevant >> i & 1)
+            described = dref_json_append(described, describe_knob(&knobs->items[i]));
+    }
+    return json_pack("{so}", "knobs", described);
+}
+
+static dref_status explain(dref_generator *generator, const dref_dummy_call *call,
+                           json_t **out_findings, dref_error *err)
+{
+    dref_search_space space;
+    DREF_TRY(generator->ops->search_space(generator, call->binding, &space, err));
+
+    dref_bytes notes = {0};
+    dref_status status =
+        generator->ops->explain(generator, call->binding, &call->choice.setting, &notes, err);
+    if (status == DREF_OK && !notes.failed)
+        *out_findings = dref_json_merge(describe_kernels(call->binding->typed,
+                                                         (const dref_kernel_note *)notes.data,
+                                                         notes.size / sizeof(dref_kernel_note)),
+                                        describe_knobs(&generator->knobs, space.knobs));
+    dref_bytes_fini(&notes);
+    return status;
+}
+
+/* ---- Emitting and building ---- */
+
+static dref_status emit(dref_generator *generator, const dref_dummy_call *call,
+                        json_t **out_findings, dref_error *err)
+{
+    dref_bytes source = {0};
+    dref_status status =
+        generator->ops->emit(generator, call->binding->typed, &call->choice.setting, &source, err);
+    if (status == DREF_OK && !source.failed)
+        *out_findings = json_pack("{ss}", "source", source.data ? source.data : "");
+    dref_bytes_fini(&source);
+    return status;
+}
+
+/* Other sizes than these may get the default schedule, or the task as it was written. */
+static dref_status build(dref_generator *generator, const dref_dummy_call *call,
+                         json_t **out_findings, dref_error *err)
+{
+    const dref_typed_task *task = call->binding->typed;
+    const dref_setting *setting = &call->choice.setting;
+    const dref_setting *elsewhere =
+        call->choice.chooser == DREF_CHOOSER_USER ? setting : &(dref_setting){0};
+
+    DREF_TRY(generator->ops->build(generator, task, setting, err));
+    if (!dref_setting_equal(setting, elsewhere))
+        DREF_TRY(generator->ops->build(generator, task, elsewhere, err));
+    if (task->written)
+        DREF_TRY(generator->ops->build(generator, task->written, elsewhere, err));
+
+    dref_cache cache;
+    dref_cache_init(&cache);
+    dref_text_repair(cache.path);
+    *out_findings = json_pack("{ss}", "cache", cache.path);
+    return DREF_OK;
+}
+
+static dref_status generate(dref_generator *generator, const dref_dummy_call *call, dref_tool tool,
+                            json_t **out_findings, dref_error *err)
+{
+    const dref_choice *choice = &call->choice;
+    dref_phase phase;
+    if (choice->chooser == DREF_CHOOSER_USER)
+        DREF_TRY(generator->ops->admit(generator, call->binding, &choice->setting, &phase, err));
+
+    json_t *found = NULL;
+    DREF_TRY((tool == DREF_TOOL_EXPLAIN ? explain
+              : tool == DREF_TOOL_EMIT  ? emit
+                                        : build)(generator, call, &found, err));
+
+    json_t *how = json_pack("{ss ss ss}", "target", generator->target, "schedule",
+                            dref_setting_format(&generator->knobs, &choice->setting).text, "origin",
+                            dref_chooser_name(choice->chooser));
+    *out_findings =
+        dref_json_merge(dref_json_merge(dref_call_describe(&call->request), how), found);
+    return DREF_OK;
+}
+
+dref_status dref_tool_generate(const dref_tool_request *request, json_t **out_findings,
+                               dref_error *err)
+{
+    dref_backend shell = {.threads = request->threads ? request->threads : dref_config_cores()};
+    DREF_TRY(dref_generator_create(request->where, shell.threads, &shell.generator, err));
+
+    dref_dummy_call call = {0};
+    dref_status status = dref_dummy_call_init(&call, &shell, request, err);
+    if (status == DREF_OK)
+        status = generate(shell.generator, &call, request->tool, out_findings, err);
+
+    dref_dummy_call_fini(&call);
+    dref_generator_destroy(shell.generator);
+    return status;
+}
