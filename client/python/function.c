@@ -37,8 +37,23 @@ static bool describe(function *self)
     return true;
 }
 
-static PyObject *define(dref_py_session *session, const char *text, const char *name,
-                        const dref_py_attrs *attrs, PyObject *out, PyObject *on)
+typedef struct definition {
+    const char *text;
+    const char *name;
+    PyObject *attr_values;
+    dref_py_attrs attrs;
+} definition;
+
+static bool remember(function *self, const definition *given, PyObject *ranks)
+{
+    PyObject *old = self->definition;
+    self->definition = Py_BuildValue("szOO", given->text, given->name, given->attr_values, ranks);
+    Py_XDECREF(old);
+    return self->definition != NULL;
+}
+
+static PyObject *define(dref_py_session *session, const definition *given, PyObject *out,
+                        PyObject *on)
 {
     dref_py_command command;
     if (!dref_py_command_init(&command, session, out, on))
@@ -46,19 +61,22 @@ static PyObject *define(dref_py_session *session, const char *text, const char *
     command.result_type = dref_py.function_type;
 
     dref_py_release_gil();
-    dref_status status = dref_define(session->handle, text, name, attrs->items, attrs->count,
-                                     &command.options, command.results, &command.err);
+    dref_status status =
+        dref_define(session->handle, given->text, given->name, given->attrs.items,
+                    given->attrs.count, &command.options, command.results, &command.err);
     dref_py_acquire_gil();
 
+    PyObject *ranks = Py_NewRef(command.on);
     PyObject *result = dref_py_command_finish(&command, status);
-    if (result && !describe((function *)result))
+    if (result && !(describe((function *)result) && remember((function *)result, given, ranks)))
         Py_CLEAR(result);
+    Py_DECREF(ranks);
     return result;
 }
 
 /* One at a time, since each definition frees the strings that the last is being described by. */
-static PyObject *redefine(dref_py_session *session, const char *text, const char *name,
-                          const dref_py_attrs *attrs, PyObject *out, PyObject *on)
+static PyObject *redefine(dref_py_session *session, const definition *given, PyObject *out,
+                          PyObject *on)
 {
     if (Py_TYPE(out) != dref_py.function_type) {
         dref_py_raise_type("out= of a task must be a function", out);
@@ -72,36 +90,23 @@ static PyObject *redefine(dref_py_session *session, const char *text, const char
     }
 
     target->being_defined = true;
-    PyObject *result = define(session, text, name, attrs, out, on);
+    PyObject *result = define(session, given, out, on);
     target->being_defined = false;
     return result;
 }
 
-static bool remember(function *self, PyObject *text, const char *name, PyObject *attrs,
-                     PyObject *on)
-{
-    PyObject *old = self->definition;
-    self->definition = Py_BuildValue("OzOO", text, name, attrs, on);
-    Py_XDECREF(old);
-    return self->definition != NULL;
-}
-
 PyObject *dref_py_define(dref_py_session *self, PyObject *args)
 {
-    PyObject *source, *attr_values, *out, *on;
-    const char *text, *name;
-    if (!PyArg_ParseTuple(args, "OzO!OO:task", &source, &name, &PyDict_Type, &attr_values, &out,
-                          &on) ||
-        !dref_py_to_text(source, &text))
+    definition given = {0};
+    PyObject *source, *out, *on;
+    if (!PyArg_ParseTuple(args, "OzO!OO:task", &source, &given.name, &PyDict_Type,
+                          &given.attr_values, &out, &on) ||
+        !dref_py_to_text(source, &given.text))
         return NULL;
 
-    dref_py_attrs attrs = {0};
-    bool ok = dref_py_attrs_add_all(&attrs, attr_values);
-    PyObject *result =
-        ok ? (out == Py_None ? define : redefine)(self, text, name, &attrs, out, on) : NULL;
-    dref_py_attrs_fini(&attrs);
-    if (result && !remember((function *)result, source, name, attr_values, on))
-        Py_CLEAR(result);
+    bool ok = dref_py_attrs_add_all(&given.attrs, given.attr_values);
+    PyObject *result = ok ? (out == Py_None ? define : redefine)(self, &given, out, on) : NULL;
+    dref_py_attrs_fini(&given.attrs);
     return result;
 }
 

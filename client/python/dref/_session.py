@@ -150,9 +150,7 @@ class Session(_dref.Connection):
         **attrs: float | str,
     ) -> Function:
         """Makes a function of a task. Bad text raises at once, with line and column."""
-        name = _arguments.text("name", "a task's name", name)
-        ranks = None if on is None else _arguments.items("on=", "a list of ranks, such as [1]", on)
-        return self._define(text, name, attrs, out, ranks)
+        return self._define(text, _arguments.text("name", "a task's name", name), attrs, out, on)
 
     def builtin(self, name: str, /, **attrs: Any) -> Builtin:
         """A built-in with these attrs, to call, tune or pin."""
