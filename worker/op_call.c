@@ -1,6 +1,7 @@
 /* Functions: making them, and calling them and the built-ins. */
 #include "worker/callee.h"
 #include "worker/ops.h"
+#include "worker/tuning.h"
 
 dref_status dref_run_define(dref_step *step, dref_error *err)
 {
@@ -18,9 +19,15 @@ typedef struct call {
 
 static dref_status make_plan(call *self, dref_error *err)
 {
-    const dref_step *step = self->step;
+    dref_step *step = self->step;
+    const dref_plan_request *request = &self->callee.request;
     DREF_TRY(dref_callee_init(&self->callee, step, err));
-    DREF_TRY(dref_library_plan(step->shop->library, &self->callee.request, &self->plan, err));
+    DREF_TRY(dref_library_plan(step->shop->library, request, &self->plan, err));
+    if (self->plan->wants_tuning) {
+        dref_tune_first_use(step, request, self->callee.inputs);
+        DREF_TRY(dref_library_plan(step->shop->library, request, &self->plan, err));
+    }
+
     if (self->plan->output_count != step->command->output_count)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "the function has %zu outputs, not %zu",
                          self->plan->output_count, step->command->output_count);

@@ -7,6 +7,8 @@
 #include "common/memory.h"
 #include "worker/watch.h"
 
+#define FIRST_USE_BUDGET_NS (5 * DREF_SECOND)
+
 typedef struct table_fork {
     dref_workshop *shop;
     bool is_open;
@@ -59,4 +61,27 @@ dref_status dref_tune_call(dref_workshop *shop, const dref_roster *roster,
     table_fork fork = {.shop = shop};
     return dref_library_tune(shop->library, call, inputs,
                              (dref_fork){put_in_fork, drop_fork, &fork}, options, out_report, err);
+}
+
+/* ---- On first use ---- */
+
+static bool is_step_cancelled(void *step)
+{
+    return dref_step_is_cancelled(step);
+}
+
+void dref_tune_first_use(dref_step *step, const dref_plan_request *call, dref_memory *const *inputs)
+{
+    dref_tune_report *report = dref_malloc(sizeof *report);
+    if (!report)
+        return;
+
+    dref_error err;
+    const dref_tune_options options = {
+        .budget_ns = FIRST_USE_BUDGET_NS, .is_cancelled = is_step_cancelled, .context = step};
+    if (dref_tune_call(step->shop, step->roster, call, inputs, &options, report, &err) != DREF_OK)
+        dref_log(err.code == DREF_CANCELLED ? DREF_LOG_DEBUG : DREF_LOG_WARNING,
+                 "%s goes untuned: %s",
+                 call->function ? dref_function_name(call->function) : call->builtin, err.message);
+    dref_dealloc(report);
 }

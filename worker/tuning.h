@@ -19,4 +19,9 @@ dref_status dref_tune_call(dref_workshop *shop, const dref_roster *roster,
                            const dref_tune_options *options, dref_tune_report *out_report,
                            dref_error *err);
 
+/* The same for a call whose plan asks for it. A failure is only logged: the call goes on untuned,
+ * and meets for itself whatever is wrong with its arguments or the device. */
+void dref_tune_first_use(dref_step *step, const dref_plan_request *call,
+                         dref_memory *const *inputs);
+
 #endif
