@@ -49,7 +49,7 @@ dref_status dref_cuda_setting_check(const dref_setting *setting, dref_error *err
     bool wants_tiles = dref_cuda_setting_wants_tiles(setting);
     bool wants_library = setting->values[DREF_CUDA_KNOB_CUBLASLT] != 0;
     if (setting->values[DREF_KNOB_PLAIN] + wants_tiles + wants_library > 1)
-        return dref_fail(err, DREF_INVALID_ARGUMENT,
+        return dref_fail(err, DREF_UNSUPPORTED,
                          "a schedule has only one of plain, cublaslt and the knobs of tiles");
     return DREF_OK;
 }

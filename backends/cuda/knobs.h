@@ -32,7 +32,7 @@ static inline int dref_cuda_knob_or(const dref_setting *setting, int knob, int o
 
 bool dref_cuda_setting_wants_tiles(const dref_setting *setting);
 
-/* Fails with `invalid_argument` if two knobs contradict each other. */
+/* Fails with `unsupported` if two knobs contradict each other. */
 dref_status dref_cuda_setting_check(const dref_setting *setting, dref_error *err);
 
 #endif

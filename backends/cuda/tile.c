@@ -71,11 +71,10 @@ static int most_thread_rows(const dref_cuda_tile *tile)
 static dref_status check_shape(const dref_cuda_tile *tile, dref_error *err)
 {
     if (tile->thread_rows > most_thread_rows(tile))
-        return dref_fail(err, DREF_INVALID_ARGUMENT,
-                         "a tile of %d x %d can have thread_rows=%d at most", tile->rows,
-                         tile->columns, most_thread_rows(tile));
+        return dref_fail(err, DREF_UNSUPPORTED, "a tile of %d x %d can have thread_rows=%d at most",
+                         tile->rows, tile->columns, most_thread_rows(tile));
     if (tile->uses_cores && tile->depth < DREF_MMA_DEPTH)
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "tensor cores need tile_depth=%d at least",
+        return dref_fail(err, DREF_UNSUPPORTED, "tensor cores need tile_depth=%d at least",
                          DREF_MMA_DEPTH);
     return DREF_OK;
 }

@@ -19,7 +19,7 @@ typedef struct dref_cuda_tile {
     int registers;   /* the fewest with which a thread does not spill */
 } dref_cuda_tile;
 
-/* These fail with `invalid_argument` if the knobs make no tile. */
+/* These fail with `unsupported` if the knobs make no tile. */
 dref_status dref_cuda_tile_for_contraction(const dref_schedule *schedule,
                                            const dref_contraction *contraction,
                                            const dref_setting *setting, dref_cuda_tile *out_tile,

@@ -73,7 +73,7 @@ START_TEST(a_setting_is_refused_in_its_phase)
 
     if (verdicts[_i].message) {
         bool exceeds = verdicts[_i].phase == DREF_PHASE_LIMITS;
-        ASSERT_FAILS(status, exceeds ? DREF_LIMIT_EXCEEDED : DREF_INVALID_ARGUMENT,
+        ASSERT_FAILS(status, exceeds ? DREF_LIMIT_EXCEEDED : DREF_UNSUPPORTED,
                      verdicts[_i].message);
         ck_assert_int_eq(phase, verdicts[_i].phase);
     } else {

@@ -20,8 +20,8 @@ enum {
 
 static void describe_pass(const dref_cuda_geometry *geometry, dref_bytes *text)
 {
-    static const char *const forms[] = {"map",  "atomic",  "scatter", "squares",
-                                        "rows", "columns", "tiles"};
+    static const char *const forms[] = {"map",     "atomic", "scatter", "squares",  "rows",
+                                        "columns", "tiles",  "crews",   "attention"};
     const dref_cuda_routine *routine = geometry->routine;
     if (geometry->blocks == 0) {
         dref_bytes_printf(text, "nothing");
@@ -211,6 +211,30 @@ static const edge_case edge_cases[] = {
      {{"f64[1, 1, 300]; f64[2, 300, 70]", "columns packed block"},
       {"f64[3, 70, 33]; f64[3, 33, 65]", "tiles"}}},
 
+    {"linear",
+     FILL_TAME,
+     EXACT,
+     {{"f32[1, 288]; q8[70, 288]", "rows packed block"},
+      {"f32[2, 32]; q8[3, 32]", "rows packed"},
+      {"f32[1, 16384]; q8[1, 16384]", "rows packed block"}}},
+
+    /* Attention, with queries and values narrower and wider than a crew. */
+    {"attention",
+     FILL_TAME,
+     SMOOTH,
+     {{"f32[4, 1, 16]; f32[2, 50, 16]; f32[2, 50, 12]; 40", "crews packed block"},
+      {"f32[1, 2, 1]; f32[1, 3, 1]; f32[1, 3, 1]; 0", "crews"},
+      {"f32[1, 1, 141]; f32[1, 9, 141]; f32[1, 9, 132]; 8", "crews block"},
+      {"f32[1, 1, 4]; f32[1, 70001, 4]; f32[1, 70001, 4]; 70000", "crews packed block parts"},
+      {"f32[2, 33, 17]; f32[1, 70, 17]; f32[1, 70, 5]; 32", "attention"},
+      {"f32[1, 30, 2]; f32[1, 30, 2]; f32[1, 30, 129]; 0", "attention"}}},
+    {OVER_X("y: f32[M], z: f64[N]", "y[i] = softmax_mean(j < N: x[i, j], j / N)\n"
+                                    "z[j] = softmax_mean(i < M: f64(x[i, j]), x[i, 0])"),
+     FILL_TAME,
+     SMOOTH,
+     {{"f32[3, 300]", "rows packed block; columns packed"},
+      {"f32[70001, 1]", "rows; columns block parts"}}},
+
     /* Scatters. */
     {OVER_IDS("y: bf16[5, D]", "for n < N, d < D: y[ids[n], d] += x[n, d] / 3"),
      FILL_TAME,
@@ -265,7 +289,9 @@ static const char *const large_calls[][3] = {
     {"matmul", "bf16[1, 14336]; bf16[14336, 512]", "columns packed block parts"},
     {"linear", "f32[512, 4096]; bf16[4096, 4096]", "tiles"},
     {"attention", "bf16[32, 1, 128]; bf16[8, 4096, 128]; bf16[8, 4096, 128]; 4095",
-     "rows packed; rows joined packed block; columns packed block"},
+     "crews packed block parts"},
+    {"attention", "bf16[12, 2048, 64]; bf16[12, 2048, 64]; bf16[12, 2048, 64]", "attention"},
+    {"linear", "f32[1, 4096]; q4[14336, 4096]", "rows packed block"},
 };
 
 START_TEST(large_calls_get_their_schedules)
@@ -396,6 +422,12 @@ static const char *const stray_cases[][2] = {
      "rows joined packed"},
     {WITH_OFFSET("y[0, j] = max(k < N: x[k + (k == 9 ? at[] : 0), j])"), "columns packed block"},
     {WITH_OFFSET("y[i, j] = sum(k < N + s: x[i, k + at[]] * x[j, k + at[]])"), "tiles"},
+    {WITH_OFFSET(
+         "y[i, e] = softmax_mean(j < N + s: 0 * sum(d < N: x[i, d] * x[j + at[], d]), x[1, e])"),
+     "attention"},
+    {WITH_OFFSET("y[0, e] = softmax_mean(j < N + s: 0 * sum(d < N: x[0, d] * x[1, d + j // N]),\n"
+                 "                       x[0, e + (e == 7 ? at[] : 0)])"),
+     "crews packed block"},
     {WITH_OFFSET("for n < N + s, d < N: y[n // 2 + at[], d] += x[0, d]"), "scatter"},
     {WITH_OFFSET("for i < N, j < (i > 30 ? N + s : N): y[i, j] = at[]"), "map"},
 };
@@ -408,7 +440,7 @@ START_TEST(a_fault_ends_a_launch_and_strands_no_thread)
     call_init(&c, stray_cases[_i][0], FILL_TAME, "f32[40, 40]; i64[]; 0");
     *(int64_t *)c.data[1] = 0;
     assert_geometry(&c, multiprocessors_of(&r), stray_cases[_i][1]);
-    ck_assert_int_eq(rig_compare(&r, &c, EXACT), DREF_OK);
+    ck_assert_int_eq(rig_compare(&r, &c, strstr(c.what, "softmax") ? SMOOTH : EXACT), DREF_OK);
 
     *(int64_t *)c.data[1] = c.args[2].scalar.integer = vast;
     ck_assert_int_eq(rig_compare(&r, &c, EXACT), DREF_OUT_OF_RANGE);
