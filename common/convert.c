@@ -20,6 +20,14 @@ typedef struct wide_block {
     };
 } wide_block;
 
+static void dequantise(dref_dtype dtype, const uint8_t *block, double *reals)
+{
+    float values[DREF_QUANT_BLOCK];
+    dref_dequantise_block(dtype, block, values);
+    for (int i = 0; i < DREF_QUANT_BLOCK; i++)
+        reals[i] = values[i];
+}
+
 #define WIDEN(element, wide_class, member, expression)                                             \
     wide->class = wide_class;                                                                      \
     for (size_t i = 0; i < count; i++) {                                                           \
@@ -60,8 +68,8 @@ static void widen(dref_dtype dtype, const uint8_t *source, size_t count, wide_bl
         WIDEN(uint8_t, DREF_CLASS_UNSIGNED, naturals, x != 0);
     default:
         wide->class = DREF_CLASS_FLOAT;
-        for (size_t i = 0; i < count; i++)
-            wide->reals[i] = dref_quantised_element(dtype, source, i);
+        for (size_t i = 0; i < count; i += DREF_QUANT_BLOCK)
+            dequantise(dtype, source + dref_dtype_size(dtype, i), wide->reals + i);
     }
 }
 

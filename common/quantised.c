@@ -13,29 +13,49 @@ enum {
     Q4_OFFSET = 8,
 };
 
+static float scale_of(const uint8_t *block)
+{
+    uint16_t scale;
+    memcpy(&scale, block, sizeof scale);
+    return dref_f16_widen(scale);
+}
+
+static int level_of(dref_dtype dtype, const uint8_t *block, size_t i)
+{
+    const uint8_t *levels = block + SCALE_SIZE;
+    if (dtype == DREF_Q8)
+        return (int8_t)levels[i];
+    return (levels[i % HALF_BLOCK] >> (i / HALF_BLOCK * 4) & 0xf) - Q4_OFFSET;
+}
+
 float dref_quantised_element(dref_dtype dtype, const void *blocks, size_t at)
 {
     const uint8_t *block = (const uint8_t *)blocks + dref_dtype_size(dtype, at);
-    const uint8_t *levels = block + SCALE_SIZE;
-    size_t i = at % DREF_QUANT_BLOCK;
-    int level = dtype == DREF_Q8
-                    ? (int8_t)levels[i]
-                    : (levels[i % HALF_BLOCK] >> (i / HALF_BLOCK * 4) & 0xf) - Q4_OFFSET;
-
-    uint16_t scale;
-    memcpy(&scale, block, sizeof scale);
-    return dref_f16_widen(scale) * (float)level;
+    return scale_of(block) * (float)level_of(dtype, block, at % DREF_QUANT_BLOCK);
 }
 
-/* The first value of the greatest magnitude, or a NaN if there is one. */
+void dref_dequantise_block(dref_dtype dtype, const void *block, float *out_values)
+{
+    float scale = scale_of(block);
+    for (size_t i = 0; i < DREF_QUANT_BLOCK; i++)
+        out_values[i] = scale * (float)level_of(dtype, block, i);
+}
+
+static uint32_t magnitude_bits(float value)
+{
+    return (dref_f32_bits){.value = fabsf(value)}.bits;
+}
+
+/* The first value of the greatest magnitude, or a NaN if there is one: its bits are the highest. */
 static float find_extreme(const float *values)
 {
-    float extreme = values[0];
-    for (int i = 1; i < DREF_QUANT_BLOCK; i++) {
-        if (fabsf(values[i]) > fabsf(extreme) || isnan(values[i]))
-            extreme = values[i];
-    }
-    return extreme;
+    uint32_t highest = 0;
+    for (int i = 0; i < DREF_QUANT_BLOCK; i++)
+        highest = DREF_MAX_OF(highest, magnitude_bits(values[i]));
+
+    while (magnitude_bits(*values) != highest)
+        values++;
+    return *values;
 }
 
 /* These take a value in steps of the scale. Halves round away from zero. */

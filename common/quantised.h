@@ -9,6 +9,9 @@
 /* Element `at` of an array of blocks, which need not be aligned. */
 float dref_quantised_element(dref_dtype dtype, const void *blocks, size_t at);
 
+/* All the elements of one block. */
+void dref_dequantise_block(dref_dtype dtype, const void *block, float *out_values);
+
 /* Makes one block of DREF_QUANT_BLOCK `values`, with the bits that GGUF's reference gives. If one
  * of them is not finite, or the scale is beyond f16, no element of the block is finite. */
 void dref_quantise_block(dref_dtype dtype, const float *values, void *block);

@@ -25,7 +25,8 @@ static const struct {
                    "(K + 1) + 3)\n    y[g, r, i, j] = sum(k < K: @L * scale[g, r, i] * @W) / 8"},
     {"G, R, M, E", "y[g, r, i, e] = softmax_mean(j < N: @S, @V)"},
     {"G, R, M, E", "y[g, r, i, e] = softmax_mean(j < minimum(N, i + s): @S, v[g, j, e])"},
-    {"G, R, M, E", "y[g, r, i, e] = @F(softmax_mean(j < @N: @S, @V) + i / 64)"},
+    {"G, R, M, E", "for g < G, r < R, i < M, e < E:\n"
+                   "        y[g, r, i, e] += @F(softmax_mean(j < @N: @S, @V) + i / 64)"},
     {"M, G, E, R", "let a[g < G, r < R, i < M, e < E] = softmax_mean(j < @N: @S, @V)\n"
                    "    y[i, g, e, r] = @F(a[g, r, i, e])"},
     {"G, R, M, E", "@T; y[g, r, i, e] = softmax_mean(j < @N: t[g, r, i, j], @V)"},
@@ -54,7 +55,15 @@ static const char *const rights[] = {
 };
 
 static const char *const values[] = {
-    "v[g, j, e]", "v[g, j, e]", "v[g, j, e]", "(v[g, j, e] * b[j])", "v[0, N - 1 - j, E - 1 - e]",
+    "v[g, j, e]",
+    "v[g, j, e]",
+    "v[g, j, e]",
+    "(v[g, j, e] * b[j])",
+    "v[0, N - 1 - j, E - 1 - e]",
+    "v[g, ids[j] % N, e]",
+    "(v[g, j, e] + r)",
+    "b[j]",
+    "(e / 8)",
 };
 
 static const char *const scores[] = {
@@ -64,6 +73,9 @@ static const char *const scores[] = {
     "5 * tanh(@D / 5)",
     "(@D + (j % 3 == i % 4 or j < s ? -inf : b[j]))",
     "(j <= i + s ? sum(k < K: x[g, r, i, k] * w[g, j, k]) / 8 : -inf)",
+    "@D + tanh(@D)",
+    "sum(k < K: u[g, k, j]) / 8",
+    "sum(k < K // 4, l < 4: x[g, r, i, 4 * k + l] * w[g, j, 4 * k + l]) / 8",
     "(ids[j] > 1 ? @D : -inf)",
 };
 

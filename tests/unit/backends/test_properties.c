@@ -20,6 +20,7 @@ enum {
     MAX_TRIALS = 256,
     RANDOM_MIXES = 8,
     THREADS = 3,
+    FULL_TIMEOUT_SECONDS = 1200,
     MAP_KINDS = 6,
     KINDS = RANDOM_LAYER_KINDS + MAP_KINDS,
 };
@@ -257,9 +258,17 @@ static void interpret(subject *s)
     rig_close(&reference);
 }
 
+/* Not every let can have every place, nor every task every schedule. */
 static bool is_admitted(const call *c, dref_generator *generator, const dref_setting *setting)
 {
     dref_error err;
+    dref_task *task;
+    if (dref_task_create(c->what, NULL, c->attrs, c->attr_count, &task, &err) != DREF_OK) {
+        ck_assert_msg(strstr(err.message, "cannot be"), "%s", err.message);
+        return false;
+    }
+    dref_task_destroy(task);
+
     dref_phase phase;
     bound_call bound = call_bind(c);
     dref_status status = generator->ops->admit(generator, bound.binding, setting, &phase, &err);
@@ -397,6 +406,8 @@ Suite *dref_test_suite(void)
 {
     TCase *tests;
     Suite *suite = rig_suite_create("properties", &tests);
+    if (dref_test_scale(false, true))
+        tcase_set_timeout(tests, FULL_TIMEOUT_SECONDS);
     tcase_add_loop_test(tests, no_schedule_or_placement_changes_a_result, 0,
                         dref_test_scale(3, KINDS));
     tcase_add_loop_test(tests, astype_makes_the_bytes_that_the_host_does, 0, 2);
