@@ -63,7 +63,7 @@ void sim_client_free(sim_client *client, sim_handle *handle);
 /* Sends a read that is no part of the history, for the sake of the credit that it takes. */
 void sim_client_pester(sim_client *client, const sim_handle *handle, int rank);
 
-/* Asks for a search that works in place on the register, and may stop it. It is no part of the
+/* Asks for a search on the register, and may stop it. It is no part of the
  * history either, so the model requires that it changes nothing. */
 void sim_client_search(sim_client *client, const sim_handle *handle);
 

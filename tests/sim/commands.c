@@ -50,7 +50,7 @@ void sim_client_search(sim_client *client, const sim_handle *handle)
         .inputs = (dref_operand[]){{.reg = handle->id}, {.reg = handle->id}},
         .input_count = 2,
         .request = PESTERING_REQUESTS + sim_moment(),
-        .function = {"add_inplace", .budget_ns = DREF_MILLISECOND},
+        .function = {.name = "add"},
     };
     sim_trace("s%d searches", client->session.number);
     client->search = tune.request;

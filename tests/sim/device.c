@@ -271,9 +271,7 @@ static dref_status launch(dref_backend *backend, dref_kernel *kernel,
     (void)binding;
     const sim_worker *worker = device_of(backend)->worker;
     bool faults = sim_one_in(sim_world.kernel_odds);
-    if (faults && !worker->op) {
-        sim_trace("FAULT: a candidate will fail on w%d", worker->index);
-    } else if (faults) {
+    if (faults) {
         sim_trace("FAULT: the kernel of #%d will fail on w%d", worker->op->number, worker->index);
         sim_tallies[backend->ops->wait ? SIM_LATE_FAULT : SIM_KERNEL_FAULT]++;
         worker->run->faulted = true;
