@@ -6,8 +6,6 @@
 #include "common/clock.h"
 #include "common/memory.h"
 
-#define LONGEST_BUDGET (24 * 3600)
-
 static dref_findings *pack(dref_view json, dref_view text)
 {
     dref_findings *findings = dref_calloc(1, sizeof *findings + json.size + text.size + 2);
@@ -48,9 +46,9 @@ void dref_progress_tell(const dref_progress *progress, dref_view json)
 
 dref_status dref_budget_read(double seconds, uint64_t *out_ns, dref_error *err)
 {
-    if (!(seconds >= 0 && seconds <= LONGEST_BUDGET))
+    if (!(seconds >= 0 && seconds <= DREF_LONGEST_BUDGET))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a budget is 0 to %d seconds, not %g",
-                         LONGEST_BUDGET, seconds);
+                         DREF_LONGEST_BUDGET, seconds);
 
     *out_ns = (uint64_t)ceil(seconds * DREF_SECOND);
     return DREF_OK;

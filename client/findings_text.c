@@ -81,7 +81,20 @@ static void write_table(dref_bytes *rows, dref_bytes *text)
 
 /* ---- Without a device ---- */
 
-void dref_write_explanation(const json_t *json, dref_bytes *text)
+/* A text of several tasks, none of them named, has findings for each. */
+static void write_each(const json_t *json, dref_writer *write, const char *gap, dref_bytes *text)
+{
+    const json_t *tasks = json_object_get(json, "tasks");
+    if (!tasks)
+        write(json, text);
+
+    for (size_t i = 0; i < json_array_size(tasks); i++) {
+        dref_bytes_printf(text, "%s", i > 0 ? gap : "");
+        write(json_array_get(tasks, i), text);
+    }
+}
+
+static void write_explanation(const json_t *json, dref_bytes *text)
 {
     write_call(json, text);
     dref_bytes_printf(text, " for %s, ", text_of(json, "target"));
@@ -113,16 +126,31 @@ void dref_write_explanation(const json_t *json, dref_bytes *text)
     write_table(&rows, text);
 }
 
-void dref_write_source(const json_t *json, dref_bytes *text)
+static void write_source(const json_t *json, dref_bytes *text)
 {
     dref_bytes_printf(text, "%s", text_of(json, "source"));
 }
 
-void dref_write_build(const json_t *json, dref_bytes *text)
+static void write_build(const json_t *json, dref_bytes *text)
 {
     dref_bytes_printf(text, "%s for %s, ", text_of(json, "task"), text_of(json, "target"));
     write_schedule(json, text);
     dref_bytes_printf(text, ", is in %s\n", text_of(json, "cache"));
+}
+
+void dref_write_explanation(const json_t *json, dref_bytes *text)
+{
+    write_each(json, write_explanation, "\n", text);
+}
+
+void dref_write_source(const json_t *json, dref_bytes *text)
+{
+    write_each(json, write_source, "\n", text);
+}
+
+void dref_write_build(const json_t *json, dref_bytes *text)
+{
+    write_each(json, write_build, "", text);
 }
 
 /* ---- Timings ---- */

@@ -1,9 +1,12 @@
 /* The tools that need a generator but no device: explain, emit and build. */
+#include <string.h>
+
 #include "backends/cache.h"
 #include "backends/places.h"
 #include "common/config.h"
 #include "common/text.h"
 #include "task/binding.h"
+#include "task/catalogue.h"
 #include "worker/tool.h"
 #include "worker/trial.h"
 
@@ -131,18 +134,53 @@ static dref_status generate(dref_generator *generator, const dref_dummy_call *ca
     return DREF_OK;
 }
 
+static dref_status generate_one(dref_backend *shell, const dref_tool_request *request,
+                                json_t **out_findings, dref_error *err)
+{
+    dref_dummy_call call = {0};
+    dref_status status = dref_dummy_call_init(&call, shell, request, err);
+    if (status == DREF_OK)
+        status = generate(shell->generator, &call, request->tool, out_findings, err);
+    dref_dummy_call_fini(&call);
+    return status;
+}
+
+static dref_status generate_each(dref_backend *shell, dref_tool_request request, dref_view names,
+                                 json_t **out_findings, dref_error *err)
+{
+    json_t *tasks = json_array();
+    for (const char *name = names.data; name < names.data + names.size; name += strlen(name) + 1) {
+        json_t *found;
+        request.function.name = name;
+        dref_status status = generate_one(shell, &request, &found, err);
+        if (status != DREF_OK) {
+            dref_error_prefix(err, "task %s", name);
+            json_decref(tasks);
+            return status;
+        }
+        tasks = dref_json_append(tasks, found);
+    }
+    *out_findings = json_pack("{so}", "tasks", tasks);
+    return DREF_OK;
+}
+
 dref_status dref_tool_generate(const dref_tool_request *request, json_t **out_findings,
                                dref_error *err)
 {
     dref_backend shell = {.threads = request->threads ? request->threads : dref_config_cores()};
     DREF_TRY(dref_generator_create(request->where, shell.threads, &shell.generator, err));
 
-    dref_dummy_call call = {0};
-    dref_status status = dref_dummy_call_init(&call, &shell, request, err);
+    dref_bytes names = {0};
+    size_t count = 1;
+    dref_status status = DREF_OK;
+    if (request->function.text && !request->function.name)
+        status = dref_catalogue_tasks(request->function.text, &names, &count, err);
     if (status == DREF_OK)
-        status = generate(shell.generator, &call, request->tool, out_findings, err);
+        status = count > 1
+                     ? generate_each(&shell, *request, dref_bytes_view(&names), out_findings, err)
+                     : generate_one(&shell, request, out_findings, err);
 
-    dref_dummy_call_fini(&call);
+    dref_bytes_fini(&names);
     dref_generator_destroy(shell.generator);
     return status;
 }

@@ -6,7 +6,7 @@
 #include "common/type.h"
 #include "worker/tuning.h"
 
-#define LONGEST_BUDGET (24 * 3600 * (uint64_t)DREF_SECOND)
+#define LONGEST_BUDGET (DREF_LONGEST_BUDGET * (uint64_t)DREF_SECOND)
 
 typedef struct witness {
     const dref_trial *trial;

@@ -15,6 +15,7 @@ typedef enum option_kind {
     INTEGER,
     SIZE,
     SECONDS,
+    BUDGET,
     DTYPE,
     REDUCTION,
     TUNE_MODE,
@@ -60,7 +61,7 @@ static const struct {
     [CLI_LET] = {"--let", 0, TEXT, "NAME=PLACE", "make a let inlined, scratch or stored"},
     [CLI_TARGET] = {"--target", 0, TEXT, "TARGET", "cpu (the default), cpu:SET or cuda:sm_NN"},
     [CLI_EMIT] = {"--emit", 0, SWITCH, "", "print the source instead"},
-    [CLI_BUDGET] = {"--budget", 0, SECONDS, "SECONDS",
+    [CLI_BUDGET] = {"--budget", 0, BUDGET, "SECONDS",
                     "for all trials (default: 1 to bench, 10 to tune)"},
     [CLI_OP] = {"--op", 0, REDUCTION, "OP", "sum (the default), prod, min, max or avg"},
     [CLI_ROOT] = {"--root", 0, INTEGER, "RANK", "counted within the group (default: 0)", 0,
@@ -145,9 +146,15 @@ static dref_status parse_value(cli_command *command, cli_option option, dref_err
                                    number, err);
     case SIZE:
         return dref_config_size(name, text, (uint64_t *)number, err);
+    case BUDGET:
+        DREF_TRY(parse_seconds(name, text, &command->budget, err));
+        if (command->budget == 0 || command->budget > DREF_LONGEST_BUDGET)
+            return dref_fail(err, DREF_INVALID_ARGUMENT,
+                             "%s is '%s'; it must be more than 0 seconds, and at most %d", name,
+                             text, DREF_LONGEST_BUDGET);
+        return DREF_OK;
     case SECONDS:
-        return parse_seconds(name, text,
-                             option == CLI_BUDGET ? &command->budget : &command->timeout, err);
+        return parse_seconds(name, text, &command->timeout, err);
     case DTYPE: {
         dref_dtype dtype;
         DREF_TRY(dref_dtype_parse(text, &dtype, err));

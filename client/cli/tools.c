@@ -1,4 +1,5 @@
 /* The verbs of `dref task` and `dref cache` that run a tool. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/callee.h"
@@ -31,6 +32,9 @@ static dref_status print_findings(const cli_command *command, const dref_finding
 static dref_status run_tool(const cli_command *command, dref_tool tool,
                             const dref_tool_options *options, dref_error *err)
 {
+    /* Such as that the cache cannot be written. */
+    setenv("DREF_LOG", "warning", false);
+
     dref_findings *findings;
     DREF_TRY(dref_tool_run(tool, options, &findings, err));
 

@@ -17,12 +17,13 @@ extern "C" {
 #define DREF_API __attribute__((visibility("default")))
 
 enum {
-    DREF_MAX_RANK = 8,         /* axes of a tensor */
-    DREF_MAX_WORKERS = 256,    /* workers in a session */
-    DREF_MAX_ARGUMENTS = 64,   /* inputs, outputs or attrs of a function, each */
-    DREF_MAX_NAME = 255,       /* bytes in a register's name */
-    DREF_MAX_WORKER_NAME = 63, /* bytes in a worker's name */
-    DREF_MAX_TEXT = 256 << 10, /* bytes of task text, or of a string */
+    DREF_MAX_RANK = 8,           /* axes of a tensor */
+    DREF_MAX_WORKERS = 256,      /* workers in a session */
+    DREF_MAX_ARGUMENTS = 64,     /* inputs, outputs or attrs of a function, each */
+    DREF_MAX_NAME = 255,         /* bytes in a register's name */
+    DREF_MAX_WORKER_NAME = 63,   /* bytes in a worker's name */
+    DREF_LONGEST_BUDGET = 86400, /* seconds for one search */
+    DREF_MAX_TEXT = 256 << 10,   /* bytes of task text, or of a string */
 };
 
 /* ---- Errors ---- */
