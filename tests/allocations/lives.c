@@ -28,6 +28,7 @@ static struct {
     dref_value value;
     char **list;
     char *report;
+    dref_findings *findings;
 } held;
 
 static dref_error err;
@@ -203,6 +204,28 @@ static bool hosting(void)
     return true;
 }
 
+static bool tuning(void)
+{
+    dref_reg x;
+    STEP(dref_connect(NULL, &held.session, &err));
+    dref_session *s = held.session;
+
+    dref_tune_options brief = {.budget = 0.001, .on = (int[]){0}, .on_count = 1};
+    STEP(dref_put(s, &small, NULL, NULL, &x, &err));
+    STEP(dref_tune_builtin(s, "neg", &DREF_REG(x), 1, NULL, 0, &brief, &held.findings, &err));
+    EXPECT(strstr(held.findings->text, "neg(f32[4])") && strstr(held.findings->text, "won\n"));
+    return true;
+}
+
+static bool explaining(void)
+{
+    dref_attr input = {.value = {.kind = DREF_KIND_STRING, .string = "f32[4]"}};
+    dref_tool_options options = {.name = "neg", .sizes = &input, .size_count = 1};
+    STEP(dref_tool_run(DREF_TOOL_EXPLAIN, &options, &held.findings, &err));
+    EXPECT(strstr(held.findings->text, "neg(f32[4])") && strstr(held.findings->text, "\nmap "));
+    return true;
+}
+
 static void let_go(void)
 {
     dref_future_destroy(held.future);
@@ -211,6 +234,7 @@ static void let_go(void)
     dref_value_fini(&held.value);
     dref_free_result(held.list);
     dref_free_result(held.report);
+    dref_free_result(held.findings);
     memset(&held, 0, sizeof held);
 }
 
@@ -229,8 +253,9 @@ bool live(const char *name)
         const char *name;
         bool (*run)(void);
     } lives[] = {
-        {"computing", computing}, {"failing", failing}, {"reading", reading}, {"naming", naming},
-        {"filing", filing},       {"loading", loading}, {"hosting", hosting},
+        {"computing", computing}, {"failing", failing}, {"reading", reading},
+        {"naming", naming},       {"filing", filing},   {"loading", loading},
+        {"hosting", hosting},     {"tuning", tuning},   {"explaining", explaining},
     };
 
     for (size_t i = 0; i < sizeof lives / sizeof *lives; i++) {

@@ -20,6 +20,8 @@ LIVES = {
     "filing": 100,
     "loading": 30,
     "hosting": 2,
+    "tuning": 80,
+    "explaining": 40,
 }
 FILES = {"x.npy", "x.safetensors", "x.index.json", "x-00001-of-00001.safetensors", "y.safetensors"}
 
