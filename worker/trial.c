@@ -58,7 +58,7 @@ static json_t *describe_candidate(const dref_tune_report *report, const dref_can
     json_t *described =
         json_pack("{ss ss so so si ss?}", "schedule",
                   dref_setting_format(&report->knobs, &candidate->setting).text, "outcome",
-                  dref_outcome_name(candidate->outcome), "seconds", seconds(candidate->median_ns),
+                  dref_outcome_name(candidate->outcome), "seconds", seconds(candidate->time_ns),
                   "least_seconds", seconds(candidate->least_ns), "samples", candidate->sample_count,
                   "message", candidate->message[0] ? candidate->message : NULL);
     if (!has_failed)
@@ -93,7 +93,7 @@ static json_t *describe_result(const dref_trial *trial, const dref_tune_report *
     return json_pack("{ss si ss ss so sb sb so so sI so}", "device", backend->device, "threads",
                      backend->threads, "schedule",
                      dref_setting_format(&report->knobs, &winner->setting).text, "origin",
-                     dref_chooser_name(report->chooser), "seconds", seconds(winner->median_ns),
+                     dref_chooser_name(report->chooser), "seconds", seconds(winner->time_ns),
                      "cached", report->from_cache, "complete", report->complete, "budget",
                      seconds(report->budget_ns), "elapsed", seconds(report->elapsed_ns),
                      "peak_bytes", (json_int_t)report->peak_memory, "candidates", candidates);

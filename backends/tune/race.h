@@ -11,13 +11,14 @@ enum {
 };
 
 /* Finds the fastest of `count` candidates, or -1 if none is still fit. The first keeps its place
- * unless another is a little faster. Near ties are timed again, until `deadline_ns` have elapsed.
+ * unless another is clearly and steadily faster. Near ties are timed again, until `deadline_ns`
+ * have elapsed.
  */
 dref_status dref_race(dref_trials *trials, const int *candidates, int count, int64_t deadline_ns,
                       int *out_fastest, dref_error *err);
 
-/* The same for two, from new samples, where the challenger must be clearly and steadily faster.
- * Whoever has won many races has also been lucky, and this is what keeps luck out of the cache. */
+/* The same for two, from more samples, and -1 if the holder becomes unfit. Whoever has won many
+ * races has also been lucky, and this is what keeps luck out of the cache. */
 dref_status dref_duel(dref_trials *trials, int holder, int challenger, int64_t deadline_ns,
                       int *out_fastest, dref_error *err);
 

@@ -7,7 +7,7 @@
 #include "common/clock.h"
 
 enum {
-    DREF_MAX_CANDIDATES = 96
+    DREF_MAX_CANDIDATES = 128
 };
 
 #define DREF_TUNE_BUDGET_NS (10 * DREF_SECOND)
@@ -29,8 +29,9 @@ typedef struct dref_candidate {
     dref_setting setting;
     dref_outcome outcome;
 
-    /* Of one launch: the median of the latest samples, and the least. 0 without samples. */
-    int64_t median_ns;
+    /* Of one launch: the lower quartile of the latest samples (the median, if it was only
+     * measured), and the least. 0 without samples. */
+    int64_t time_ns;
     int64_t least_ns;
     int sample_count;
 

@@ -190,7 +190,7 @@ void dref_trials_record(dref_trials *trials, int index, int64_t *samples, int co
 {
     qsort(samples, (size_t)count, sizeof *samples, compare_times);
     dref_candidate *candidate = &trials->report->candidates[index];
-    candidate->median_ns = (samples[(count - 1) / 2] + samples[count / 2]) / 2;
+    candidate->time_ns = samples[trials->options->measure_only ? count / 2 : (count - 1) / 4];
     candidate->least_ns = samples[0];
     candidate->sample_count = count;
 }

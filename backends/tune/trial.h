@@ -9,7 +9,7 @@
 #include "backends/tune/report.h"
 
 /* A sample repeats a launch for about this long, if it is quick. */
-#define DREF_SAMPLE_NS (2 * DREF_MILLISECOND)
+#define DREF_SAMPLE_NS DREF_MILLISECOND
 
 typedef struct dref_trials {
     dref_driver *driver;
@@ -48,7 +48,10 @@ dref_status dref_trials_enter(dref_trials *trials, int index, dref_error *err);
 /* Times one launch of a fit candidate, which may be unfit afterwards. */
 dref_status dref_trials_sample(dref_trials *trials, int index, int64_t *out_ns, dref_error *err);
 
-/* Writes the times of a candidate's latest samples in the report. It sorts them. */
+/* Writes the times of a candidate's latest samples in the report. It sorts them.
+ *
+ * A disturbance only ever adds time, and on a busy host it meets half of all samples. So a search
+ * goes by the lower quartile. A measurement says what a call will take, and has the median. */
 void dref_trials_record(dref_trials *trials, int index, int64_t *samples, int count);
 
 /* Releases a candidate's kernel, if it has one. Its outcome stays. */

@@ -65,12 +65,11 @@ static bool still_links(dref_driver *driver, const dref_setting *setting)
     return true;
 }
 
-static int report_time(dref_trials *trials, const dref_setting *setting, int64_t median_ns)
+static int report_time(dref_trials *trials, const dref_setting *setting, int64_t time_ns)
 {
     int index = dref_trials_find(trials, setting);
-    trials->report->candidates[index].median_ns = median_ns;
-    trials->report->candidates[index].outcome =
-        median_ns ? DREF_OUTCOME_TIMED : DREF_OUTCOME_UNTRIED;
+    trials->report->candidates[index].time_ns = time_ns;
+    trials->report->candidates[index].outcome = time_ns ? DREF_OUTCOME_TIMED : DREF_OUTCOME_UNTRIED;
     return index;
 }
 
@@ -78,7 +77,7 @@ static void report_stored(dref_trials *trials, const dref_winner *stored)
 {
     dref_tune_report *report = trials->report;
     report_time(trials, &(dref_setting){0}, stored->default_ns);
-    report->winner = report_time(trials, &stored->setting, stored->median_ns);
+    report->winner = report_time(trials, &stored->setting, stored->time_ns);
     report->candidates[report->winner].outcome = DREF_OUTCOME_WON;
     report->complete = stored->complete;
     report->from_cache = true;
@@ -91,8 +90,8 @@ static void store_winner(const dref_trials *trials, const dref_winner_slot *slot
     const dref_tune_report *report = trials->report;
     const dref_candidate *best = &report->candidates[report->winner];
     dref_winner_slot_write(slot, &(dref_winner){.setting = best->setting,
-                                                .median_ns = best->median_ns,
-                                                .default_ns = report->candidates[0].median_ns,
+                                                .time_ns = best->time_ns,
+                                                .default_ns = report->candidates[0].time_ns,
                                                 .budget_ns = report->budget_ns,
                                                 .complete = report->complete,
                                                 .again = trials->options->again});

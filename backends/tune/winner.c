@@ -106,7 +106,7 @@ static bool parse(const dref_knobs *knobs, char *text, dref_winner *out_winner)
     if (!text || !parse_numbers(text, numbers))
         return false;
 
-    *out_winner = (dref_winner){.median_ns = (int64_t)numbers[0],
+    *out_winner = (dref_winner){.time_ns = (int64_t)numbers[0],
                                 .default_ns = (int64_t)numbers[1],
                                 .budget_ns = (int64_t)numbers[2],
                                 .complete = numbers[3],
@@ -137,7 +137,7 @@ void dref_winner_slot_write(const dref_winner_slot *slot, const dref_winner *win
     dref_bytes_printf(&text, ", %d thread%s: %s\n", threads, dref_text_plural((size_t)threads),
                       setting.text);
     dref_bytes_printf(&text, "%s\n%" PRId64 " %" PRId64 " %" PRId64 " %d %" PRIu64 "\n",
-                      setting.text, winner->median_ns, winner->default_ns, winner->budget_ns,
+                      setting.text, winner->time_ns, winner->default_ns, winner->budget_ns,
                       winner->complete, winner->again);
 
     if (!text.failed)

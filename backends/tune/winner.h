@@ -22,7 +22,7 @@ static inline dref_device_identity dref_backend_identity(const dref_backend *bac
 
 typedef struct dref_winner {
     dref_setting setting;
-    int64_t median_ns;
+    int64_t time_ns;
     int64_t default_ns; /* 0 if the default had no time */
     int64_t budget_ns;
     bool complete;  /* as in dref_tune_report */

@@ -27,6 +27,7 @@ SHARED = {
     "tasks",
     "tools",
     "tune",
+    "tuner",
 }
 
 

@@ -124,8 +124,8 @@ START_TEST(it_climbs_one_knob_at_a_time_and_compiles_each_candidate_once)
     assert_tunes_to(BEST);
     ck_assert(report.complete && !report.from_cache);
     ck_assert_ptr_eq(row("default"), &report.candidates[0]);
-    ck_assert_int_eq(row("default")->median_ns, 10 * DREF_MILLISECOND);
-    ck_assert_int_eq(row(BEST)->median_ns, 5 * DREF_MILLISECOND);
+    ck_assert_int_eq(row("default")->time_ns, 10 * DREF_MILLISECOND);
+    ck_assert_int_eq(row(BEST)->time_ns, 5 * DREF_MILLISECOND);
     ck_assert_uint_eq(report.peak_memory, 40 * sizeof(float));
 
     /* The default; three values of a; three of b; and a's other three beside the new b. */
@@ -421,7 +421,7 @@ START_TEST(a_winner_serves_its_structure_and_bucket_on_its_device)
     assert_tunes_to(BEST);
     ck_assert(report.from_cache && report.complete);
     ck_assert(driver.compiles == 0 && driver.runs == 0 && driver.relinks == 1);
-    ck_assert_int_eq(row("default")->median_ns, 10 * DREF_MILLISECOND);
+    ck_assert_int_eq(row("default")->time_ns, 10 * DREF_MILLISECOND);
 
     for (int change = 0; change < 8; change++) {
         start_over(change == 0 ? BUMP : TRIPLE, change == 1   ? "f32[65]"
@@ -550,7 +550,7 @@ START_TEST(measuring_times_one_schedule_and_caches_nothing)
     options.measure_only = true;
     ASSERT_OK(dref_measure(&driver.base, &choice, &options, &report, &err));
     ck_assert(report.count == 1 && report.winner == 0 && report.chooser == DREF_CHOOSER_USER);
-    ck_assert_int_eq(row("a=4")->median_ns, 12 * DREF_MILLISECOND);
+    ck_assert_int_eq(row("a=4")->time_ns, 12 * DREF_MILLISECOND);
     ck_assert_int_eq(row("a=4")->sample_count, 84);
     ck_assert_int_eq(list_cache().count, 0);
 
