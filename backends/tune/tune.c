@@ -119,8 +119,9 @@ static dref_status tune_in_slot(dref_trials *trials, dref_winner_slot *slot, dre
     return DREF_OK;
 }
 
-dref_status dref_tune(dref_driver *driver, dref_cache *cache, const dref_tune_options *options,
-                      dref_tune_report *out_report, dref_error *err)
+dref_status dref_driver_tune(dref_driver *driver, dref_cache *cache,
+                             const dref_tune_options *options, dref_tune_report *out_report,
+                             dref_error *err)
 {
     dref_trials trials;
     begin(&trials, driver, options, out_report);
@@ -156,9 +157,9 @@ static dref_status take_samples(dref_trials *trials, int index, dref_error *err)
     return dref_error_copy(err, &trials->failure.cause);
 }
 
-dref_status dref_measure(dref_driver *driver, const dref_choice *choice,
-                         const dref_tune_options *options, dref_tune_report *out_report,
-                         dref_error *err)
+dref_status dref_driver_measure(dref_driver *driver, const dref_choice *choice,
+                                const dref_tune_options *options, dref_tune_report *out_report,
+                                dref_error *err)
 {
     dref_trials trials;
     begin(&trials, driver, options, out_report);
@@ -196,7 +197,7 @@ static dref_status tune_and_settle(dref_ledger *ledger, dref_driver *driver,
     DREF_TRY(dref_ledger_identify(binding->typed, &structure, err));
     DREF_TRY(dref_ledger_find(ledger, structure, binding, 0, &record, err));
 
-    dref_status status = dref_tune(driver, &ledger->cache, options, report, err);
+    dref_status status = dref_driver_tune(driver, &ledger->cache, options, report, err);
     if (status != DREF_CANCELLED)
         dref_ledger_settle(ledger, record,
                            status == DREF_OK ? &report->candidates[report->winner].setting : NULL);
@@ -224,7 +225,7 @@ dref_status dref_library_tune(dref_library *library, const dref_plan_request *ca
     dref_device_driver_init(&driver, ledger->backend, binding, inputs, fork);
     dref_status status =
         options->measure_only
-            ? dref_measure(&driver.base, &choice, options, out_report, err)
+            ? dref_driver_measure(&driver.base, &choice, options, out_report, err)
             : tune_and_settle(ledger, &driver.base, &choice, options, out_report, err);
     dref_binding_destroy(binding);
     return status;

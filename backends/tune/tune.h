@@ -13,13 +13,14 @@ void dref_tune_report_init(dref_tune_report *report, const dref_tune_options *op
 
 /* Processes that share `cache` and have like devices search once between them: the others wait for
  * the first, and take its winner. The driver's device has a generator. */
-dref_status dref_tune(dref_driver *driver, dref_cache *cache, const dref_tune_options *options,
-                      dref_tune_report *out_report, dref_error *err);
+dref_status dref_driver_tune(dref_driver *driver, dref_cache *cache,
+                             const dref_tune_options *options, dref_tune_report *out_report,
+                             dref_error *err);
 
 /* Times one schedule, and checks nothing. */
-dref_status dref_measure(dref_driver *driver, const dref_choice *choice,
-                         const dref_tune_options *options, dref_tune_report *out_report,
-                         dref_error *err);
+dref_status dref_driver_measure(dref_driver *driver, const dref_choice *choice,
+                                const dref_tune_options *options, dref_tune_report *out_report,
+                                dref_error *err);
 
 /* One or the other, as `options` say, for a call on the library's device, which must be as
  * dref_device_driver_init needs it. Later plans use the winner. */

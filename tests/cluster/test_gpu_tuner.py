@@ -87,7 +87,7 @@ def test_a_late_fault_of_a_search_claims_no_register(daemons, cache):
         np.testing.assert_array_equal(later.get(), X)
         assert s.status()["workers"][0]["claims"] == 0
 
-        # A call that is tuned on its first use meets its fault itself, and spoils nothing before it.
+        # A call that is tuned on first use meets its fault itself, and spoils nothing earlier.
         with raises("out_of_range", "index 99") as caught:
             gather(table, s.put(ids[-250_000:])).get()
         assert later.error() is None

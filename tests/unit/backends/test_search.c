@@ -41,7 +41,7 @@ static void start_over(const char *task, const char *arguments)
 
 static dref_status tune(void)
 {
-    return dref_tune(&driver.base, &cache, &options, &report, &err);
+    return dref_driver_tune(&driver.base, &cache, &options, &report, &err);
 }
 
 /* The report's row for a setting, or NULL. */
@@ -548,7 +548,7 @@ START_TEST(measuring_times_one_schedule_and_caches_nothing)
 {
     dref_choice choice = {DREF_CHOOSER_USER, {.values[KNOB_A] = 4}};
     options.measure_only = true;
-    ASSERT_OK(dref_measure(&driver.base, &choice, &options, &report, &err));
+    ASSERT_OK(dref_driver_measure(&driver.base, &choice, &options, &report, &err));
     ck_assert(report.count == 1 && report.winner == 0 && report.chooser == DREF_CHOOSER_USER);
     ck_assert_int_eq(row("a=4")->time_ns, 12 * DREF_MILLISECOND);
     ck_assert_int_eq(row("a=4")->sample_count, 84);
@@ -556,7 +556,7 @@ START_TEST(measuring_times_one_schedule_and_caches_nothing)
 
     for (dref_phase phase = 0; phase <= DREF_PHASE_SYNC; phase++) {
         driver.mishaps[0] = (mishap){"a=4", phase, .cause = DREF_KERNEL_FAILED};
-        ASSERT_FAILS(dref_measure(&driver.base, &choice, &options, &report, &err),
+        ASSERT_FAILS(dref_driver_measure(&driver.base, &choice, &options, &report, &err),
                      DREF_KERNEL_FAILED, dref_phase_name(phase));
     }
 }
