@@ -81,9 +81,7 @@ dref_code dref_cuda_translate(dref_emitter *e, const dref_expr *expr);
 
 /* An element, as an lvalue. If it is `checked`, it may be touched only while `fault` is clear. */
 typedef struct dref_cuda_element {
-    dref_code place; /* unless it is quantised, and so has no address */
-    dref_code tensor;
-    dref_code offset;
+    dref_code place; /* a quantised one has no address: these are then the arguments of read_run */
     dref_dtype stored;
     const char *guard; /* "if (...) " or "", to put before a statement that touches it */
 } dref_cuda_element;
@@ -122,7 +120,7 @@ typedef struct dref_cuda_body {
     /* If set, this variable is all that a step changes, and steps go in whole batches, so that even
      * a few have their loads in flight together. A spare step repeats one and is then undone. */
     const char *batched_total;
-    bool is_brief; /* a thread has a step or two, so unrolling would only cost */
+    bool is_wide; /* one step already has loads enough in flight */
 } dref_cuda_body;
 
 /* The current stage's store. */

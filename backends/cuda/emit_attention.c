@@ -34,22 +34,24 @@ static void emit_values(dref_emitter *e, int width)
     dref_cuda_close_lanes(e, &lanes);
 }
 
-static void emit_product_step(dref_emitter *e, const void *context, int width)
-{
-    dref_cuda_emit_accumulate_along(e, context, width, (dref_code){"product"});
-}
-
+/* The host has seen to it that the depth's innermost loop is whole packs. */
 static dref_code emit_shared_product(dref_emitter *e, int width)
 {
-    const dref_reduce *sum = e->stage->attention->scores.sum->reduce;
-    dref_cuda_body body = {sum->body, .emit = emit_product_step, .context = sum, .is_brief = true};
+    const dref_dot *scores = &e->stage->attention->scores;
+    dref_code product = dref_emit_variable(e, type_of(e), "0");
+    dref_code depth = dref_cuda_emit_steps(e, scores->depth);
+    uint32_t scope = e->scope;
 
-    dref_emit_line(e, "%s product = 0;", type_of(e));
-    dref_emit_line(e, "{");
-    dref_emit_line(e, "const seat me = in_crew;");
-    dref_cuda_emit_loops(e, dref_reduce_nest(sum), "spread_bits", width, &body);
+    dref_emit_line(e, "#pragma unroll 1");
+    dref_emit_line(
+        e,
+        "for (i64 at = place_in_crew(me) * %d; at < %s && !fault.raised; at += me.spread * %d) {",
+        width, depth.text, width);
+    dref_cuda_locate_step(e, scores->depth, "at");
+    dref_cuda_emit_accumulate_along(e, scores->sum->reduce, width, product);
     dref_emit_line(e, "}");
-    return dref_emit_variable(e, type_of(e), "sum_crew(me, product)");
+    e->scope = scope;
+    return dref_emit_variable(e, type_of(e), "sum_crew(me, %s)", product.text);
 }
 
 /* The values are asked for first, so that they arrive while the score is worked out. A crew stays
@@ -59,7 +61,6 @@ void dref_cuda_emit_keys(dref_emitter *e, const char *means, int width)
     const dref_loop *key = e->stage->attention->keys.loops;
     uint32_t scope = e->scope;
 
-    dref_emit_line(e, "const seat in_crew = seat_in_crew(me);");
     dref_emit_line(e, "const share keys = {me.worker, team_bits + part_bits};");
     dref_code steps =
         dref_emit_variable(e, "i64", "keys.steps(%s)", dref_emit_scalar(e, key->bound).text);

@@ -55,7 +55,7 @@ typedef struct walk {
 
 static bool is_short(const dref_cuda_body *body)
 {
-    return !body->is_brief && !body->target && !body->value->reduces &&
+    return !body->is_wide && !body->target && !body->value->reduces &&
            body->value->height <= UNROLLED_HEIGHT;
 }
 

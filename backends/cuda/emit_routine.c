@@ -171,10 +171,13 @@ void dref_cuda_emit_routine(dref_emitter *e, int threads)
     }
     append_structure(e, dref_code_format("%s_arguments", name.text).text, &own->members[false]);
 
+    dref_code bounds = routine->resident_blocks
+                           ? dref_code_format("%d, %d", threads, routine->resident_blocks)
+                           : dref_code_format("%d", threads);
     dref_bytes_printf(
         &e->functions,
-        "\nextern \"C\" __global__ void __launch_bounds__(%d) %s(const %s_arguments a)\n{\n",
-        threads, name.text, name.text);
+        "\nextern \"C\" __global__ void __launch_bounds__(%s) %s(const %s_arguments a)\n{\n",
+        bounds.text, name.text, name.text);
     dref_bytes_append(&e->functions, e->body.data, e->body.size);
     dref_bytes_printf(&e->functions, "}\n");
 

@@ -91,7 +91,7 @@ static void emit_steps(dref_emitter *e, const total *t)
     bool batches = !across && t->number == 0 && t->lanes == 1;
     dref_cuda_body body = {reduce->body, .emit = across ? emit_step_across : emit_step_along,
                            .context = t, .batched_total = batches ? own.text : NULL,
-                           .is_brief = routine->results > 1};
+                           .is_wide = routine->results > 1};
     dref_cuda_emit_loops(e, dref_reduce_nest(reduce), shares.text, across ? 1 : routine->width,
                          &body);
     e->scope = scope;
@@ -142,6 +142,22 @@ static void emit_leaving_parts(dref_emitter *e, int lanes)
 
 /* ---- Totals ---- */
 
+static void emit_combining(dref_emitter *e, const total *t)
+{
+    dref_cuda_form form = dref_cuda_routine_of(e)->form;
+    if (form == DREF_CUDA_CREWS) {
+        dref_emit_line(e, "combine_means(total%d, me);", t->number);
+        return;
+    }
+
+    dref_code lane = total_at(t, "lane");
+    open_each_lane(e, t);
+    dref_emit_line(e, "%s = combine_team<by_%s, %d>(%s, me.spread, me.span);", lane.text,
+                   dref_reducer_name(t->expr->reduce->reducer),
+                   form == DREF_CUDA_COLUMNS ? DREF_COLUMNS_THREADS : DREF_WARP, lane.text);
+    dref_emit_line(e, "}");
+}
+
 static void emit_total(dref_emitter *e, const total *t, dref_code live)
 {
     const dref_cuda_routine *routine = dref_cuda_routine_of(e);
@@ -166,12 +182,7 @@ static void emit_total(dref_emitter *e, const total *t, dref_code live)
         emit_steps(e, t);
     dref_emit_line(e, "}");
 
-    int room = dref_cuda_runs_across(routine) ? DREF_COLUMNS_THREADS : DREF_WARP;
-    open_each_lane(e, t);
-    dref_emit_line(e, "%s = combine_team<by_%s, %d>(%s, me.spread, me.span);", lane.text,
-                   dref_reducer_name(reduce->reducer), room, lane.text);
-    dref_emit_line(e, "}");
-
+    emit_combining(e, t);
     dref_code value = total_at(t, dref_cuda_lane(t->lanes));
     dref_emit_remember(e, t->expr, dref_cuda_total_value(reduce, value));
 }
@@ -328,5 +339,5 @@ void dref_cuda_emit_teams(dref_emitter *e)
         dref_emit_line(e, "}");
 
     dref_cuda_close_trips(e, "(u64)me.item << (team_bits + part_bits) | me.worker", false);
-    dref_cuda_emit_routine(e, across ? DREF_COLUMNS_THREADS : DREF_ROWS_THREADS);
+    dref_cuda_emit_routine(e, routine->most_threads);
 }

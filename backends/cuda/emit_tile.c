@@ -80,30 +80,76 @@ dref_code dref_cuda_emit_longest(dref_emitter *e, dref_nest nest)
 
 /* ---- Products ---- */
 
-static void declare_fetched(dref_emitter *e, const char *name, bool along_depth)
+/* One factor of a product, as a thread fetches it. */
+typedef struct factor {
+    const char *name;
+    const dref_expr *value;
+    dref_nest depth;
+    bool along_depth;
+    int index;             /* that a run steps through; -1 if no one index does */
+    const char *condition; /* that the statement has the factor at `step` of the current line */
+} factor;
+
+static int width_of(dref_emitter *e, const factor *f)
 {
-    dref_emit_line(e, "fetched<tile::%s_slab, %d, %s> %s;", name, tile_of(e)->threads,
-                   truth(along_depth), name);
+    bool has_runs =
+        f->index >= 0 && !f->value->reduces && dref_expr_contiguous_loads(f->value, f->index) > 0;
+    return has_runs ? dref_cuda_routine_of(e)->width : 1;
 }
 
-static void open_fetch(dref_emitter *e, const char *name)
+static void open_fetch(dref_emitter *e, const factor *f)
 {
+    dref_emit_line(e, "fetched<tile::%s_slab, %d, %s, %d> %s = {};", f->name, tile_of(e)->threads,
+                   truth(f->along_depth), width_of(e, f), f->name);
     dref_emit_line(e, "#pragma unroll");
-    dref_emit_line(e, "for (int n = 0; n < %s.COUNT; n++) {", name);
-    dref_emit_line(e, "const int line = %s.line(n);", name);
-    dref_emit_line(e, "const i64 step = start + %s.step(n);", name);
-    dref_emit_line(e, "%s.values[n] = 0;", name);
+    dref_emit_line(e, "for (int n = 0; n < %s.COUNT; n++) {", f->name);
+    dref_emit_line(e, "const int line = %s.line(n);", f->name);
+    dref_emit_line(e, "const i64 step = start + %s.step(n);", f->name);
 }
 
-static void emit_fetched(dref_emitter *e, const char *name, const dref_dot *dot,
-                         const dref_expr *factor, const char *condition)
+/* Leaves open the block in which it fetches `width` factors, from the run's `lane`. */
+static void open_fetched(dref_emitter *e, const factor *f, const char *condition, int width,
+                         const char *lane)
 {
     uint32_t scope = e->scope;
     dref_emit_line(e, "if (%s) {", condition);
-    dref_cuda_locate_step(e, dot->depth, "step");
-    dref_emit_line(e, "%s.values[n] = %s;", name, dref_emit_scalar(e, factor).text);
-    dref_emit_line(e, "}");
+    dref_cuda_locate_step(e, f->depth, "step");
+    dref_cuda_lanes lanes = dref_cuda_open_lanes(e, f->index, width, f->value);
+    dref_emit_line(e, "%s.values[n][%s] = %s;", f->name, lane, dref_emit_scalar(e, f->value).text);
+    dref_cuda_close_lanes(e, &lanes);
     e->scope = scope;
+}
+
+/* A run is moved in packs if the statement has its last factor, and so all of them. */
+static void emit_run(dref_emitter *e, const factor *f)
+{
+    int width = width_of(e, f);
+    if (width == 1) {
+        open_fetched(e, f, f->condition, 1, "0");
+        dref_emit_line(e, "}");
+        return;
+    }
+
+    dref_code moving = f->along_depth ? (dref_code){"step"} : dref_code_format("k%d", f->index);
+    dref_code first = dref_emit_variable(e, "i64", "%s", moving.text);
+    dref_code is_whole = dref_emit_variable(e, "bool", "%s", DREF_CUDA_COUNT(e, packed));
+    dref_emit_line(e, "if (const i64 %s = %s + %d; !(%s)) %s = false;", moving.text, first.text,
+                   width - 1, f->condition, is_whole.text);
+
+    open_fetched(e, f, is_whole.text, width, "lane");
+    dref_emit_line(e, "} else {");
+    dref_emit_line(e, "#pragma unroll");
+    dref_emit_line(e, "for (int lane = 0; lane < %d; lane++) {", width);
+    dref_emit_line(e, "const i64 %s = %s + lane;", moving.text, first.text);
+    open_fetched(e, f, f->condition, 1, "lane");
+    dref_emit_line(e, "}");
+    dref_emit_line(e, "}");
+    dref_emit_line(e, "}");
+}
+
+static int only_index(dref_nest nest)
+{
+    return nest.count == 1 ? nest.loops[0].index : -1;
 }
 
 static bool left_runs_along_depth(dref_nest rows, const dref_dot *dot)
@@ -120,22 +166,37 @@ static void fetch_left(dref_emitter *e, const dref_cuda_product *p)
         [DREF_RAGGED_COLUMNS] = "step < depth && memory.lengths[line] > 0",
         [DREF_RAGGED_DEPTH] = "step < memory.lengths[line]",
     };
-    declare_fetched(e, "left", left_runs_along_depth(dref_cuda_tiled_rows(e->stage), p->dot));
-    open_fetch(e, "left");
+    const dref_dot *dot = p->dot;
+    bool along_depth = left_runs_along_depth(dref_cuda_tiled_rows(e->stage), dot);
+    factor f = {"left",
+                dot->left,
+                dot->depth,
+                along_depth,
+                along_depth ? only_index(dot->depth) : -1,
+                conditions[p->ragged]};
+
+    open_fetch(e, &f);
     dref_cuda_open_row(e, "line");
-    emit_fetched(e, "left", p->dot, p->dot->left, conditions[p->ragged]);
+    emit_run(e, &f);
     dref_emit_line(e, "}");
     dref_emit_line(e, "}");
 }
 
 static void fetch_right(dref_emitter *e, const dref_cuda_product *p)
 {
-    declare_fetched(e, "right", p->dot->along_depth);
-    open_fetch(e, "right");
+    const dref_dot *dot = p->dot;
+    dref_code condition = dref_code_format("step < depth && k%d < %s", p->column, p->end_column);
+    factor f = {"right",
+                dot->right,
+                dot->depth,
+                dot->along_depth,
+                dot->along_depth ? only_index(dot->depth) : p->column,
+                condition.text};
+
+    open_fetch(e, &f);
     dref_emit_line(e, "const i64 k%d = %s + line;", p->column, p->first_column);
     e->scope |= dref_index_bit(p->column);
-    emit_fetched(e, "right", p->dot, p->dot->right,
-                 dref_code_format("step < depth && k%d < %s", p->column, p->end_column).text);
+    emit_run(e, &f);
     e->scope &= ~dref_index_bit(p->column);
     dref_emit_line(e, "}");
 }

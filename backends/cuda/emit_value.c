@@ -4,29 +4,54 @@
 
 /* ---- Elements ---- */
 
+static bool is_quantised(dref_dtype stored)
+{
+    return dref_dtype_is(stored, DREF_CLASS_QUANTISED);
+}
+
+static dref_code emit_subscript(dref_emitter *e, const dref_access *access, int axis,
+                                dref_cuda_element *element)
+{
+    const dref_expr *size = e->schedule->task->tensors[access->tensor].sizes[axis];
+    int site = access->first_site + axis;
+    dref_code subscript = dref_emit_scalar(e, access->subscripts[axis]);
+    if (e->schedule->checked[site]) {
+        dref_emit_line(e, "check_subscript(fault, %s, %s, %d);", subscript.text,
+                       dref_emit_scalar(e, size).text, site);
+        element->guard = "if (!fault.raised) ";
+        dref_cuda_emitter_of(e)->checks = true;
+    }
+    return subscript;
+}
+
 dref_cuda_element dref_cuda_emit_element(dref_emitter *e, const dref_access *access)
 {
     const dref_tensor *tensor = &e->schedule->task->tensors[access->tensor];
     dref_cuda_element element = {.stored = tensor->dtype, .guard = ""};
+    int flattened = access->rank - is_quantised(tensor->dtype);
     dref_code offset = {"0"};
 
-    for (int axis = 0; axis < access->rank; axis++) {
-        int site = access->first_site + axis;
-        dref_code subscript = dref_emit_scalar(e, access->subscripts[axis]);
-        if (e->schedule->checked[site]) {
-            dref_emit_line(e, "check_subscript(fault, %s, %s, %d);", subscript.text,
-                           dref_emit_scalar(e, tensor->sizes[axis]).text, site);
-            element.guard = "if (!fault.raised) ";
-            dref_cuda_emitter_of(e)->checks = true;
-        }
+    for (int axis = 0; axis < flattened; axis++) {
+        dref_code subscript = emit_subscript(e, access, axis, &element);
         offset = axis == 0 ? subscript
                            : dref_emit_variable(e, "i64", "(u64)%s * %s + %s", offset.text,
                                                 dref_emit_scalar(e, tensor->sizes[axis]).text,
                                                 subscript.text);
     }
-    element.tensor = dref_cuda_emit_tensor(e, access->tensor);
-    element.offset = offset;
-    element.place = dref_code_format("%s[%s]", element.tensor.text, offset.text);
+
+    dref_code start = dref_cuda_emit_tensor(e, access->tensor);
+    if (flattened == access->rank) {
+        element.place = dref_code_format("%s[%s]", start.text, offset.text);
+        return element;
+    }
+
+    /* Variables keep the text short, whatever the constants. */
+    dref_code length =
+        dref_emit_variable(e, "i64", "%s", dref_emit_scalar(e, tensor->sizes[flattened]).text);
+    dref_code at =
+        dref_emit_variable(e, "i64", "%s", emit_subscript(e, access, flattened, &element).text);
+    element.place =
+        dref_code_format("%s, %s, %s, %s", start.text, offset.text, length.text, at.text);
     return element;
 }
 
@@ -36,14 +61,9 @@ void dref_cuda_emit_put(dref_emitter *e, const dref_cuda_element *element, dref_
                    dref_code_narrow(element->stored, value).text);
 }
 
-static bool is_quantised(dref_dtype stored)
-{
-    return dref_dtype_is(stored, DREF_CLASS_QUANTISED);
-}
-
 static dref_code run_from(const dref_cuda_element *first, int width)
 {
-    return dref_code_format("read_run<%d>(%s, %s)", width, first->tensor.text, first->offset.text);
+    return dref_code_format("read_run<%d>(%s)", width, first->place.text);
 }
 
 static dref_code emit_load(dref_emitter *e, const dref_expr *expr)

@@ -27,29 +27,39 @@ static dref_kernel_note note_for(const dref_cuda_program *program, const dref_cu
                               .form = form_of(routine)};
 }
 
-static void describe_tiles(const dref_cuda_tile *tile, dref_kernel_note *note)
+typedef struct phrase {
+    char text[32];
+} phrase;
+
+static phrase describe_moves(const dref_cuda_geometry *geometry)
 {
-    dref_text_format(note->units, sizeof note->units, "tiles of %d x %d x %d, %s %s%s", tile->rows,
-                     tile->columns, tile->depth, dref_dtype_name(tile->slab_dtype),
-                     tile->uses_cores ? "on tensor cores" : "FMA",
-                     tile->uses_cores ? " (mma.sync m16n8k16)" : ", no tensor cores");
+    phrase moves = {"single elements"};
+    if (geometry->packed && geometry->routine->packs.size > 0)
+        dref_text_format(moves.text, sizeof moves.text, "vectors of %d", geometry->routine->width);
+    return moves;
+}
+
+static void describe_tiles(const dref_cuda_geometry *geometry, dref_kernel_note *note)
+{
+    const dref_cuda_tile *tile = &geometry->routine->tile;
+    dref_text_format(note->units, sizeof note->units, "%s, tiles of %d x %d x %d, %s %s",
+                     describe_moves(geometry).text, tile->rows, tile->columns, tile->depth,
+                     dref_dtype_name(tile->slab_dtype),
+                     tile->uses_cores ? "on tensor cores (mma.sync)" : "FMA");
 }
 
 static void describe_threads(const dref_cuda_geometry *geometry, dref_kernel_note *note)
 {
     const dref_cuda_routine *routine = geometry->routine;
-    char moves[32] = "single elements";
-    if (geometry->packed && routine->packs.size > 0)
-        dref_text_format(moves, sizeof moves, "vectors of %d", routine->width);
-
+    phrase moves = describe_moves(geometry);
     if (routine->total_count == 0)
-        dref_text_format(note->units, sizeof note->units, "%s", moves);
+        dref_text_format(note->units, sizeof note->units, "%s", moves.text);
     else if (geometry->part_bits == 0)
-        dref_text_format(note->units, sizeof note->units, "%s, teams of %d", moves,
+        dref_text_format(note->units, sizeof note->units, "%s, teams of %d", moves.text,
                          1 << geometry->team_bits);
     else
-        dref_text_format(note->units, sizeof note->units, "%s, teams of %d, in %d parts", moves,
-                         1 << geometry->team_bits, 1 << geometry->part_bits);
+        dref_text_format(note->units, sizeof note->units, "%s, teams of %d, in %d parts",
+                         moves.text, 1 << geometry->team_bits, 1 << geometry->part_bits);
 }
 
 static void note_launch(const dref_cuda_program *program, const dref_cuda_geometry *geometry,
@@ -63,7 +73,7 @@ static void note_launch(const dref_cuda_program *program, const dref_cuda_geomet
     if (geometry->gathered)
         dref_text_format(note.units, sizeof note.units, "finishes the sums of the launch before");
     else if (routine->tile.threads > 0)
-        describe_tiles(&routine->tile, &note);
+        describe_tiles(geometry, &note);
     else
         describe_threads(geometry, &note);
 

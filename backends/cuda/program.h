@@ -72,6 +72,8 @@ typedef struct dref_cuda_routine {
     int width;           /* elements in a pack; 1 if it has none */
     int results;         /* of rows: the steps of the statement's last loop that make one item */
     int threads;         /* in a block of a map; the fewest in a block of teams */
+    int most_threads;    /* in a block of teams */
+    int resident_blocks; /* or 0; the compiler may use the registers that so many leave */
     int team_threads;    /* 0 leaves it to each launch */
     dref_cuda_tile tile; /* all zeros if it has none */
     int total_count;

@@ -88,58 +88,55 @@ static void count_needs(dref_cuda_tile *tile, dref_dtype dtype, int sets)
                         slab_size(tile, tile->columns, tile->depth) +
                         tile->rows * (int)sizeof(int64_t);
 
+    int fewest = DREF_MIN_OF(tile->rows, tile->columns) * tile->depth / tile->threads;
+    tile->width = DREF_MIN_OF(fewest, (tile->uses_cores ? 2 : 1) * DREF_TILE_LANES);
+
     int fetched = (tile->rows + tile->columns) * tile->depth / tile->threads;
     int words = (int)dref_dtype_block_size(dtype) / REGISTER_SIZE;
     tile->registers = (sets * sums + fetched) * words + SPARE_REGISTERS;
 }
 
-dref_status dref_cuda_tile_for_contraction(const dref_schedule *schedule,
-                                           const dref_contraction *contraction,
-                                           const dref_setting *setting, dref_cuda_tile *out_tile,
-                                           dref_error *err)
+static void shape_contraction(dref_cuda_tile *tile, const dref_schedule *schedule,
+                              const dref_contraction *contraction, const dref_setting *setting)
 {
     dref_dtype half;
-    dref_cuda_tile tile = {
-        .rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_ROWS, USUAL_SIDE),
-        .columns = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_COLUMNS, USUAL_SIDE),
-        .depth = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_DEPTH, USUAL_DEPTH),
-        .groups = 1,
-        .uses_cores = dref_cuda_suits_tensor_cores(schedule, contraction, &half) &&
-                      setting->values[DREF_CUDA_KNOB_TENSOR_CORES],
-    };
-    tile.slab_dtype = tile.uses_cores ? half : contraction->dtype;
+    tile->uses_cores = dref_cuda_suits_tensor_cores(schedule, contraction, &half) &&
+                       setting->values[DREF_CUDA_KNOB_TENSOR_CORES];
+    tile->slab_dtype = tile->uses_cores ? half : contraction->dtype;
+    tile->columns = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_COLUMNS, USUAL_SIDE);
+    tile->groups = 1;
 
     bool has_registers = contraction->term_count == 1 && contraction->dtype == DREF_F32;
-    int usual = DREF_MIN_OF((has_registers ? 2 : 1) * DREF_TILE_LANES, most_thread_rows(&tile));
-    tile.thread_rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_THREAD_ROWS, usual);
-    DREF_TRY(check_shape(&tile, err));
-
-    count_needs(&tile, contraction->dtype, contraction->term_count);
-    *out_tile = tile;
-    return DREF_OK;
+    int usual = DREF_MIN_OF((has_registers ? 2 : 1) * DREF_TILE_LANES, most_thread_rows(tile));
+    tile->thread_rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_THREAD_ROWS, usual);
+    count_needs(tile, contraction->dtype, contraction->term_count);
 }
 
-dref_status dref_cuda_tile_for_attention(const dref_attention *attention,
-                                         const dref_setting *setting, dref_cuda_tile *out_tile,
-                                         dref_error *err)
+static void shape_attention(dref_cuda_tile *tile, dref_dtype dtype, const dref_setting *setting)
 {
-    int usual_keys = attention->dtype == DREF_F32 ? USUAL_SIDE : USUAL_SIDE / 2;
-    dref_cuda_tile tile = {
+    int usual_keys = dtype == DREF_F32 ? USUAL_SIDE : USUAL_SIDE / 2;
+    tile->slab_dtype = dtype;
+    tile->columns = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_COLUMNS, usual_keys);
+    tile->groups =
+        DREF_MAX_OF(1, MEAN_ROW_SIZE / (int)dref_dtype_block_size(dtype) / tile->columns);
+    tile->thread_rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_THREAD_ROWS, DREF_TILE_LANES);
+
+    /* Beside the means there are the scores, and about as much again that each row keeps. */
+    count_needs(tile, dtype, tile->groups + 2);
+    tile->shared_size += slab_size(tile, tile->rows, tile->columns);
+}
+
+dref_status dref_cuda_tile_init(dref_cuda_tile *tile, const dref_schedule *schedule,
+                                const dref_stage *stage, const dref_setting *setting,
+                                dref_error *err)
+{
+    *tile = (dref_cuda_tile){
         .rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_ROWS, USUAL_SIDE),
-        .columns = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_COLUMNS, usual_keys),
         .depth = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_TILE_DEPTH, USUAL_DEPTH),
-        .thread_rows = dref_cuda_knob_or(setting, DREF_CUDA_KNOB_THREAD_ROWS, DREF_TILE_LANES),
-        .slab_dtype = attention->dtype,
     };
-    DREF_TRY(check_shape(&tile, err));
-
-    int element_size = (int)dref_dtype_block_size(attention->dtype);
-    tile.groups = DREF_MAX_OF(1, MEAN_ROW_SIZE / element_size / tile.columns);
-
-    /* Beside the means there are the scores, and about as much again for each row's top and
-     * weights. */
-    count_needs(&tile, attention->dtype, tile.groups + 2);
-    tile.shared_size += slab_size(&tile, tile.rows, tile.columns);
-    *out_tile = tile;
-    return DREF_OK;
+    if (stage->attention)
+        shape_attention(tile, stage->attention->dtype, setting);
+    else
+        shape_contraction(tile, schedule, stage->contraction, setting);
+    return check_shape(tile, err);
 }

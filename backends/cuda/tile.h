@@ -14,19 +14,16 @@ typedef struct dref_cuda_tile {
     bool uses_cores; /* the tensor cores multiply its slabs */
     dref_dtype slab_dtype;
 
+    int width; /* the most neighbouring factors that a thread can fetch together */
     int threads;
     int shared_size; /* bytes */
     int registers;   /* the fewest with which a thread does not spill */
 } dref_cuda_tile;
 
-/* These fail with `unsupported` if the knobs make no tile. */
-dref_status dref_cuda_tile_for_contraction(const dref_schedule *schedule,
-                                           const dref_contraction *contraction,
-                                           const dref_setting *setting, dref_cuda_tile *out_tile,
-                                           dref_error *err);
-dref_status dref_cuda_tile_for_attention(const dref_attention *attention,
-                                         const dref_setting *setting, dref_cuda_tile *out_tile,
-                                         dref_error *err);
+/* For a contraction or an attention. Fails with `unsupported` if the knobs make no tile. */
+dref_status dref_cuda_tile_init(dref_cuda_tile *tile, const dref_schedule *schedule,
+                                const dref_stage *stage, const dref_setting *setting,
+                                dref_error *err);
 
 /* Of a contraction or an attention. */
 static inline dref_nest dref_cuda_tiled_rows(const dref_stage *stage)

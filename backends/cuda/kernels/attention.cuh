@@ -61,11 +61,10 @@ INLINE u32 crew_of(const seat &me)
     return ~0U >> (DREF_WARP - me.spread) << (threadIdx.x % DREF_WARP & -me.spread);
 }
 
-/* The thread as a worker on its crew's dot product. */
-INLINE seat seat_in_crew(seat me)
+/* The thread's number within its crew. */
+INLINE int place_in_crew(const seat &me)
 {
-    me.worker = threadIdx.x & (me.spread - 1);
-    return me;
+    return threadIdx.x & (me.spread - 1);
 }
 
 template <class T> INLINE T sum_crew(const seat &me, T value)
@@ -89,6 +88,21 @@ INLINE void weigh_key(weighed<T> (&means)[N], T score, const T (&values)[N])
 #pragma unroll
     for (int lane = 0; lane < N; lane++)
         means[lane] = {top, weights, multiply_add(weight, values[lane], means[lane].sum * kept)};
+}
+
+/* As combine_team for each of them. They have one top, so one scaling leaves only sums to do. */
+template <class T, int N> INLINE void combine_means(weighed<T> (&means)[N], const seat &me)
+{
+    T top = combine_team<by_max, DREF_COLUMNS_THREADS>(means[0].top, me.spread, me.span);
+    T kept = weight_of(means[0].top, top);
+    auto sum = [&](T own) {
+        return combine_team<by_sum, DREF_COLUMNS_THREADS>(own * kept, me.spread, me.span);
+    };
+
+    T weights = sum(means[0].weights);
+#pragma unroll
+    for (int lane = 0; lane < N; lane++)
+        means[lane] = {top, weights, sum(means[lane].sum)};
 }
 
 /* ---- A tile of keys at a time ---- */

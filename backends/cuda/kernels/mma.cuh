@@ -41,7 +41,7 @@ template <class FORMAT, int LINES_, int DEPTH_> struct mma_slab {
     static constexpr int LINES = LINES_;
     static constexpr int DEPTH = DEPTH_;
 
-    u32 pairs[LINES][(DEPTH + DREF_MMA_PADDING) / 2];
+    alignas(16) u32 pairs[LINES][(DEPTH + DREF_MMA_PADDING) / 2];
 
     __device__ __forceinline__ void put(int line, int step, f32 factor)
     {

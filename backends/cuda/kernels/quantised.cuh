@@ -45,11 +45,13 @@ template <class BLOCK, int N> struct level_run {
     }
 };
 
-/* The run from element `at`, which is a multiple of N. */
-template <int N, class BLOCK> INLINE level_run<BLOCK, N> read_run(const BLOCK *blocks, u64 at)
+/* The run from element `at` of a row, which is a multiple of N. Rows that are read side by side can
+ * so share all that follows from `at`. */
+template <int N, class BLOCK>
+INLINE level_run<BLOCK, N> read_run(const BLOCK *blocks, u64 row, u64 length, u64 at)
 {
     static_assert(N <= sizeof blocks->bytes);
-    const BLOCK &block = blocks[at / BLOCK_LEVELS];
+    const BLOCK &block = (blocks + row * (length / BLOCK_LEVELS))[at / BLOCK_LEVELS];
     const u8 *bytes = &block.bytes[at % sizeof block.bytes];
 
     level_run<BLOCK, N> run = {dref_f16_widen(block.scale)};

@@ -24,30 +24,43 @@ template <class T, int LINES_, int DEPTH_> struct slab {
     }
 };
 
-/* A thread's part of one factor's next slab, on its way from memory. Neighbouring threads fetch
- * along the depth, or across lines. */
-template <class SLAB, int THREADS, bool ALONG_DEPTH> struct fetched {
-    static constexpr int COUNT = SLAB::LINES * SLAB::DEPTH / THREADS;
+/* A thread's part of one factor's next slab, on its way from memory: COUNT *runs* of WIDTH factors.
+ * Those of a run, and the runs of neighbouring threads, lie along the depth or across lines. */
+template <class SLAB, int THREADS, bool ALONG_DEPTH, int WIDTH> struct fetched {
+    static constexpr int COUNT = SLAB::LINES * SLAB::DEPTH / THREADS / WIDTH;
+    static constexpr int ABREAST = (ALONG_DEPTH ? SLAB::DEPTH : SLAB::LINES) / WIDTH;
 
-    typename SLAB::value values[COUNT];
+    typename SLAB::value values[COUNT][WIDTH];
+
+    INLINE int along()
+    {
+        return threadIdx.x % ABREAST * WIDTH;
+    }
+
+    INLINE int across(int n)
+    {
+        return threadIdx.x / ABREAST + n * (THREADS / ABREAST);
+    }
 
     INLINE int line(int n)
     {
-        return ALONG_DEPTH ? threadIdx.x / SLAB::DEPTH + n * (THREADS / SLAB::DEPTH)
-                           : threadIdx.x % SLAB::LINES;
+        return ALONG_DEPTH ? across(n) : along();
     }
 
     INLINE int step(int n)
     {
-        return ALONG_DEPTH ? threadIdx.x % SLAB::DEPTH
-                           : threadIdx.x / SLAB::LINES + n * (THREADS / SLAB::LINES);
+        return ALONG_DEPTH ? along() : across(n);
     }
 
     __device__ __forceinline__ void store(SLAB &into) const
     {
 #pragma unroll
-        for (int n = 0; n < COUNT; n++)
-            into.put(line(n), step(n), values[n]);
+        for (int n = 0; n < COUNT; n++) {
+#pragma unroll
+            for (int lane = 0; lane < WIDTH; lane++)
+                into.put(line(n) + lane * !ALONG_DEPTH, step(n) + lane * ALONG_DEPTH,
+                         values[n][lane]);
+        }
     }
 };
 

@@ -120,7 +120,7 @@ END_TEST
     "    let product[i < M, j < N] = sum(k < K: scaled[i, k] * w[j, k])\n"                         \
     "    let active[i < M, j < N] = gelu(product[i, j] + b[j])\n"                                  \
     "    y[j, i] = active[i, j]\n}"
-#define FMA_TILES "tiles of 64 x 64 x 16, f32 FMA, no tensor cores\n"
+#define FMA_TILES "vectors of 4, tiles of 64 x 64 x 16, f32 FMA\n"
 
 static const char *const explanations[][4] = {
     {"gelu", "bf16[16384]", "", "map: grid 8, block 256: vectors of 8\n"},
@@ -132,8 +132,8 @@ static const char *const explanations[][4] = {
     {"linear", HALVES, "cublaslt=2", "contraction: the library's grid: cuBLASLt, algorithm 2\n"},
     {"linear", HALVES, "tile_rows=64", "contraction: grid 768, block 128: " FMA_TILES},
     {"linear", HALVES, "tensor_cores=1,tile_rows=128",
-     "contraction: grid 384, block 256: tiles of 128 x 64 x 16, bf16 on tensor cores (mma.sync "
-     "m16n8k16)\n"},
+     "contraction: grid 384, block 256: vectors of 4, tiles of 128 x 64 x 16, bf16 on tensor cores "
+     "(mma.sync)\n"},
     {"linear", "f32[1024, 768]; bf16[3072, 768]", "tensor_cores=1",
      "contraction: grid 768, block 128: " FMA_TILES},
     {FUSED, "f32[1024, 768]; f32[3072, 768]; f32[3072]", "",
@@ -141,7 +141,7 @@ static const char *const explanations[][4] = {
     {FUSED, "f32[1024, 768]; q4[3072, 768]; f32[3072]", "",
      "contraction: grid 768, block 128: " FMA_TILES},
     {"conv2d", "f32[1, 64, 58, 58]; f32[64, 64, 3, 3]", "",
-     "contraction: grid 56, block 128: " FMA_TILES},
+     "contraction: grid 56, block 128: single elements, tiles of 64 x 64 x 16, f32 FMA\n"},
     {"attention", PREFILL, "", "attention: grid 384, block 256: " FMA_TILES},
     {"attention", DECODE, "",
      "attention: grid 256, block 512: vectors of 8, teams of 32, in 8 parts\n"
