@@ -292,7 +292,7 @@ static void call_directly(mistake made)
     dref_blas_plan plan;
     dref_blas_queue queue = {.workspace = made == NO_WORKSPACE ? 0 : dref_cuda_address(workspace),
                              .stream = b.device->stream};
-    ck_assert_int_eq(lt.cublasLtCreate(&queue.handle, 1), CUBLAS_STATUS_SUCCESS);
+    ck_assert_int_eq(lt.cublasLtCreate(&queue.handle), CUBLAS_STATUS_SUCCESS);
     ck_assert_int_eq(dref_blas_plan_init(&plan, &lt, &recipe, &at), CUBLAS_STATUS_SUCCESS);
     ck_assert_int_eq(dref_blas_plan_choose(&plan, queue.handle, 1), CUBLAS_STATUS_SUCCESS);
 
