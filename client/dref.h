@@ -299,6 +299,68 @@ DREF_API dref_status dref_call(dref_session *session, const char *name, const dr
                                size_t arg_count, const dref_attr *attrs, size_t attr_count,
                                const dref_options *options, dref_reg *out_reg, dref_error *err);
 
+/* ---- Tasks as objects: these need no cluster ---- */
+
+/* An input or an output, as it is declared. */
+typedef struct dref_task_port {
+    const char *name;
+    const char *dtype; /* such as "f32", "float" or "like(x)" */
+    bool is_scalar;
+    int32_t rank;
+    const char *shape[DREF_MAX_RANK]; /* such as "H * D" */
+    int32_t shares;                   /* the input that this output overwrites, or -1 */
+    uint64_t reserved[2];
+} dref_task_port;
+
+typedef struct dref_task_assertion {
+    const char *condition;
+    const char *message; /* or NULL */
+    uint64_t reserved[2];
+} dref_task_assertion;
+
+/* The element of an input at `indices` goes into that of an output at `lands_at`, and no other. */
+typedef struct dref_inverse_map {
+    size_t input;
+    size_t output;
+    const char *indices[DREF_MAX_RANK];  /* a name for each axis of the input, such as "i0" */
+    const char *lands_at[DREF_MAX_RANK]; /* for each axis of the output, such as "i1 // D" */
+    uint64_t reserved[2];
+} dref_inverse_map;
+
+/* Only the library makes one, so it may grow at its end. */
+typedef struct dref_task_info {
+    const char *name;
+    const dref_task_port *inputs;
+    size_t input_count;
+    const dref_task_port *outputs;
+    size_t output_count;
+    const dref_attr *attrs; /* with the values that they now have */
+    size_t attr_count;
+    const char *const *symbols;
+    size_t symbol_count;
+    const dref_task_assertion *assertions;
+    size_t assertion_count;
+    const char *const *lets;
+    size_t let_count;
+    const dref_inverse_map *inverse_maps;
+    size_t inverse_map_count;
+    const char *const *arguments; /* the compiled function's: the inputs, then the outputs */
+    size_t argument_count;
+    const char *json; /* all of the above, as `dref task show --json` prints it */
+} dref_task_info;
+
+/* Reads a task as dref_define does. */
+DREF_API dref_status dref_task_info_create(const char *text, const char *name,
+                                           const dref_attr *attrs, size_t attr_count,
+                                           dref_task_info **out_info, dref_error *err);
+DREF_API void dref_task_info_destroy(dref_task_info *info);
+
+/* Puts these in the order of `arguments`. `out_arguments` has room for `argument_count`. */
+DREF_API dref_status dref_task_info_arguments(const dref_task_info *info, const dref_arg *inputs,
+                                              size_t input_count, const dref_arg *outputs,
+                                              size_t output_count, dref_arg *out_arguments,
+                                              dref_error *err);
+
 /* ---- Tuning, and tools ---- */
 
 /* What a search or a tool has found: as JSON, and as text for a person. */

@@ -77,16 +77,26 @@ static dref_status check_attrs(const dref_attr *attrs, size_t count, dref_error 
     return DREF_OK;
 }
 
+dref_status dref_read_task(const char *text, const char *name, const dref_attr *attrs,
+                           size_t attr_count, dref_task **out_task, dref_error *err)
+{
+    *out_task = NULL;
+    if (!text)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "text is NULL");
+
+    DREF_TRY(check_attrs(attrs, attr_count, err));
+    return dref_task_create(text, name, attrs, attr_count, out_task, err);
+}
+
 dref_status dref_define(dref_session *session, const char *text, const char *name,
                         const dref_attr *attrs, size_t attr_count, const dref_options *options,
                         dref_reg *out_function, dref_error *err)
 {
-    if (!text || !out_function)
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s is NULL", text ? "out_function" : "text");
+    if (!out_function)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "out_function is NULL");
 
     dref_task *task;
-    DREF_TRY(check_attrs(attrs, attr_count, err));
-    DREF_TRY(dref_task_create(text, name, attrs, attr_count, &task, err));
+    DREF_TRY(dref_read_task(text, name, attrs, attr_count, &task, err));
 
     dref_command define = {.op = DREF_OPCODE_DEFINE, .function = {name, attrs, attr_count, text}};
     dref_status status = dref_submit_making(session, define, options, out_function, err);

@@ -4,6 +4,11 @@
 #define DREF_CLIENT_FUNCTIONS_H
 
 #include "client/session.h"
+#include "task/task.h"
+
+/* As dref_task_create, for pointers that come from a program. It needs no lock. */
+dref_status dref_read_task(const char *text, const char *name, const dref_attr *attrs,
+                           size_t attr_count, dref_task **out_task, dref_error *err);
 
 /* Forgets the functions whose last reference a command, just sent, gave up. */
 void dref_functions_follow(dref_session *session, const dref_command *command);

@@ -178,6 +178,11 @@ PyObject *dref_py_tune(dref_py_session *session, dref_reg function, const char *
 
 PyObject *dref_py_run_tool(PyObject *module, PyObject *args);
 
+/* ---- task.c ---- */
+
+/* Gives the JSON of a task's description. */
+PyObject *dref_py_describe_task(PyObject *module, PyObject *args);
+
 /* ---- make.c, collective.c, function.c and call.c: methods of a session ---- */
 
 PyObject *dref_py_put(dref_py_session *self, PyObject *args);

@@ -91,11 +91,17 @@ PyMODINIT_FUNC PyInit__dref(void);
 
 PyMODINIT_FUNC PyInit__dref(void)
 {
+    static PyMethodDef functions[] = {
+        {"describe_task", dref_py_describe_task, METH_VARARGS, NULL},
+        {"run_tool", dref_py_run_tool, METH_VARARGS, NULL},
+        {0},
+    };
     static PyModuleDef definition = {
         PyModuleDef_HEAD_INIT,
         .m_name = "dref._dref",
         .m_doc = "The binding of dref.h. Import dref instead.",
         .m_size = -1,
+        .m_methods = functions,
     };
 
     PyObject *module = PyModule_Create(&definition);

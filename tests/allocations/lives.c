@@ -226,6 +226,18 @@ static bool explaining(void)
     return true;
 }
 
+static bool describing(void)
+{
+    const char *text = "task t(x: f32[M, N], n: i64) -> (y: f32[N, M]) {\n"
+                       "attr by = 2; assert n > 0, \"why\"\n"
+                       "let z[i < M, j < N] = x[i, j] * by; y[j, i] = z[i, j] }";
+    dref_task_info *info;
+    STEP(dref_task_info_create(text, NULL, NULL, 0, &info, &err));
+    EXPECT(strstr(info->json, "\"why\"") && strcmp(info->inverse_maps[0].lands_at[0], "i1") == 0);
+    dref_task_info_destroy(info);
+    return true;
+}
+
 static void let_go(void)
 {
     dref_future_destroy(held.future);
@@ -253,9 +265,10 @@ bool live(const char *name)
         const char *name;
         bool (*run)(void);
     } lives[] = {
-        {"computing", computing}, {"failing", failing}, {"reading", reading},
-        {"naming", naming},       {"filing", filing},   {"loading", loading},
-        {"hosting", hosting},     {"tuning", tuning},   {"explaining", explaining},
+        {"computing", computing},   {"failing", failing}, {"reading", reading},
+        {"naming", naming},         {"filing", filing},   {"loading", loading},
+        {"hosting", hosting},       {"tuning", tuning},   {"explaining", explaining},
+        {"describing", describing},
     };
 
     for (size_t i = 0; i < sizeof lives / sizeof *lives; i++) {

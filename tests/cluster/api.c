@@ -180,6 +180,31 @@ static void run_a_tool(void)
     EXPECT_FAILS(dref_tool_run(DREF_TOOL_EXPLAIN, &options, &findings, &err), bad, "by name");
 }
 
+static void describe_a_task(void)
+{
+    const char *text =
+        "task f(x: float[M, N], by: f32) -> (y: like(x)[N, M]) { y[j, i] = x[i, j] }";
+    dref_task_info *info;
+    EXPECT_OK(dref_task_info_create(text, NULL, NULL, 0, &info, &err));
+    EXPECT(info->input_count == 2 && info->inputs[1].is_scalar && info->outputs[0].shares == -1);
+    EXPECT(info->inverse_map_count == 1 && strcmp(info->inverse_maps[0].lands_at[0], "i1") == 0);
+
+    const dref_status bad = DREF_INVALID_ARGUMENT;
+    const dref_arg inputs[] = {DREF_REG(5), DREF_INT(2)};
+    const dref_arg outputs[] = {DREF_REG(7)};
+    dref_arg all[3];
+    EXPECT_OK(dref_task_info_arguments(info, inputs, 2, outputs, 1, all, &err));
+    EXPECT(all[0].reg == 5 && all[1].scalar.integer == 2 && all[2].reg == 7);
+    EXPECT_FAILS(dref_task_info_arguments(info, inputs, 1, outputs, 1, all, &err), bad, "2 inputs");
+    EXPECT_FAILS(dref_task_info_arguments(NULL, inputs, 2, outputs, 1, all, &err), bad, "NULL");
+    dref_task_info_destroy(info);
+
+    EXPECT_FAILS(dref_task_info_create(NULL, NULL, NULL, 0, &info, &err), bad, "text is NULL");
+    EXPECT_FAILS(dref_task_info_create(text, NULL, NULL, 1, &info, &err), bad, "attr 0");
+    EXPECT_FAILS(dref_task_info_create(text, NULL, NULL, 0, NULL, &err), bad, "out_info");
+    dref_task_info_destroy(NULL);
+}
+
 static void *count_up(void *start)
 {
     dref_reg x = put_number(*(float *)start);
@@ -215,6 +240,7 @@ int main(void)
     pass_nonsense();
     tune_and_pin();
     run_a_tool();
+    describe_a_task();
     share_the_session_between_threads();
 
     dref_disconnect(session);

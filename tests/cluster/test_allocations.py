@@ -18,6 +18,7 @@ LIVES = {
     "reading": 20,
     "naming": 30,
     "filing": 100,
+    "describing": 50,
     "loading": 30,
     "hosting": 2,
     "tuning": 80,

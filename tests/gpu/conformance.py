@@ -13,6 +13,7 @@ SHARED = {
     "collectives",
     "faults",
     "files",
+    "fusion",
     "library",
     "llm",
     "python",

@@ -10,6 +10,7 @@ from ._dref import Function, Register, __version__
 from ._error import Error
 from ._future import Future
 from ._session import Session, connect, local
+from ._task import Task
 from ._tuning import Findings
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Future",
     "Register",
     "Session",
+    "Task",
     "__version__",
     "connect",
     "local",

@@ -193,6 +193,7 @@ class Connection:
         /,
     ) -> Register: ...
 
+def describe_task(text: str, name: str | None, attrs: dict[str, Any], /) -> str: ...
 def run_tool(
     tool: int,
     text: str,

@@ -75,6 +75,19 @@ size_t dref_test_parse_args(const char *text, dref_task_arg *out_args)
     return args.count;
 }
 
+void dref_test_parse_attrs(const char *text, dref_test_attrs *out_attrs)
+{
+    snprintf(out_attrs->text, sizeof out_attrs->text, "%s", text ? text : "");
+    out_attrs->count = 0;
+
+    char *rest = out_attrs->text;
+    for (char *item; (item = strtok_r(rest, ";", &rest));) {
+        char *value = item + strspn(item, " ");
+        const char *name = strsep(&value, "=");
+        out_attrs->items[out_attrs->count++] = (dref_attr){name, parse_scalar(value)};
+    }
+}
+
 /* Exactly `size` bytes, so that ASan sees any access beyond them. */
 static void *garbage(size_t size)
 {
@@ -111,8 +124,7 @@ static void *make_tensor(const dref_type *type, const char *values)
 
 typedef struct run {
     fields arg_fields;
-    fields attr_fields;
-    dref_attr attrs[DREF_MAX_ARGUMENTS];
+    dref_test_attrs attrs;
     dref_task_arg args[DREF_MAX_ARGUMENTS];
     const char *values[DREF_MAX_ARGUMENTS];
 
@@ -186,13 +198,13 @@ static dref_status run_stages(run *r, const char *subject, bool is_builtin, FILE
 {
     const dref_task_arg *args = r->args;
     size_t arg_count = r->arg_fields.count;
-    size_t attr_count = r->attr_fields.count;
+    size_t attr_count = r->attrs.count;
 
     if (is_builtin) {
         const dref_builtin *builtin;
         r->stage = "instantiate";
         DREF_TRY(dref_builtin_find(subject, &builtin, err));
-        DREF_TRY(dref_builtin_instantiate(builtin, r->attrs, attr_count, args, arg_count,
+        DREF_TRY(dref_builtin_instantiate(builtin, r->attrs.items, attr_count, args, arg_count,
                                           &r->instance, err));
         subject = r->instance.text.data;
         args = r->instance.args;
@@ -200,7 +212,7 @@ static dref_status run_stages(run *r, const char *subject, bool is_builtin, FILE
     }
 
     r->stage = "create";
-    DREF_TRY(dref_task_create(subject, NULL, r->attrs, attr_count, &r->task, err));
+    DREF_TRY(dref_task_create(subject, NULL, r->attrs.items, attr_count, &r->task, err));
     r->stage = "type";
     DREF_TRY(dref_typed_task_create(r->task, args, arg_count, &r->typed, err));
     r->stage = "bind";
@@ -223,12 +235,7 @@ static dref_test_outcome run_subject(const char *subject, bool is_builtin, const
     for (size_t i = 0; i < r.arg_fields.count; i++)
         r.values[i] = parse_arg(r.arg_fields.items[i], &r.args[i]);
 
-    split(attrs, &r.attr_fields);
-    for (size_t i = 0; i < r.attr_fields.count; i++) {
-        char *value = r.attr_fields.items[i];
-        r.attrs[i].name = strsep(&value, "=");
-        r.attrs[i].value = parse_scalar(value);
-    }
+    dref_test_parse_attrs(attrs, &r.attrs);
 
     dref_error err;
     dref_test_outcome outcome = {0};

@@ -22,6 +22,14 @@ dref_test_outcome dref_test_run_builtin(const char *name, const char *attrs, con
 /* Reads the types and scalars of `text`, and returns how many there are. */
 size_t dref_test_parse_args(const char *text, dref_task_arg *out_args);
 
+typedef struct dref_test_attrs {
+    char text[2048];
+    dref_attr items[DREF_MAX_ARGUMENTS];
+    size_t count;
+} dref_test_attrs;
+
+void dref_test_parse_attrs(const char *text, dref_test_attrs *out_attrs);
+
 /* Interprets `binding` on inputs that count up from 0. */
 dref_status dref_test_interpret(const dref_binding *binding, dref_error *err);
 
