@@ -1,5 +1,6 @@
 /* Choosing the routines in which teams share reductions. */
 #include "backends/cuda/builder.h"
+#include "backends/places.h"
 #include "common/type.h"
 
 enum {
@@ -198,9 +199,11 @@ static int count_row_totals(const dref_stage *stage, int depth)
     return beyond == 0 && runs_across(stage, &found) ? -1 : found.count;
 }
 
-/* How many stages one team can take through a row of `depth` loops; 0 if none of them reduces.
- * Without any loop there is a single team, which is too few for stages that can go alone. */
-static int count_joined(const dref_stage *stages, int available, int depth)
+/* How many stages one team can take through a row of `depth` loops; 0 if none of them reduces,
+ * unless a pin joins them. Without any loop there is a single team, which is too few for stages
+ * that can go alone. */
+static int count_joined(const dref_schedule *schedule, const dref_stage *stages, int available,
+                        int depth)
 {
     int most = depth == 0 ? 1 : DREF_MIN_OF(available, DREF_CUDA_MAX_JOINED);
     int total_count = 0;
@@ -215,17 +218,20 @@ static int count_joined(const dref_stage *stages, int available, int depth)
             break;
         total_count += more;
     }
-    return total_count > 0 ? count : 0;
+
+    bool is_pinned = dref_scratch_reaches(schedule->task, (int)(stages - schedule->stages) + 1);
+    return total_count > 0 || is_pinned ? count : 0;
 }
 
 /* NULL if the first stage is better off alone. */
 static dref_cuda_routine *add_joined(dref_cuda_builder *b, const dref_stage *stages, int available)
 {
+    const dref_schedule *schedule = &b->program->schedule;
     int depth = stages->statement->loop_count;
-    int count = count_joined(stages, available, depth);
+    int count = count_joined(schedule, stages, available, depth);
     if (count < 2) {
         depth--;
-        count = depth >= 0 ? count_joined(stages, available, depth) : 0;
+        count = depth >= 0 ? count_joined(schedule, stages, available, depth) : 0;
     }
     if (count == 0)
         return NULL;
