@@ -99,10 +99,15 @@ static bool lies_in_place(const search *s, const dref_dot *term)
             load->subscripts[load->rank - 1]->op == DREF_OP_INDEX);
 }
 
-/* How many more of the right factor's loads are contiguous in the depth than in the columns. */
+/* How many more of the right factor's loads are contiguous in the depth than in the columns.
+ * Those that move with both count first: any other is read once for a whole line. */
 static int lead_of_depth(const search *s, const dref_dot *term)
 {
     int step = term->depth.loops[term->depth.count - 1].index;
+    int lead = dref_expr_crossing_loads(term->right, step, s->column) -
+               dref_expr_crossing_loads(term->right, s->column, step);
+    if (lead != 0)
+        return lead;
     return dref_expr_contiguous_loads(term->right, step) -
            dref_expr_contiguous_loads(term->right, s->column);
 }

@@ -147,7 +147,7 @@ static const char *choose_index_prefix(describer *d)
     return keep_text(d);
 }
 
-static void describe_map(describer *d, const char *prefix, const dref_element *landing,
+static void describe_map(describer *d, const char *prefix, const dref_tensor_element *landing,
                          dref_inverse_map *map)
 {
     for (int axis = 0; axis < d->info->inputs[map->input].rank; axis++) {

@@ -12,13 +12,13 @@ enum {
 
 typedef struct order {
     const dref_statement *statement;
-    const dref_element *source;
+    const dref_tensor_element *source;
     const dref_expr *bounds[DREF_MAX_LOOP_DEPTH]; /* the statement's */
     dref_inverse inverse;
     const dref_axis_group *group_of[DREF_MAX_RANK]; /* for each axis, or NULL */
     uint32_t taken;                                 /* axes that become loops */
 
-    dref_element coordinates; /* of those axes, in the new loops */
+    dref_tensor_element coordinates; /* of those axes, in the new loops */
     dref_loop *loops;
     int loop_count;
 } order;
@@ -57,7 +57,7 @@ static bool plan(order *o, const dref_typed_task *typed)
 }
 
 bool dref_epilogue_can_reorder(const dref_typed_task *typed, const dref_statement *statement,
-                               const dref_element *source)
+                               const dref_tensor_element *source)
 {
     return plan(&(order){.statement = statement, .source = source}, typed);
 }
@@ -122,7 +122,7 @@ static bool is_plain(const dref_statement *statement)
 }
 
 void dref_epilogue_reorder(dref_compilation *compilation, const dref_typed_task *typed,
-                           dref_statement *statement, const dref_element *source)
+                           dref_statement *statement, const dref_tensor_element *source)
 {
     order o = {.statement = statement, .source = source, .coordinates = *source};
     if (!plan(&o, typed) || statement->loop_count + source->rank > DREF_MAX_LOOP_DEPTH)

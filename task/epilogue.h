@@ -7,10 +7,10 @@
 
 /* True if `statement`, each step of which works out the element `source`, can take that order. */
 bool dref_epilogue_can_reorder(const dref_typed_task *typed, const dref_statement *statement,
-                               const dref_element *source);
+                               const dref_tensor_element *source);
 
 /* Gives it that order, if it can take it. */
 void dref_epilogue_reorder(dref_compilation *compilation, const dref_typed_task *typed,
-                           dref_statement *statement, const dref_element *source);
+                           dref_statement *statement, const dref_tensor_element *source);
 
 #endif

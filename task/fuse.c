@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "task/epilogue.h"
+#include "task/inline.h"
 #include "task/place.h"
 #include "task/readers.h"
 #include "task/rewrite.h"
@@ -21,98 +22,16 @@ enum {
     ALL_COPIES = 1 << 17,
 };
 
-/* What a statement knows of a let with a reduction that it has taken in. */
-typedef struct source {
-    bool exists;
-    dref_element element;
-} source;
-
 typedef struct fusion {
     dref_compilation compilation;
     dref_typed_task *typed;
     bool *needs_proof;
-    source *sources;        /* one for each statement */
-    dref_statement *drafts; /* likewise: as they would be without the let at hand */
+    dref_producer *sources; /* for each statement: in the let whose reduction it took in */
+    dref_statement *drafts; /* the statements as they would be without the let at hand */
     int nodes_left;
 } fusion;
 
-/* ---- Copying a let into a reader ---- */
-
-typedef struct inlining {
-    const dref_statement *definition;
-    const source *definition_source;
-    const dref_statement *reader;
-    bool loads_are_equal;
-
-    const dref_expr *copy; /* the latest */
-    source source;         /* of that copy */
-    bool needs_condition;
-} inlining;
-
-static bool runs_to(const dref_rewrite *outer, const dref_expr *subscript, const dref_expr *bound)
-{
-    const inlining *in = outer->context;
-    if (subscript->op != DREF_OP_INDEX)
-        return false;
-
-    int index = subscript->index;
-    const dref_loop *loop =
-        index < outer->outer_depth ? &in->reader->loops[index] : outer->loops[index];
-    return dref_expr_equal(loop->bound, bound);
-}
-
-/* A let reads as zero beyond a row's own bound. */
-static const dref_expr *within_bounds(const dref_rewrite *outer, dref_rewrite *inner,
-                                      const dref_expr *value)
-{
-    dref_compilation *compilation = outer->compilation;
-    inlining *in = outer->context;
-
-    for (int axis = in->definition->loop_count - 1; axis >= 0; axis--) {
-        const dref_expr *bound = in->definition->loops[axis].bound;
-        if (dref_expr_is_uniform(bound))
-            continue;
-        bound = dref_rewrite_expr(inner, bound);
-        if (runs_to(outer, inner->indices[axis], bound))
-            continue;
-
-        in->needs_condition = true;
-        value = dref_build_select(
-            compilation, dref_build_op(compilation, DREF_OP_LESS, inner->indices[axis], bound),
-            value, dref_build_constant(compilation, value->dtype, (dref_number){0}));
-    }
-    return value;
-}
-
-static source copy_source(const inlining *in, dref_rewrite *inner)
-{
-    source copy = *in->definition_source;
-    if (!copy.exists)
-        copy = (source){true, dref_let_element(in->definition, &in->definition->target)};
-
-    for (int axis = 0; axis < copy.element.rank; axis++)
-        copy.element.subscripts[axis] = dref_rewrite_expr(inner, copy.element.subscripts[axis]);
-    return copy;
-}
-
-static const dref_expr *replace_load(dref_rewrite *outer, const dref_expr *expr)
-{
-    inlining *in = outer->context;
-    if (expr->op != DREF_OP_LOAD || expr->load->tensor != in->definition->target.tensor)
-        return NULL;
-    if (in->copy && in->loads_are_equal)
-        return in->copy;
-
-    dref_rewrite inner = {
-        .compilation = outer->compilation, .outer_depth = outer->depth, .depth = outer->depth};
-    for (int axis = 0; axis < expr->load->rank; axis++)
-        inner.indices[axis] = dref_rewrite_expr(outer, expr->load->subscripts[axis]);
-
-    in->copy = within_bounds(outer, &inner, dref_rewrite_expr(&inner, in->definition->value));
-    in->source = copy_source(in, &inner);
-    outer->too_deep |= inner.too_deep;
-    return in->copy;
-}
+/* ---- Drafting ---- */
 
 static int statement_size(const dref_statement *statement, int limit)
 {
@@ -123,28 +42,17 @@ static int statement_size(const dref_statement *statement, int limit)
 }
 
 /* False if the result would be too large. */
-static bool draft(fusion *f, inlining *in, int limit, dref_statement *out_draft)
+static bool draft(fusion *f, dref_inlining *in, int limit, dref_statement *out_draft)
 {
     int size = statement_size(in->reader, limit);
     f->nodes_left -= size;
-    if (size > limit || f->nodes_left < 0)
-        return false;
-
-    dref_rewrite rewrite;
-    dref_rewrite_init(&rewrite, &f->compilation, in->reader->loop_count);
-    rewrite.replace = replace_load;
-    rewrite.context = in;
-
-    *out_draft = *in->reader;
-    out_draft->target = dref_rewrite_access(&rewrite, &in->reader->target);
-    out_draft->value = dref_rewrite_expr(&rewrite, in->reader->value);
-    return !rewrite.too_deep && dref_statement_height(out_draft) <= DREF_MAX_EXPR_HEIGHT &&
+    return size <= limit && f->nodes_left >= 0 && dref_inline(&f->compilation, in, out_draft) &&
            statement_size(out_draft, limit) <= limit;
 }
 
 /* Drafts every statement up to the last reader, which `in` is left to describe. */
 static bool draft_readers(fusion *f, int number, const dref_readers *readers, int limit,
-                          inlining *in)
+                          dref_inlining *in)
 {
     const dref_statement *statements = f->typed->statements;
     int copies = readers->load_count * dref_expr_size(statements[number].value, limit);
@@ -153,10 +61,10 @@ static bool draft_readers(fusion *f, int number, const dref_readers *readers, in
     f->nodes_left -= copies;
 
     for (int i = number + 1; i <= readers->last; i++) {
-        *in = (inlining){.definition = &statements[number],
-                         .definition_source = &f->sources[number],
-                         .reader = &statements[i],
-                         .loads_are_equal = readers->direct};
+        *in = (dref_inlining){.definition = &statements[number],
+                              .definition_source = &f->sources[number],
+                              .reader = &statements[i],
+                              .loads_are_equal = readers->direct};
         f->drafts[i] = statements[i];
         if (dref_statement_reads(&statements[i], statements[number].target.tensor) &&
             !draft(f, in, limit, &f->drafts[i]))
@@ -216,13 +124,18 @@ static const char *find_obstacle(const dref_typed_task *typed, const dref_statem
     return NULL;
 }
 
-static bool suits_as_epilogue(const fusion *f, const inlining *in, const dref_statement *fused)
+/* Of a let with a reduction, once its one reader is drafted. */
+static bool keeps_its_schedule(const fusion *f, const dref_readers *readers,
+                               const dref_inlining *in)
 {
-    return !in->needs_condition && dref_reductions_are_alike(fused->value) &&
-           dref_epilogue_can_reorder(f->typed, fused, &in->source.element);
+    const dref_statement *fused = &f->drafts[readers->last];
+    if (in->needs_condition)
+        return false;
+    return !readers->direct || (dref_reductions_are_alike(fused->value) &&
+                                dref_epilogue_can_reorder(f->typed, fused, &in->source.element));
 }
 
-static void commit(fusion *f, int number, const dref_readers *readers, const inlining *in)
+static void commit(fusion *f, int number, const dref_readers *readers, const dref_inlining *in)
 {
     dref_typed_task *typed = f->typed;
     const dref_statement *definition = &typed->statements[number];
@@ -247,15 +160,12 @@ static const char *try_inlining(fusion *f, int number, bool is_pinned)
     if (!is_pinned && !dref_let_is_worth_inlining(definition, &readers))
         return "that would repeat work";
 
-    inlining in = {0};
+    dref_inlining in = {0};
     if (!draft_readers(f, number, &readers,
                        is_pinned ? LARGEST_PINNED_STATEMENT : LARGEST_STATEMENT, &in))
         return "its readers would grow too large";
 
-    bool is_epilogue = definition->value->reduces && readers.direct;
-    if (!is_pinned && is_epilogue && !suits_as_epilogue(f, &in, &f->drafts[readers.last]))
-        return "that would slow its reduction";
-    if (!is_pinned && readers.is_score && definition->value->reduces && in.needs_condition)
+    if (!is_pinned && definition->value->reduces && !keeps_its_schedule(f, &readers, &in))
         return "that would slow its reduction";
 
     commit(f, number, &readers, &in);
@@ -320,7 +230,7 @@ static dref_typed_task *begin(fusion *f)
     typed->tensors = copy_of(f, typed->tensors, typed->tensor_count, sizeof(dref_tensor));
     typed->statements = copy_of(f, typed->statements, (int)count, sizeof(dref_statement));
     f->needs_proof = dref_compilation_alloc(&f->compilation, (size_t)typed->site_count, 1);
-    f->sources = dref_compilation_alloc(&f->compilation, count, sizeof(source));
+    f->sources = dref_compilation_alloc(&f->compilation, count, sizeof(dref_producer));
     f->drafts = dref_compilation_alloc(&f->compilation, count, sizeof(dref_statement));
     return written;
 }

@@ -80,7 +80,7 @@ static digit read_digit(const dref_expr *expr)
 }
 
 typedef struct derivation {
-    const dref_element *element;
+    const dref_tensor_element *element;
     const dref_expr *const *bounds;
     int depth;
     digit digits[DREF_MAX_RANK];
@@ -186,8 +186,8 @@ static bool add_group(derivation *d, const dref_expr *number, dref_inverse *inve
     return covers || !wraps;
 }
 
-bool dref_inverse_derive(const dref_element *element, const dref_expr *const *bounds, int depth,
-                         dref_inverse *out_inverse)
+bool dref_inverse_derive(const dref_tensor_element *element, const dref_expr *const *bounds,
+                         int depth, dref_inverse *out_inverse)
 {
     derivation d = {.element = element, .bounds = bounds, .depth = depth};
     *out_inverse = (dref_inverse){.covers = true};
@@ -211,7 +211,7 @@ bool dref_inverse_derive(const dref_element *element, const dref_expr *const *bo
 }
 
 void dref_axis_group_invert(dref_compilation *compilation, const dref_axis_group *group,
-                            const dref_element *coordinates, const dref_expr *const *bounds,
+                            const dref_tensor_element *coordinates, const dref_expr *const *bounds,
                             const dref_expr **indices)
 {
     const dref_expr *number = coordinates->subscripts[group->axes[group->axis_count - 1]];

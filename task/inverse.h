@@ -6,11 +6,11 @@
 #include "task/source.h"
 
 /* An element of a tensor with these sizes. */
-typedef struct dref_element {
+typedef struct dref_tensor_element {
     int rank;
     const dref_expr *subscripts[DREF_MAX_RANK];
     const dref_expr *sizes[DREF_MAX_RANK];
-} dref_element;
+} dref_tensor_element;
 
 /* Some axes and some loops that count through the same numbers. Both lists are innermost first. */
 typedef struct dref_axis_group {
@@ -29,13 +29,13 @@ typedef struct dref_inverse {
 
 /* `bounds` has one entry for each of the `depth` loops around `element`. False if two steps may
  * read one element, or if the subscripts are of another kind. */
-bool dref_inverse_derive(const dref_element *element, const dref_expr *const *bounds, int depth,
-                         dref_inverse *out_inverse);
+bool dref_inverse_derive(const dref_tensor_element *element, const dref_expr *const *bounds,
+                         int depth, dref_inverse *out_inverse);
 
 /* Sets the entries of `indices` that belong to the group's loops: they give the step that reads
  * the element at `coordinates`. */
 void dref_axis_group_invert(dref_compilation *compilation, const dref_axis_group *group,
-                            const dref_element *coordinates, const dref_expr *const *bounds,
+                            const dref_tensor_element *coordinates, const dref_expr *const *bounds,
                             const dref_expr **indices);
 
 #endif

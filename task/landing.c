@@ -18,7 +18,7 @@ typedef struct tracer {
 
 static const dref_landing otherwise = {.kind = DREF_LANDS_OTHERWISE};
 
-static dref_element element_of(const dref_typed_task *typed, const dref_access *access)
+static dref_tensor_element element_of(const dref_typed_task *typed, const dref_access *access)
 {
     const dref_tensor *tensor = &typed->tensors[access->tensor];
     if (tensor->role == DREF_ROLE_LET) {
@@ -28,7 +28,7 @@ static dref_element element_of(const dref_typed_task *typed, const dref_access *
         return dref_let_element(definition, access);
     }
 
-    dref_element element = {.rank = access->rank};
+    dref_tensor_element element = {.rank = access->rank};
     for (int axis = 0; axis < access->rank; axis++) {
         element.subscripts[axis] = access->subscripts[axis];
         element.sizes[axis] = tensor->sizes[axis];
@@ -41,7 +41,7 @@ static dref_landing land_through(const tracer *t, const dref_access *load)
 {
     const dref_statement *statement = t->statement;
     const dref_landing *before = &t->landings[load->tensor];
-    dref_element read = element_of(t->typed, load);
+    dref_tensor_element read = element_of(t->typed, load);
     dref_inverse inverse;
     if (before->kind != DREF_LANDS_ONCE ||
         !dref_inverse_derive(&read, t->bounds, statement->loop_count, &inverse))

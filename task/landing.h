@@ -12,7 +12,7 @@ typedef enum dref_landing_kind {
 
 typedef struct dref_landing {
     dref_landing_kind kind;
-    dref_element element; /* if it lands once: index k is the input element's subscript k */
+    dref_tensor_element element; /* if it lands once: index k is the input element's subscript k */
 } dref_landing;
 
 /* Follows the tensor `input` through a task that has not been fused. Gives one landing for each of

@@ -19,9 +19,9 @@ typedef struct context {
     bool in_score;
 } context;
 
-dref_element dref_let_element(const dref_statement *definition, const dref_access *access)
+dref_tensor_element dref_let_element(const dref_statement *definition, const dref_access *access)
 {
-    dref_element element = {.rank = access->rank};
+    dref_tensor_element element = {.rank = access->rank};
     for (int axis = 0; axis < access->rank; axis++) {
         element.subscripts[axis] = access->subscripts[axis];
         element.sizes[axis] = definition->loops[axis].bound;
@@ -51,7 +51,7 @@ bool dref_statement_has_exact_bounds(const dref_typed_task *typed, const dref_st
     return statement->plain;
 }
 
-static bool only_columns_repeat(const survey *s, const dref_element *element, int depth)
+static bool only_columns_repeat(const survey *s, const dref_tensor_element *element, int depth)
 {
     static const dref_expr one = {DREF_OP_CONSTANT, DREF_I64, .constant = {.integer = 1}};
     const dref_expr *bounds[DREF_MAX_LOOP_DEPTH];
@@ -64,7 +64,7 @@ static bool only_columns_repeat(const survey *s, const dref_element *element, in
 
 static void note_first_load(survey *s, const dref_expr *load, context at)
 {
-    dref_element element = dref_let_element(s->definition, load->load);
+    dref_tensor_element element = dref_let_element(s->definition, load->load);
     dref_inverse inverse;
 
     s->first_load = load;

@@ -24,7 +24,7 @@ typedef struct dref_readers {
 dref_readers dref_readers_survey(const dref_typed_task *typed, int number);
 
 /* The element that `access` names, of the let that `definition` writes. */
-dref_element dref_let_element(const dref_statement *definition, const dref_access *access);
+dref_tensor_element dref_let_element(const dref_statement *definition, const dref_access *access);
 
 /* True if the statement's bounds are certain not to be negative, nor to have overflowed. */
 bool dref_statement_has_exact_bounds(const dref_typed_task *typed, const dref_statement *statement);

@@ -97,6 +97,12 @@ static const char *const tasks[][2] = {
     {OVER_X_AND_W("for i < N, j < N: y[0, j] += sum(k < N: x[i, k] * w[j, k])"), "map 0"},
     {OVER_X_AND_W("y[i, j] = x[i, j] - sum(k < N: w[k, j])"), "batch 0 rows 1 KN"},
     {OVER_X_AND_W("y[i, j] = x[i, j] - sum(k < N: w[j, k])"), "map 2"},
+    {OVER_X_AND_W(
+         "let u[j < N, k < N] = w[j, k] * x[0, j]; y[i, j] = sum(k < N: x[i, k] * u[j, k])"),
+     "batch 0 rows 1 NK gathered"},
+    {OVER_X_AND_W("let p[i < N, j < N] = sum(k < N: x[i, k] * w[j, k]); y[j, i] = p[i, j] > 0 ? "
+                  "p[i, j] : 0"),
+     "batch 0 rows 1 NK"},
     {OVER_X_AND_W("y[i, j] = x[i, j] + w[j, i]"), "map 1 transposes"},
     {OVER_X_AND_W("y[i, j] = x[i, j] * w[i, j] + w[j, i]"), "map 2"},
     {OVER_X_AND_W("let t[i < N] = exp(x[i, 0]); y[i, j] = t[j]"), "map 1; map 2"},

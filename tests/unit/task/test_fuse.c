@@ -135,6 +135,9 @@ static const dref_test_row rows[] = {
               "x[i, k]") "\n"
                          "y[i, e] = softmax_mean(j < i + 1: score[i, j] * s, w[j, e])"),
      SIZES, .expected = "y[i0, i1]"},
+    {TASK("y: f32[H, M, D]", HEADS "let flat[i < M, j < H * D] = o[j // D, i, j % D]\n"
+                                   "y[h, i, d] = flat[i, h * D + d]"),
+     SIZES, .expected = "y[i0, i1, i2]"},
 
     /* Reductions that would be repeated, or lose their schedule. */
     {SAME("let top[i < M] = max(k < K: x[i, k]); y[i, k] = x[i, k] - top[i]"), SIZES,
@@ -164,6 +167,8 @@ static const dref_test_row rows[] = {
      .expected = "y[i0, i1]"},
     {SAME("let a[i < M] = x[i * i - i * i, 0]; y[i, k] = a[0]"), SIZES,
      .expected = "a[i0]; y[i0, i1]"},
+    {TASK("y: f32[D]", "let a[j < H * D] = c[j // D, j % D]; y[d] = a[n * D + d]"),
+     "M=3; K=4; H=2; D=4; n=4611686018427387904", .expected = "y[i0]"},
 
     /* Pins. */
     {SAME("let a[i < M] = i; y[i, k] = a[i]"), SIZES, "a[i0]; y[i0, i1]", "@let:a=scratch"},
