@@ -3,10 +3,12 @@
 import argparse
 import contextlib
 import json
+import math
 import platform
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,12 @@ EPS = 1e-5
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 TOLERANCES = {"bf16": 1e-2, "f32": 1e-5}  # of the difference's norm, relative to PyTorch's
 KERNEL_TARGET, MATMUL_TARGET, CHAIN_TARGET = 0.9, 0.95, 2
+QUANTISED = {"q8": (34 / 32, 0.85), "q4": (18 / 32, 0.6)}  # bytes of an element, and the target
+
+LINEAR_GELU = """
+task linear_gelu(x: float[M, K], w: float[N, K], b: float[N]) -> (y: like(x)[M, N]) {
+    y[i, j] = gelu(sum(k < K: x[i, k] * w[j, k]) + b[j])
+}"""
 
 
 @dataclass(frozen=True)
@@ -28,29 +36,44 @@ class Sizes:
     rows: int
     columns: int
     matmul: int
+    queries: int
+    cache: int
+    image: int
+    budget: float  # the seconds of a search
     calls: int  # in a turn, so that the wait at its end is a small part of it
     chain: int
     rounds: int
 
 
 # Each tensor is several times a card's L2 cache.
-FULL = Sizes(rows=32768, columns=4096, matmul=4096, calls=200, chain=10_000, rounds=7)
-TINY = Sizes(rows=24, columns=64, matmul=128, calls=2, chain=10, rounds=1)
+FULL = Sizes(
+    rows=32768, columns=4096, matmul=4096, queries=2048, cache=65536, image=56, budget=10,
+    calls=200, chain=10_000, rounds=7,
+)  # fmt: skip
+TINY = Sizes(
+    rows=24, columns=64, matmul=128, queries=16, cache=8, image=2, budget=0.1,
+    calls=2, chain=10, rounds=1,
+)  # fmt: skip
 CHAIN_ELEMENTS = 1024
 
 
 @dataclass(frozen=True)
 class Case:
-    """A built-in and PyTorch's function. `amount` is what one call does, in `unit`s of a second."""
+    """A built-in's name or a task's text, and PyTorch's function.
+
+    `amount` is what one call does, in `unit`s of a second.
+    """
 
     work: str
     dtype: str
     shapes: list[tuple[int, ...]]
-    builtin: str
+    function: str
     peer: Callable[..., torch.Tensor]
     amount: float
     unit: str = "GB/s"
-    target: float = KERNEL_TARGET
+    target: float | None = KERNEL_TARGET
+    attrs: dict[str, Any] = field(default_factory=dict)
+    tuned: bool = False
 
 
 def cases(sizes: Sizes) -> Iterable[Case]:
@@ -73,6 +96,43 @@ def cases(sizes: Sizes) -> Iterable[Case]:
     size = sizes.matmul
     work, shapes, teraflops = f"bf16 matmul {size}", [(size, size)] * 2, 2 * size**3 / 1e12
     yield Case(work, "bf16", shapes, "matmul", torch.matmul, teraflops, "TFLOP/s", MATMUL_TARGET)
+
+
+def network_cases(sizes: Sizes) -> Iterable[Case]:
+    """These are tuned first, and have no targets."""
+
+    def case(work: str, dtype: str, *rest: Any, **attrs: Any) -> Case:
+        return Case(f"{dtype} {work}, tuned", dtype, *rest, target=None, attrs=attrs, tuned=True)
+
+    def linear_gelu(*inputs: torch.Tensor) -> torch.Tensor:
+        return functional.gelu(functional.linear(*inputs))
+
+    attend = functional.scaled_dot_product_attention
+    size, length = sizes.matmul, sizes.queries
+    shapes, teraflops = [(size, size), (size, size), (size,)], 2 * size**3 / 1e12
+    yield case(
+        f"linear + bias + gelu {size}",
+        "bf16",
+        shapes,
+        LINEAR_GELU,
+        linear_gelu,
+        teraflops,
+        "TFLOP/s",
+    )
+
+    work, shapes = f"causal attention 12 x {length} x 64", [(1, 12, length, 64)] * 3
+    peer, teraflops = partial(attend, is_causal=True), 2 * 12 * length**2 * 64 / 1e12
+    for dtype in DTYPES:
+        yield case(work, dtype, shapes, "attention", peer, teraflops, "TFLOP/s", causal=True)
+
+    work, cache = f"decoding 32 heads from 8 x {sizes.cache} x 128", (1, 8, sizes.cache, 128)
+    peer, gigabytes = partial(attend, enable_gqa=True), 2 * 2 * math.prod(cache) / 1e9
+    yield case(work, "bf16", [(1, 32, 1, 128), cache, cache], "attention", peer, gigabytes)
+
+    side = sizes.image
+    work, shapes = f"conv2d 3 x 3, 8 x 64 x {side} x {side}", [(8, 64, side, side), (64, 64, 3, 3)]
+    peer, teraflops = partial(functional.conv2d, padding=1), 2 * 8 * (64 * 3 * side) ** 2 / 1e12
+    yield case(work, "f32", shapes, "conv2d", peer, teraflops, "TFLOP/s", padding=1)
 
 
 class Contest:
@@ -102,23 +162,43 @@ class Contest:
         }
         return list(interleave(turns, self.sizes.rounds).values())
 
+    def repeated(self, function: Callable[..., Any], inputs: list[Any]) -> Callable[[], Any]:
+        def turn() -> Any:
+            for _ in range(self.sizes.calls - 1):
+                function(*inputs)
+            return function(*inputs)
+
+        return turn
+
     def kernel(self, case: Case) -> Row:
-        def repeated(call: Callable[[], Any]) -> Callable[[], Any]:
-            def turn() -> Any:
-                for _ in range(self.sizes.calls - 1):
-                    call()
-                return call()
-
-            return turn
-
+        define = self.session.builtin if case.function.isidentifier() else self.session.task
+        function = define(case.function, **case.attrs)
         ours, theirs = self.inputs(case.dtype, case.shapes)
+        if case.tuned:
+            function.tune(*ours, budget=self.sizes.budget, progress=False)
+
         seconds = self.race(
-            case.dtype,
-            repeated(lambda: self.session.call(case.builtin, *ours)),
-            repeated(lambda: case.peer(*theirs)),
+            case.dtype, self.repeated(function, ours), self.repeated(case.peer, theirs)
         )
         rates = [case.amount * self.sizes.calls / time for time in seconds]
         return Row(case.work, case.unit, *rates, "PyTorch", case.target)
+
+    def quantised(self, work: str, dtype: str) -> Row:
+        """Each side's rate is of the bytes that it reads. PyTorch has the same weights in bf16."""
+        shape = (self.sizes.rows, self.sizes.columns)
+        (x, weights), (peer_x, _) = self.inputs("bf16", [(1, shape[1]), shape])
+        weights = weights.astype(dtype)
+        peer_weights = torch.from_numpy(np.array(weights.get())).to(self.device, torch.bfloat16)
+
+        seconds = self.race(
+            "bf16",
+            self.repeated(self.session.builtin("linear"), [x, weights]),
+            self.repeated(functional.linear, [peer_x, peer_weights]),
+        )
+        size, target = QUANTISED[dtype]
+        billions = math.prod(shape) * self.sizes.calls / 1e9
+        rates = billions * size / seconds[0], billions * torch.bfloat16.itemsize / seconds[1]
+        return Row(work, "GB/s", *rates, "PyTorch, bf16", target)
 
     def chain(self, work: str) -> Row:
         def run(x: Any, gain: Any, step: Any) -> Any:
@@ -138,8 +218,12 @@ class Contest:
 
     def entries(self) -> dict[str, Callable[[], Row]]:
         chain = "a chain of small calls, from Python"
-        kernels = {case.work: lambda case=case: self.kernel(case) for case in cases(self.sizes)}
-        return kernels | {chain: lambda: self.chain(chain)}
+        entries = {case.work: partial(self.kernel, case) for case in cases(self.sizes)}
+        entries[chain] = partial(self.chain, chain)
+        for dtype in QUANTISED:
+            work = f"{dtype} matrix-vector {self.sizes.rows} x {self.sizes.columns}"
+            entries[work] = partial(self.quantised, work, dtype)
+        return entries | {c.work: partial(self.kernel, c) for c in network_cases(self.sizes)}
 
 
 def describe_setting(session: dref.Session, rehearsal: bool) -> dict[str, Any]:
@@ -168,7 +252,8 @@ def measure(contest: Contest, words: list[str], report: dict[str, Any], path: Pa
         print(f"Measuring {work}...", file=sys.stderr, flush=True)
         try:
             rows.append(row := entry())
-            report["rows"].append(asdict(row) | {"ratio": row.ratio, "reached": row.reached})
+            reached = None if row.target is None else row.reached
+            report["rows"].append(asdict(row) | {"ratio": row.ratio, "reached": reached})
         except (dref.Error, ArithmeticError) as error:
             report["failures"].append(f"{work}: {error}")
         path.write_text(json.dumps(report, indent=2) + "\n")
@@ -185,6 +270,7 @@ def main() -> None:
         sys.exit(f"PyTorch {torch.__version__} sees no GPU")
 
     torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False  # so that f32 is f32 on both sides
     device, sizes = ("cpu", TINY) if args.rehearse else ("cuda:0", FULL)
     with contextlib.closing(dref.local(1, "cuda")) as session:
         setting = describe_setting(session, args.rehearse)

@@ -27,6 +27,8 @@ CALLS = [
     ("matmul", [(1, 259), (259, 67)], {}),
     ("matmul", [(2, 131, 77), (2, 77, 133)], {}),
     ("attention", [(4, 19, 32), (2, 19, 32), (2, 19, 32)], {"causal": True}),
+    ("attention", [(32, 67, 20), (4, 67, 20), (4, 67, 68)], {"causal": True}),
+    ("attention", [(4, 1, 24), (2, 4099, 24), (2, 4099, 24)], {}),
     ("conv2d", [(2, 3, 17, 21), (5, 3, 3, 3)], {"padding": 1}),
 ]
 
@@ -43,6 +45,13 @@ def exercise(s, rng):
         for dtype in ("f32", "bf16"):
             inputs = [s.put(rng.standard_normal(shape, "f4"), dtype=dtype) for shape in shapes]
             assert np.isfinite(s.call(name, *inputs, **attrs).get()).all(), (name, dtype)
+
+    weights = rng.standard_normal((67, 96), "f4")
+    for dtype, schedule in [("q8", None), ("q4", "tile_rows=32"), ("bf16", "tensor_cores=1")]:
+        x, w = s.put(weights[:5], dtype="bf16"), s.put(weights, dtype=dtype)
+        if dtype != "bf16" or int(s.status()["workers"][0]["gpu"]["arch"][3:]) >= 80:
+            product = s.builtin("linear").pin(schedule)(x, w).get()
+            np.testing.assert_allclose(product, x.get() @ w.get().T, rtol=1e-2, atol=1e-3)
 
     table = rng.standard_normal((11, 19), "f4")
     np.testing.assert_array_equal(s.put(table).slice(1, 3, 16).get(), table[:, 3:16])

@@ -20,7 +20,8 @@ def rehearse(folder, *words, **environment):
 def test_every_row_is_measured_and_labelled_a_rehearsal(tmp_path):
     status, report = rehearse(tmp_path)
     assert (status, report["failures"], report["setting"]["rehearsal"]) == (0, [], True)
-    assert [row["target"] for row in report["rows"]] == [0.9] * 12 + [0.95, 2]
+    targets = [0.9] * 12 + [0.95, 2, 0.85, 0.6] + [None] * 5
+    assert [row["target"] for row in report["rows"]] == targets
 
 
 def test_a_wrong_result_fails_its_row(tmp_path):

@@ -90,7 +90,10 @@ static const struct {
     {"layer_norm", "f32[4096, 4096]; f32[4096]; f32[4096]", 11, 1},
     {"linear", "f32[1, 4096]; bf16[4096, 4096]", 12, 0},
     {"matmul", "f16[1, 4096]; f16[4096, 4096]", 4, 0},
-    {"matmul", "f32[512, 4096]; bf16[4096, 4096]", 0, 0},
+    {"matmul", "f32[512, 4096]; bf16[4096, 4096]", 2, 0},
+    {"linear", "f32[1, 4096]; q4[4096, 4096]", 2, 0},
+    {"attention", "bf16[32, 1, 128]; bf16[8, 4096, 128]; bf16[8, 4096, 128]; 4095", 3, 1},
+    {"attention", "f32[12, 2048, 64]; f32[12, 2048, 64]; f32[12, 2048, 64]", 4, 0},
 };
 
 static void inspect(const listing *made, const dref_cuda_routine *routine, int loads, int stores)
@@ -100,13 +103,13 @@ static void inspect(const listing *made, const dref_cuda_routine *routine, int l
     ck_assert_int_ge(count(ptx, "st.global.v4.") + count(ptx, "st.global.wb.v4."), stores);
     ck_assert_int_eq(count(ptx, "div.s") + count(ptx, "div.u") + count(ptx, "rem."), 0);
 
-    bool has_tiles = routine->form == DREF_CUDA_TILES;
+    bool has_tiles = routine->tile.threads > 0;
     ck_assert(!has_tiles || count(ptx, "ld.shared.v4.") > 0);
 
     char *report = part_for(made->log, "properties for ", routine->number, " registers");
     ck_assert_msg(strstr(report, " 0 bytes stack frame, 0 bytes spill stores"), "%s", report);
     ck_assert_int_le(strtol(strrchr(report, ' '), NULL, 10),
-                     has_tiles ? MOST_TILE_REGISTERS : MOST_REGISTERS);
+                     has_tiles || routine->results > 1 ? MOST_TILE_REGISTERS : MOST_REGISTERS);
     free(report);
     free(ptx);
 }
