@@ -138,11 +138,12 @@ static int count_results(const dref_cuda_builder *b, const dref_cuda_routine *ro
     return dref_cuda_knob_or(b->setting, DREF_CUDA_KNOB_TEAM_COLUMNS, usual);
 }
 
-/* With the registers of a thread in the largest block, the compiler would load for one result only
- * when the one before is done. */
-static void make_room_for_results(dref_cuda_routine *routine)
+/* For a thread with several results and their loads in flight. With the registers that the largest
+ * block leaves it, the compiler would load for one only when the one before is done. */
+static void allow_more_registers(dref_cuda_routine *routine)
 {
-    routine->most_threads = DREF_MAX_OF(routine->threads, routine->team_threads);
+    int wanted = DREF_MAX_OF(routine->threads, routine->team_threads);
+    routine->most_threads = DREF_MIN_OF(routine->most_threads, wanted);
     routine->resident_blocks = DREF_MAX_OF(1, WIDE_RESIDENT_THREADS / routine->most_threads);
 }
 
@@ -155,7 +156,7 @@ static dref_cuda_routine *add_team(dref_cuda_builder *b, const dref_stage *stage
     take_totals(routine, stage);
     routine->results = count_results(b, routine);
     if (routine->results > 1)
-        make_room_for_results(routine);
+        allow_more_registers(routine);
     if (!b->out_of_memory)
         routine->width = (across ? columns_width : rows_width)(&b->program->schedule, routine);
     return routine;
@@ -171,6 +172,7 @@ static dref_cuda_routine *add_crews(dref_cuda_builder *b, const dref_stage *stag
     dref_cuda_routine *routine =
         dref_cuda_add_routine(b, DREF_CUDA_CREWS, stage, order, DREF_COUNT(order));
     routine->totals[routine->total_count++] = (dref_cuda_total){stage, attention->mean.sum};
+    allow_more_registers(routine);
 
     dref_cuda_survey s = {.schedule = &b->program->schedule};
     dref_cuda_survey_expr(&s, product->body, dref_reduce_index(product));

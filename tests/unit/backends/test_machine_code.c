@@ -109,7 +109,7 @@ static void inspect(const listing *made, const dref_cuda_routine *routine, int l
     char *report = part_for(made->log, "properties for ", routine->number, " registers");
     ck_assert_msg(strstr(report, " 0 bytes stack frame, 0 bytes spill stores"), "%s", report);
     ck_assert_int_le(strtol(strrchr(report, ' '), NULL, 10),
-                     has_tiles || routine->results > 1 ? MOST_TILE_REGISTERS : MOST_REGISTERS);
+                     has_tiles || routine->resident_blocks ? MOST_TILE_REGISTERS : MOST_REGISTERS);
     free(report);
     free(ptx);
 }

@@ -144,8 +144,8 @@ static const char *const explanations[][4] = {
      "contraction: grid 56, block 128: single elements, tiles of 64 x 64 x 16, f32 FMA\n"},
     {"attention", PREFILL, "", "attention: grid 384, block 256: " FMA_TILES},
     {"attention", DECODE, "",
-     "attention: grid 256, block 512: vectors of 8, teams of 32, in 8 parts\n"
-     "attention: grid 16, block 256: finishes the sums of the launch before\n"},
+     "attention: grid 512, block 256: vectors of 8, teams of 16, in 16 parts\n"
+     "attention: grid 32, block 256: finishes the sums of the launch before\n"},
 };
 
 START_TEST(each_launch_is_explained)
@@ -245,7 +245,7 @@ START_TEST(attention_keeps_no_scores)
     call_init(&c, "attention", FILL_NONE, "%s", calls[_i]);
     rig r = rig_open_chosen(1, 1);
     ASSERT_OK(rig_plan(&r, &c, &plan, &err));
-    ck_assert_uint_le(plan->scratch_size, _i == 0 ? 0 : 2 << 20);
+    ck_assert_uint_le(plan->scratch_size, _i == 0 ? 0 : 4 << 20);
     rig_close(&r);
 }
 END_TEST

@@ -202,14 +202,15 @@ static const edge_case edge_cases[] = {
      EXACT,
      {{"f32[1, 264]; bf16[70, 264]; f32[70]", "rows packed"},
       {"f32[4, 263]; bf16[70, 263]; f32[70]", "rows"},
-      {"f32[64, 16]; bf16[64, 16]; f32[64]", "tiles"},
+      {"f32[64, 16]; bf16[64, 16]; f32[64]", "tiles packed"},
       {"f32[65, 17]; bf16[127, 17]; f32[127]", "tiles"},
-      {"f32[40, 0]; bf16[40, 0]; f32[40]", "tiles"}}},
+      {"f32[40, 0]; bf16[40, 0]; f32[40]", "tiles packed"}}},
     {"matmul",
      FILL_TAME,
      EXACT,
      {{"f64[1, 1, 300]; f64[2, 300, 70]", "columns packed block"},
-      {"f64[3, 70, 33]; f64[3, 33, 65]", "tiles"}}},
+      {"f64[3, 70, 33]; f64[3, 33, 65]", "tiles"},
+      {"f64[1, 70, 36]; f64[1, 36, 68]", "tiles packed"}}},
 
     {"linear",
      FILL_TAME,
@@ -227,6 +228,7 @@ static const edge_case edge_cases[] = {
       {"f32[1, 1, 141]; f32[1, 9, 141]; f32[1, 9, 132]; 8", "crews block"},
       {"f32[1, 1, 4]; f32[1, 70001, 4]; f32[1, 70001, 4]; 70000", "crews packed block parts"},
       {"f32[2, 33, 17]; f32[1, 70, 17]; f32[1, 70, 5]; 32", "attention"},
+      {"f32[2, 33, 20]; f32[1, 70, 20]; f32[1, 70, 68]; 35", "attention packed"},
       {"f32[1, 30, 2]; f32[1, 30, 2]; f32[1, 30, 129]; 0", "attention"}}},
     {OVER_X("y: f32[M], z: f64[N]", "y[i] = softmax_mean(j < N: x[i, j], j / N)\n"
                                     "z[j] = softmax_mean(i < M: f64(x[i, j]), x[i, 0])"),
@@ -287,10 +289,10 @@ static const char *const large_calls[][3] = {
     {"linear", "bf16[1, 4096]; bf16[14336, 4096]", "rows packed"},
     {"matmul", "bf16[1, 4096]; bf16[4096, 4096]", "columns packed block"},
     {"matmul", "bf16[1, 14336]; bf16[14336, 512]", "columns packed block parts"},
-    {"linear", "f32[512, 4096]; bf16[4096, 4096]", "tiles"},
+    {"linear", "f32[512, 4096]; bf16[4096, 4096]", "tiles packed"},
     {"attention", "bf16[32, 1, 128]; bf16[8, 4096, 128]; bf16[8, 4096, 128]; 4095",
      "crews packed block parts"},
-    {"attention", "bf16[12, 2048, 64]; bf16[12, 2048, 64]; bf16[12, 2048, 64]", "attention"},
+    {"attention", "bf16[12, 2048, 64]; bf16[12, 2048, 64]; bf16[12, 2048, 64]", "attention packed"},
     {"linear", "f32[1, 4096]; q4[14336, 4096]", "rows packed block"},
 };
 
@@ -421,10 +423,10 @@ static const char *const stray_cases[][2] = {
                  "y[i, j] = x[i, j] - top[i]"),
      "rows joined packed"},
     {WITH_OFFSET("y[0, j] = max(k < N: x[k + (k == 9 ? at[] : 0), j])"), "columns packed block"},
-    {WITH_OFFSET("y[i, j] = sum(k < N + s: x[i, k + at[]] * x[j, k + at[]])"), "tiles"},
+    {WITH_OFFSET("y[i, j] = sum(k < N + s: x[i, k + at[]] * x[j, k + at[]])"), "tiles packed"},
     {WITH_OFFSET(
          "y[i, e] = softmax_mean(j < N + s: 0 * sum(d < N: x[i, d] * x[j + at[], d]), x[1, e])"),
-     "attention"},
+     "attention packed"},
     {WITH_OFFSET("y[0, e] = softmax_mean(j < N + s: 0 * sum(d < N: x[0, d] * x[1, d + j // N]),\n"
                  "                       x[0, e + (e == 7 ? at[] : 0)])"),
      "crews packed block"},
