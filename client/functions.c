@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "client/search.h"
 #include "client/submit.h"
+#include "client/tuning.h"
 #include "common/memory.h"
 #include "task/builtin.h"
 

@@ -1,6 +1,6 @@
 /* Waiting for a search, and telling of its progress. */
-#ifndef DREF_CLIENT_SEARCH_H
-#define DREF_CLIENT_SEARCH_H
+#ifndef DREF_CLIENT_TUNING_H
+#define DREF_CLIENT_TUNING_H
 
 #include "client/session.h"
 

@@ -1,4 +1,4 @@
-#include "client/search.h"
+#include "client/tuning.h"
 
 #include <string.h>
 
