@@ -33,7 +33,7 @@ static const struct {
     {"M, R, G * E", "for i < M, r < R, g < G, e < E:\n"
                     "        y[i, r, g * E + e] = softmax_mean(j < @N: @S, @V)"},
     {"G, R, M", "y[g, r, i] = softmax_mean(k < @K: 4 * @L, @L) + softmax_mean(j < @N: @S, b[j])"},
-    {"G, N", "y[g, j] = softmax_mean(k < K: @W, @W) * softmax_mean(k < K, e < E: @W, @V)"},
+    {"G, R, N", "y[g, r, j] = softmax_mean(k < K: @W, @W) * softmax_mean(k < K, e < E: @W, @V)"},
 };
 
 static const char *const products[] = {"let t[g < G, r < R, i < M, j < N] = @D"};
