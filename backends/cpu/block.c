@@ -14,9 +14,10 @@
 enum {
     /* Lines of depth that are packed, or shared by a matvec's rows, at once. */
     STAGED_LINES = 16,
-    MATVEC_DEPTH = DREF_LEFT_SIZE / DREF_MATVEC_MAX_ROWS / sizeof(double),
 };
 
+_Static_assert(sizeof(double) * DREF_MATVEC_MAX_ROWS * DREF_ABI_MATVEC_DEPTH <= DREF_LEFT_SIZE,
+               "a matvec's left rows fit");
 _Static_assert((int)DREF_MAX_TERMS == DREF_ABI_MAX_TERMS, "generated code has room for all terms");
 
 static int64_t clamp(int64_t value, int64_t highest)
@@ -26,7 +27,7 @@ static int64_t clamp(int64_t value, int64_t highest)
 
 static int64_t left_stride(const dref_block *block)
 {
-    return block->product->tiled ? DREF_ABI_LEFT_STRIDE : MATVEC_DEPTH;
+    return block->product->tiled ? DREF_ABI_LEFT_STRIDE : DREF_ABI_MATVEC_DEPTH;
 }
 
 void dref_block_init(dref_block *block, const dref_product *product, dref_cpu_thread *thread,
@@ -300,8 +301,9 @@ static void run_matvec(dref_block *block)
         sums.data = dref_block_element(block, block->sums, term * product->sums_capacity);
         memset(sums.data, 0, (size_t)(sums.lines * sums.stride * product->element_size));
 
-        for (int64_t first = 0; first < depth && !block->frame->faulted; first += MATVEC_DEPTH) {
-            dref_slab slab = {term, first, DREF_MIN_OF(MATVEC_DEPTH, depth - first)};
+        for (int64_t first = 0; first < depth && !block->frame->faulted;
+             first += DREF_ABI_MATVEC_DEPTH) {
+            dref_slab slab = {term, first, DREF_MIN_OF(DREF_ABI_MATVEC_DEPTH, depth - first)};
             gather_left(block, slab, 0, block->rows);
             if (!block->frame->faulted)
                 apply_slab(block, slab, &sums);

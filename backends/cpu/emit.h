@@ -25,11 +25,16 @@ typedef struct dref_loop_body {
     const dref_expr *value;
     const dref_access *target; /* or NULL */
     dref_dtype lanes;          /* DREF_NO_DTYPE if the innermost loop steps by one */
+    int turns; /* if above 1, neighbouring vectors may have each value of `turn` below it; else 0 */
 } dref_loop_body;
 
 /* An open loop, and what to restore when it closes. */
 typedef struct dref_range {
     dref_lanes lanes;
+    dref_code end;
+    int turns;
+    size_t body_start; /* in the function's text */
+    int vector_loops;  /* opened so far, this one included */
     uint32_t scope;
     int hoisted_count;
 } dref_range;
@@ -55,6 +60,8 @@ typedef struct dref_cpu_emitter {
     bool *uses_parameter;
     bool *uses_tensor;
     const dref_contraction *contraction; /* that it has a window on */
+    int vector_loops;
+    bool *fetched; /* the tensors whose next rows it asks for */
     bool has_sums; /* the contraction's terms are in memory, at sum0 and so on */
 } dref_cpu_emitter;
 

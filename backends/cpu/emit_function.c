@@ -17,6 +17,7 @@ static void declare_tensors(dref_emitter *e)
             dref_emit_line(e, "const i64 s%d_%d = %s;", i, axis, size.text);
         }
         dref_cpu_emitter_of(e)->uses_tensor[i] = false;
+        dref_cpu_emitter_of(e)->fetched[i] = false;
     }
 }
 

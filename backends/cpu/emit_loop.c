@@ -1,6 +1,11 @@
 /* Loops, and the values that move out of them. */
 #include "backends/cpu/emit.h"
 
+/* Bytes of text in a step. */
+enum {
+    SHORT_LOOP = 4096,
+};
+
 const char *dref_vector_type(dref_dtype dtype)
 {
     switch (dtype) {
@@ -45,19 +50,65 @@ dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_cod
     }
 
     dref_cpu_emitter_of(e)->use.dtypes |= 1U << body->lanes;
-    dref_emit_line(e, "for (i64 k%d = %s; k%d < %s; k%d += %s_lanes) {", index, start.text, index,
-                   end.text, index, type);
-    range.lanes = (dref_lanes){
-        .index = index,
-        .dtype = body->lanes,
-        .type = type,
-        .count = dref_emit_variable(e, "int", "LANES_IN(%s, %s - k%d)", type, end.text, index),
-    };
+    range.lanes =
+        (dref_lanes){index, body->lanes, type, .count = dref_emit_variable(e, "int", "0")};
+    range.end = end;
+    range.turns = DREF_MAX_OF(body->turns, 1);
+    range.vector_loops = ++dref_cpu_emitter_of(e)->vector_loops;
+    dref_emit_line(e, "i64 k%d = %s;", index, start.text);
+    range.body_start = e->body.size;
+    e->indent++;
     return range;
+}
+
+/* Opens a loop that takes `turns` whole vectors at a time, with two blocks. */
+static void open_whole_vectors(dref_emitter *e, const dref_range *range)
+{
+    int index = range->lanes.index;
+    const char *type = range->lanes.type;
+    dref_emit_line(e, "while (k%d <= %s - %d * %s_lanes) {", index, range->end.text, range->turns,
+                   type);
+    dref_emit_line(e, "UNROLLED for (int turn = 0; turn < %d; turn++, k%d += %s_lanes) {",
+                   range->turns, index, type);
+    dref_emit_line(e, "%s = %s_lanes;", range->lanes.count.text, type);
+}
+
+/* Puts a loop around the step that has been written. A short innermost one is written twice, so
+ * that most of its steps need not count their lanes. */
+static void wrap_vector_loop(dref_emitter *e, const dref_range *range)
+{
+    dref_bytes step = {0};
+    if (!e->body.failed)
+        dref_bytes_append(&step, e->body.data + range->body_start,
+                          e->body.size - range->body_start);
+    if (step.failed || e->body.failed) {
+        e->body.failed = true;
+        return;
+    }
+    dref_bytes_truncate(&e->body, range->body_start);
+    e->indent--;
+
+    if (range->vector_loops == dref_cpu_emitter_of(e)->vector_loops && step.size < SHORT_LOOP) {
+        open_whole_vectors(e, range);
+        dref_bytes_append(&e->body, step.data, step.size);
+        dref_emit_line(e, "}");
+        dref_emit_line(e, "}");
+    }
+
+    int index = range->lanes.index;
+    const char *type = range->lanes.type;
+    dref_emit_line(e, "for (const int turn = 0; k%d < %s; k%d += %s_lanes) {", index,
+                   range->end.text, index, type);
+    dref_emit_line(e, "%s = LANES_IN(%s, %s - k%d);", range->lanes.count.text, type,
+                   range->end.text, index);
+    dref_bytes_append(&e->body, step.data, step.size);
+    dref_bytes_fini(&step);
 }
 
 void dref_emit_range_end(dref_emitter *e, const dref_range *range)
 {
+    if (range->lanes.type)
+        wrap_vector_loop(e, range);
     dref_emit_line(e, "}");
     dref_emit_line(e, "}");
     e->scope = range->scope;

@@ -85,26 +85,24 @@ static void loop_along(dref_emitter *e, const reduction *r, dref_code bound)
     open_chunks(e, bound, CHUNK_ALONG, &start, &end);
     dref_code nothing =
         dref_emit_variable(e, type, "%s_splat(%s)", type, dref_emit_identity(reduce).text);
-    dref_code parts[ACCUMULATORS];
-    for (int i = 0; i < ACCUMULATORS; i++)
-        parts[i] = dref_emit_variable(e, type, "%s", nothing.text);
+    dref_code parts = dref_code_format("parts%d", dref_reduce_index(reduce));
+    dref_emit_line(e, "%s %s[] = {[0 ... %d] = %s};", type, parts.text, ACCUMULATORS - 1,
+                   nothing.text);
 
-    dref_range range = dref_emit_range(e, dref_reduce_index(reduce), start, end,
-                                       &(dref_loop_body){.value = reduce->body, .lanes = dtype});
+    dref_loop_body step = {.value = reduce->body, .lanes = dtype, .turns = ACCUMULATORS};
+    dref_range range = dref_emit_range(e, dref_reduce_index(reduce), start, end, &step);
     dref_code body = dref_emit_vector(e, reduce->body, &range.lanes);
     dref_code value = dref_emit_variable(e, type, "%s_padded(%s, %s, %s)", type, body.text,
                                          range.lanes.count.text, nothing.text);
-    combine(e, reduce, type, value, parts[0]);
-    for (int i = 0; i < ACCUMULATORS; i++)
-        dref_emit_line(e, "%s = %s;", parts[i].text,
-                       i + 1 < ACCUMULATORS ? parts[i + 1].text : value.text);
+    combine(e, reduce, type, dref_code_format("%s[turn]", parts.text), value);
     dref_emit_range_end(e, &range);
 
+    dref_code all = dref_emit_variable(e, type, "%s[0]", parts.text);
     for (int i = 1; i < ACCUMULATORS; i++)
-        combine(e, reduce, type, parts[0], parts[i]);
+        combine(e, reduce, type, all, dref_code_format("%s[%d]", parts.text, i));
     combine(e, reduce, dref_c_type(dtype), r->total,
             dref_emit_variable(e, dref_c_type(dtype), "%s_fold_%s(%s)", type,
-                               dref_reducer_name(reduce->reducer), parts[0].text));
+                               dref_reducer_name(reduce->reducer), all.text));
     dref_emit_line(e, "}");
 }
 

@@ -96,6 +96,11 @@ static void emit_map(dref_emitter *e, int stage)
     dref_store store;
     dref_store_init(&store, statement);
 
+    if (e->stage->joined)
+        dref_emit_line(e, "const i64 rows_ahead = frame->rows_ahead;");
+    if (dref_stage_can_bypass(e->schedule, e->stage))
+        dref_emit_line(e, "const u64 bypass = BYPASS_MASK(frame->bypasses);");
+
     int shared_out = e->stage->parallel.count;
     dref_emit_unless_empty(
         e, (dref_nest){statement->loop_count - shared_out, statement->loops + shared_out});

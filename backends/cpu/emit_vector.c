@@ -68,6 +68,25 @@ static dref_code fetch(dref_emitter *e, dref_dtype stored, const dref_element *e
                               dref_c_type(stored), element->address.text, lanes->count.text);
 }
 
+/* The first of some joined maps would wait for its rows, while memory lay idle under the others. So
+ * the second asks for the rows of the next turn. */
+static void fetch_ahead(dref_emitter *e, const dref_access *load, const dref_element *element)
+{
+    const dref_tensor *tensor = &e->schedule->task->tensors[load->tensor];
+    const dref_expr *row = load->subscripts[0];
+    bool *fetched = &dref_cpu_emitter_of(e)->fetched[load->tensor];
+    if (!e->stage->joined || e->stage[-1].joined || *fetched || tensor->role != DREF_ROLE_INPUT ||
+        dref_dtype_is(tensor->dtype, DREF_CLASS_QUANTISED) || load->rank < 2 ||
+        row->op != DREF_OP_INDEX || row->index != 0)
+        return;
+
+    dref_code ahead = dref_emit_variable(e, "i64", "rows_ahead");
+    for (int axis = 1; axis < load->rank; axis++)
+        dref_emit_line(e, "%s *= s%d_%d;", ahead.text, load->tensor, axis);
+    dref_emit_line(e, "FETCH_IN_TURN(%s + %s, turn);", element->address.text, ahead.text);
+    *fetched = true;
+}
+
 /* Opens a block for when all lanes can be loaded at once. Idle lanes may leave their axis, as at a
  * padded edge, if they stay within the tensor. */
 static void open_if_loadable(dref_emitter *e, const dref_access *load, const dref_element *element,
@@ -98,6 +117,7 @@ static dref_code emit_load(dref_emitter *e, const dref_expr *expr, const dref_ac
     if (!lanes->active.text[0]) {
         dref_element element = dref_emit_element(e, load, load->rank);
         check_lanes(e, load, &element, lanes);
+        fetch_ahead(e, load, &element);
         return fetch(e, stored, &element, lanes);
     }
 
@@ -120,6 +140,11 @@ void dref_emit_vector_store(dref_emitter *e, const dref_access *target, dref_cod
     dref_dtype stored = e->schedule->task->tensors[target->tensor].dtype;
     dref_element element = dref_emit_element(e, target, target->rank);
     check_lanes(e, target, &element, lanes);
+    if (dref_stage_can_bypass(e->schedule, e->stage)) {
+        dref_emit_line(e, "STORE_PAST_CACHES(%s, %s, %s, %s, %s, bypass);", lanes->type,
+                       dref_c_type(stored), element.address.text, value.text, lanes->count.text);
+        return;
+    }
     dref_emit_line(e, "STORE%s(%s, %s, %s, %s, %s);", dref_dtype_is_half(stored) ? "_HALVES" : "",
                    lanes->type, dref_c_type(stored), element.address.text, value.text,
                    lanes->count.text);

@@ -46,10 +46,48 @@ static dref_code emit_line_end(dref_emitter *e, dref_nest along, bool ragged)
     return dref_emit_variable(e, "i64", "i64_minimum(%s, %s)", end.text, bound.text);
 }
 
+/* True if the loops of `nest` are the last subscripts of `load`, and cover their axes. */
+static bool covers_last_axes(const dref_schedule *schedule, const dref_access *load, dref_nest nest)
+{
+    const dref_tensor *tensor = &schedule->task->tensors[load->tensor];
+    int first = load->rank - nest.count;
+    for (int axis = 0; axis < load->rank && first >= 0; axis++) {
+        const dref_expr *subscript = load->subscripts[axis];
+        if (axis < first && !(subscript->indices & dref_nest_indices(nest)))
+            continue;
+        if (axis < first || subscript->op != DREF_OP_INDEX ||
+            subscript->index != nest.loops[axis - first].index ||
+            !dref_expr_equal(nest.loops[axis - first].bound, tensor->sizes[axis]) ||
+            schedule->checked[load->first_site + axis])
+            return false;
+    }
+    return first >= 0;
+}
+
+/* True if the innermost loop of `nest` can count all of its steps, with the others left at 0. */
+static bool runs_flat(const dref_schedule *schedule, const dref_expr *expr, dref_nest nest)
+{
+    if (!(expr->indices & dref_nest_indices(nest)))
+        return true;
+    if (expr->op == DREF_OP_LOAD)
+        return covers_last_axes(schedule, expr->load, nest);
+
+    bool is_flat = expr->operand_count > 0 && expr->op != DREF_OP_SELECT;
+    for (int i = 0; i < expr->operand_count; i++)
+        is_flat = is_flat && runs_flat(schedule, expr->operands[i], nest);
+    return is_flat;
+}
+
 static void emit_fill_line(dref_emitter *e, dref_nest along, bool ragged, const dref_expr *factor)
 {
+    dref_code end = emit_line_end(e, along, ragged);
+    if (runs_flat(e->schedule, factor, along)) {
+        for (; along.count > 1; along = (dref_nest){along.count - 1, along.loops + 1})
+            dref_emit_line(e, "const i64 k%d = 0;", along.loops[0].index);
+    }
+
     dref_walk walk;
-    dref_emit_walk(e, along, (dref_code){"w.first"}, emit_line_end(e, along, ragged),
+    dref_emit_walk(e, along, (dref_code){"w.first"}, end,
                    &(dref_loop_body){.value = factor, .lanes = factor->dtype}, &walk);
 
     const dref_lanes *lanes = &walk.range.lanes;

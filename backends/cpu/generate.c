@@ -239,14 +239,16 @@ dref_status dref_cpu_generate(const dref_cpu_recipe *recipe, dref_bytes *source,
     dref_cpu_emitter e = {
         .base = {dref_cpu_translate, MAX_SOURCE, schedule},
         .uses_parameter = dref_calloc((size_t)schedule->task->parameter_count, sizeof(bool)),
+        .fetched = dref_calloc((size_t)schedule->task->tensor_count, sizeof(bool)),
         .uses_tensor = dref_calloc((size_t)schedule->task->tensor_count, sizeof(bool)),
     };
-    dref_status status = e.uses_parameter && e.uses_tensor
+    dref_status status = e.uses_parameter && e.uses_tensor && e.fetched
                              ? generate(&e.base, recipe, source, out_uses)
                              : DREF_OUT_OF_MEMORY;
 
     dref_dealloc(e.uses_parameter);
     dref_dealloc(e.uses_tensor);
+    dref_dealloc(e.fetched);
     dref_bytes_fini(&e.base.body);
     dref_bytes_fini(&e.base.functions);
 

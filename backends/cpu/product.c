@@ -9,7 +9,6 @@ enum {
     SUMS_OF_ALL_THREADS = 16 << 20,
     SUMS_UNIT = 4096,
 
-    SLAB_SIZE = 512 << 10,
     MOST_SLAB_COLUMNS = 1024,
     MATVEC_COLUMNS = 4096,
 };
@@ -47,7 +46,7 @@ void dref_product_init(dref_product *product, const dref_cpu_launch *launch,
     };
     product->tiled = product->rows > DREF_MATVEC_MAX_ROWS;
 
-    int usual_columns = SLAB_SIZE / size / choices->depth_block;
+    int64_t usual_columns = choices->slab_size / size / choices->depth_block;
     dref_product_set_slab(product, choices->depth_block,
                           choices->column_block ? choices->column_block : usual_columns);
 }

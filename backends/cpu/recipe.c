@@ -1,5 +1,7 @@
 #include "backends/cpu/recipe.h"
 
+#include <unistd.h>
+
 #include "backends/cpu/product.h"
 #include "common/type.h"
 
@@ -8,6 +10,8 @@ enum {
     DEFAULT_DEPTH_BLOCK = 256,
     DEFAULT_QUERY_BLOCK = 512,
     DEFAULT_KEY_BLOCK = 256,
+    LEAST_SLAB_SIZE = 256 << 10,
+    MOST_SLAB_SIZE = 512 << 10,
 };
 
 static const dref_knob knobs[DREF_CPU_KNOB_COUNT] = {
@@ -40,6 +44,9 @@ static const dref_knob knobs[DREF_CPU_KNOB_COUNT] = {
     [DREF_CPU_KNOB_THREAD_PARTS] = {"thread_parts",
                                     "parts of a kernel for each thread",
                                     {1, 2, 4, 8, 16, 32}},
+    [DREF_CPU_KNOB_STORES] = {"stores",
+                              "a map stores through the caches (1) or past them (2)",
+                              {DREF_STORES_CACHED, DREF_STORES_BYPASS}},
 };
 
 dref_knobs dref_cpu_knobs(void)
@@ -65,6 +72,12 @@ static int value_or(const dref_setting *setting, dref_cpu_knob knob, int usual)
     return setting->values[knob] ? setting->values[knob] : usual;
 }
 
+static int slab_size(void)
+{
+    long half_of_cache = sysconf(_SC_LEVEL2_CACHE_SIZE) / 2;
+    return half_of_cache >= MOST_SLAB_SIZE ? MOST_SLAB_SIZE : LEAST_SLAB_SIZE;
+}
+
 static dref_cpu_choices choose(const dref_cpu_target *target, const dref_setting *setting)
 {
     return (dref_cpu_choices){
@@ -79,6 +92,8 @@ static dref_cpu_choices choose(const dref_cpu_target *target, const dref_setting
         .row_block = setting->values[DREF_CPU_KNOB_ROW_BLOCK],
         .thread_parts = setting->values[DREF_CPU_KNOB_THREAD_PARTS],
         .split = (dref_split_side)setting->values[DREF_CPU_KNOB_SPLIT],
+        .stores = (dref_store_path)setting->values[DREF_CPU_KNOB_STORES],
+        .slab_size = slab_size(),
     };
 }
 
@@ -146,6 +161,15 @@ int dref_cpu_recipe_joined(const dref_cpu_recipe *recipe, int first)
     while (last < schedule->task->statement_count && schedule->stages[last].joined)
         last++;
     return last - first;
+}
+
+bool dref_stage_can_bypass(const dref_schedule *schedule, const dref_stage *stage)
+{
+    const dref_statement *statement = stage->statement;
+    const dref_tensor *target = &schedule->task->tensors[statement->target.tensor];
+    return !stage->contraction && !stage->attention && !stage->transposes && statement->plain &&
+           target->role == DREF_ROLE_OUTPUT && target->dtype == statement->value->dtype &&
+           !dref_expr_reads(statement->value, statement->target.tensor);
 }
 
 dref_attention_products dref_attention_products_of(const dref_attention *attention)

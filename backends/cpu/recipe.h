@@ -17,6 +17,7 @@ typedef enum dref_cpu_knob {
     DREF_CPU_KNOB_KEY_BLOCK,
     DREF_CPU_KNOB_SPLIT,
     DREF_CPU_KNOB_THREAD_PARTS,
+    DREF_CPU_KNOB_STORES,
     DREF_CPU_KNOB_COUNT,
 } dref_cpu_knob;
 
@@ -26,6 +27,12 @@ typedef enum dref_split_side {
     DREF_SPLIT_COLUMNS,
 } dref_split_side;
 
+typedef enum dref_store_path {
+    DREF_STORES_BY_SIZE,
+    DREF_STORES_CACHED,
+    DREF_STORES_BYPASS,
+} dref_store_path;
+
 /* A setting, with the target's defaults filled in. */
 typedef struct dref_cpu_choices {
     /* These shape the code. */
@@ -34,7 +41,7 @@ typedef struct dref_cpu_choices {
     int tile_vectors;
     int streams;
 
-    /* These only cut a launch up, so settings that differ in nothing else share a binary. */
+    /* These only steer a launch, so settings that differ in nothing else share a binary. */
     int depth_block;
     int query_block;
     int key_block;
@@ -42,6 +49,8 @@ typedef struct dref_cpu_choices {
     int row_block;
     int thread_parts;
     dref_split_side split;
+    dref_store_path stores;
+    int slab_size; /* bytes that stay in the second-level cache */
 } dref_cpu_choices;
 
 dref_knobs dref_cpu_knobs(void);
@@ -62,6 +71,9 @@ void dref_cpu_recipe_fini(dref_cpu_recipe *recipe);
 
 /* How many statements, from `first` on, run as one kernel. */
 int dref_cpu_recipe_joined(const dref_cpu_recipe *recipe, int first);
+
+/* True for a map that fills an output in order and in whole vectors, without reading it. */
+bool dref_stage_can_bypass(const dref_schedule *schedule, const dref_stage *stage);
 
 /* Queries times keys, and weights times values. */
 typedef struct dref_attention_products {

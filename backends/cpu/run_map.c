@@ -1,6 +1,7 @@
 #include "backends/cpu/run_map.h"
 
 #include "backends/extent.h"
+#include "common/type.h"
 
 enum {
     /* In the units of dref_statement_work. Less is not worth another thread's waking. */
@@ -8,6 +9,10 @@ enum {
     PARTS_PER_THREAD = 8,
     /* Parts of a long innermost loop start on whole vectors and cache lines. */
     STEP_UNIT = 64,
+    TURN_SIZE = 8 << 10,
+    /* An output of this size, with its inputs, has left the caches before anything reads it. */
+    BYPASS_SIZE = 16 << 20,
+    CACHE_LINE = 64,
     SQUARE_SIDE = 16, /* of a map that transposes, on the widest vectors */
 };
 
@@ -17,8 +22,9 @@ typedef struct map_job {
     const dref_stage_code *code;
     int count;
     int64_t total; /* steps of one stage, or rows of several */
-    int64_t unit;
+    int64_t unit;  /* steps that parts are made of, or rows that the stages take turns on */
     int64_t parts;
+    bool bypasses;
 } map_job;
 
 static int64_t parts_worth(const map_job *job)
@@ -29,11 +35,36 @@ static int64_t parts_worth(const map_job *job)
     return (int64_t)DREF_MIN_OF(work / PART_WORK + 1, (double)INT32_MAX);
 }
 
-static int64_t parts_wanted(const dref_cpu_launch *launch, const map_job *job, int usual)
+static int64_t parts_wanted(const dref_cpu_launch *launch, const map_job *job)
 {
     int chosen = launch->recipe->choices.thread_parts;
     int64_t worth = parts_worth(job);
-    return DREF_MIN_OF(worth, (int64_t)launch->threads * (chosen ? chosen : usual));
+    return DREF_MIN_OF(worth, (int64_t)launch->threads * (chosen ? chosen : PARTS_PER_THREAD));
+}
+
+/* ---- Stores past the caches ---- */
+
+/* Rows that ended within a line would have it written both ways, which is slow. */
+static bool should_bypass(const dref_cpu_launch *launch, const dref_stage *last)
+{
+    dref_store_path path = launch->recipe->choices.stores;
+    const dref_type *type = &launch->binding->types[last->statement->target.tensor];
+    if (path == DREF_STORES_CACHED ||
+        (path == DREF_STORES_BY_SIZE && dref_type_bytes(type) < BYPASS_SIZE))
+        return false;
+    return type->rank < 2 ||
+           dref_dtype_size(type->dtype, (size_t)type->shape[type->rank - 1]) % CACHE_LINE == 0;
+}
+
+/* Such stores keep no order, so they must land before another thread hears that a part is done. */
+static void fence_stores(const map_job *job)
+{
+#ifdef __x86_64__
+    if (job->bypasses)
+        __builtin_ia32_sfence();
+#else
+    (void)job;
+#endif
 }
 
 /* ---- One stage ---- */
@@ -46,7 +77,9 @@ static void do_steps(const void *context, int64_t part, dref_cpu_thread *thread)
     int64_t last = part + 1 == job->parts
                        ? job->total
                        : dref_share_start(units, part + 1, job->parts) * job->unit;
+    thread->frame.bypasses = job->bypasses;
     job->code->map(&thread->frame, first, last);
+    fence_stores(job);
 }
 
 static map_job cut_steps(const dref_cpu_launch *launch, const dref_stage *stage)
@@ -54,9 +87,10 @@ static map_job cut_steps(const dref_cpu_launch *launch, const dref_stage *stage)
     int64_t steps = dref_nest_steps(stage->parallel, launch->binding, NULL);
     map_job job = {launch->binding, stage, .count = 1, .total = steps, .unit = 1};
 
+    job.bypasses = should_bypass(launch, stage);
     job.parts = steps > 0;
     if (steps > 1 && launch->threads > 1) {
-        int64_t wanted = parts_wanted(launch, &job, PARTS_PER_THREAD);
+        int64_t wanted = parts_wanted(launch, &job);
         int64_t least_unit = stage->transposes ? SQUARE_SIDE : 1;
         job.parts = DREF_MIN_OF(wanted, DREF_MAX_OF(steps / least_unit, 1));
         job.unit = steps >= job.parts * STEP_UNIT ? STEP_UNIT : least_unit;
@@ -67,12 +101,21 @@ static map_job cut_steps(const dref_cpu_launch *launch, const dref_stage *stage)
 /* ---- Joined stages ----
  * Each part takes a few rows through all stages, while those rows are in the cache. */
 
-static void do_rows(const void *context, int64_t part, dref_cpu_thread *thread)
+/* As many as keep the widest of the task's rows in the first-level cache. */
+static int64_t rows_in_turn(const map_job *job)
 {
-    const map_job *job = context;
-    int64_t first = dref_share_start(job->total, part, job->parts);
-    int64_t last = dref_share_start(job->total, part + 1, job->parts);
+    const dref_binding *binding = job->binding;
+    size_t widest = 1;
+    for (int i = 0; i < binding->typed->tensor_count; i++) {
+        const dref_type *type = &binding->types[i];
+        if (type->rank > 0 && type->shape[0] == job->total)
+            widest = DREF_MAX_OF(widest, dref_type_bytes(type) / (size_t)job->total);
+    }
+    return (int64_t)DREF_MAX_OF(TURN_SIZE / widest, 1);
+}
 
+static void take_turns(const map_job *job, int64_t first, int64_t last, dref_cpu_thread *thread)
+{
     for (int i = 0; i < job->count && !thread->frame.faulted; i++) {
         dref_nest parallel = job->stages[i].parallel;
         dref_nest row = {parallel.count - 1, parallel.loops + 1};
@@ -86,6 +129,21 @@ static void do_rows(const void *context, int64_t part, dref_cpu_thread *thread)
     }
 }
 
+static void do_rows(const void *context, int64_t part, dref_cpu_thread *thread)
+{
+    const map_job *job = context;
+    int64_t first = dref_share_start(job->total, part, job->parts);
+    int64_t last = dref_share_start(job->total, part + 1, job->parts);
+
+    thread->frame.bypasses = job->bypasses;
+    thread->frame.rows_ahead = job->unit;
+    for (int64_t count; first < last && !thread->frame.faulted; first += count) {
+        count = DREF_MIN_OF(job->unit, last - first);
+        take_turns(job, first, first + count, thread);
+    }
+    fence_stores(job);
+}
+
 /* It has no parts if the rows are too few, and the stages had better run one by one. */
 static map_job cut_rows(const dref_cpu_launch *launch, const dref_stage *stages, int count)
 {
@@ -93,8 +151,10 @@ static map_job cut_rows(const dref_cpu_launch *launch, const dref_stage *stages,
     if (count > 1)
         job.total = dref_nest_steps((dref_nest){1, stages->parallel.loops}, launch->binding, NULL);
     if (job.total > launch->threads) {
-        int64_t wanted = parts_wanted(launch, &job, INT32_MAX);
+        int64_t wanted = parts_wanted(launch, &job);
         job.parts = DREF_MIN_OF(wanted, job.total);
+        job.unit = rows_in_turn(&job);
+        job.bypasses = should_bypass(launch, &stages[count - 1]);
     }
     return job;
 }

@@ -34,10 +34,11 @@ static void seed_slabs(dref_search_space *space)
                  slabs[i][1]);
 }
 
-static uint32_t knobs_of(const dref_stage *stage, const dref_binding *binding)
+static uint32_t knobs_of(const dref_schedule *schedule, const dref_stage *stage,
+                         const dref_binding *binding)
 {
     if (!stage->contraction && !stage->attention)
-        return KNOB(THREAD_PARTS);
+        return KNOB(THREAD_PARTS) | (dref_stage_can_bypass(schedule, stage) ? KNOB(STORES) : 0);
 
     dref_nest rows = stage->attention ? stage->attention->rows : stage->contraction->rows;
     if (dref_nest_steps(rows, binding, NULL) <= DREF_MATVEC_MAX_ROWS)
@@ -54,7 +55,7 @@ void dref_cpu_search_space(const dref_cpu_recipe *recipe, const dref_binding *bi
 {
     *out_space = (dref_search_space){0};
     for (int i = 0; i < binding->typed->statement_count; i++)
-        out_space->knobs |= knobs_of(&recipe->schedule.stages[i], binding);
+        out_space->knobs |= knobs_of(&recipe->schedule, &recipe->schedule.stages[i], binding);
     if (threads == 1)
         out_space->knobs &= ~(KNOB(SPLIT) | KNOB(THREAD_PARTS));
 

@@ -114,7 +114,10 @@ void dref_cpu_describe_host(char *text, size_t capacity)
 dref_cpu_target dref_cpu_target_portable(const dref_cpu_target *target)
 {
     dref_cpu_target portable = *target;
-    if (!target->runs_here())
-        portable.options[0] = NULL;
+    if (!target->runs_here() && target->options[0]) {
+        /* Optimising vectors that the host has to take apart would cost seconds. */
+        portable.options[0] = "-Og";
+        portable.options[1] = NULL;
+    }
     return portable;
 }

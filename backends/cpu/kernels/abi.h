@@ -10,6 +10,8 @@ enum {
     DREF_ABI_MAX_TERMS = 4,
     /* The micro-kernel's left rows are this many elements apart. */
     DREF_ABI_LEFT_STRIDE = 528,
+    /* The longest depth that a matvec is given at once. */
+    DREF_ABI_MATVEC_DEPTH = 4096,
 };
 
 /* One thread's view of a launch. */
@@ -17,6 +19,9 @@ typedef struct dref_frame {
     const void *parameters; /* 8 bytes each, as in dref_number */
     void *const *tensors;
     double (*apply)(int op, double a, double b); /* the interpreter's own float functions */
+
+    int64_t rows_ahead; /* joined maps take turns on this many rows, and can fetch the next */
+    bool bypasses;      /* maps that can, store past the caches. The caller then fences */
 
     /* A subscript that is out of range is recorded here, and its function returns at once. */
     bool faulted;

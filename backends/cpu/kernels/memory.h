@@ -104,3 +104,21 @@ INLINE void store_start(void *to, bytes stored, int count, int size)
 #define STORE(family, type, to, vector, count)                                                     \
     STORE_LANES(type, family##_lanes, to,                                                          \
                 __builtin_convertvector(vector, VECTOR_OF(type, family##_lanes)), count)
+
+/* Asks for a cache line once, where neighbouring vectors take turns. */
+#define FETCH_IN_TURN(from, turn)                                                                  \
+    if ((turn)*VECTOR_SIZE % 64 == 0)                                                              \
+    __builtin_prefetch(from)
+
+/* A whole vector goes straight to memory if its address has none of the mask's bits. */
+#define BYPASS_MASK(wanted) ((wanted) ? VECTOR_SIZE - 1 : ~(u64)0)
+#if defined(USE_AVX512) || defined(USE_AVX2)
+#define STORE_PAST_CACHES(family, type, to, vector, count, mask)                                   \
+    if ((count) == family##_lanes && !((u64)(to) & (mask)))                                        \
+        __asm__("vmovntps %1, %0" : "=m"(*(family *)(to)) : "v"(vector));                          \
+    else                                                                                           \
+        STORE(family, type, to, vector, count)
+#else
+#define STORE_PAST_CACHES(family, type, to, vector, count, mask)                                   \
+    STORE(family, type, to, vector, count)
+#endif

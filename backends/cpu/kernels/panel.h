@@ -18,7 +18,10 @@
 #endif
 
 /* A matvec reads STREAMS lines at once. They are far apart, so that each is part of one long run
- * through memory, which the processor can fetch ahead; neighbours would make many short runs. */
+ * through memory, which the processor can fetch ahead; neighbours would make many short runs.
+ * An odd number of lines apart, they seldom fight for the same cache sets. */
+#define STREAMS_APART(lines)                                                                       \
+    ((lines) / STREAMS - ((lines) >= 32 * STREAMS && (lines) / STREAMS % 2 == 0))
 #define FETCH_AHEAD(from) __builtin_prefetch((const char *)(from) + 2048)
 
 /* Packing asks for memory this many lines ahead. */
@@ -26,46 +29,59 @@
 
 /* ---- Lines along the depth: weights laid out as [N, K] ---- */
 
-/* A step is a block, whose products are scaled once they have been added up, or a cache line. */
+/* A step is a block, whose products are scaled once they have been added up, or a cache line. It
+ * takes FACTORS vectors of the left row. */
 #undef STEP
+#undef FACTORS
 #if QUANTISED
 #define STEP BLOCK
+#define FACTORS JOIN(STORED, _FACTORS)
 
-INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *left, VECTOR total)
+INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *factors, VECTOR total)
 {
-    VECTOR part = left[0] * JOIN(STORED, x_levels)(from, 0);
-    UNROLLED
-    for (int v = 1; v < BLOCK_VECTORS; v++)
-        part += left[v] * JOIN(STORED, x_levels)(from, v * LANES);
-    return total + part * scale_widen(from->scale);
+    return total + JOIN(STORED, x_dot)(from, factors) * scale_widen(from->scale);
 }
 #else
 #define STEP (64 / (int)sizeof(STORED))
+#define FACTORS (STEP / LANES)
 
-INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *left, VECTOR total)
+INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *factors, VECTOR total)
 {
     UNROLLED
-    for (int v = 0; v < STEP / LANES; v++)
-        total += left[v] * READ_AS(VECTOR, STORED, from + v * LANES, LANES);
+    for (int v = 0; v < FACTORS; v++)
+        total += factors[v] * READ_AS(VECTOR, STORED, from + v * LANES, LANES);
     return total;
 }
 #endif
 
 INLINE void ROUTINE(dots)(int streams, i64 apart, const dref_panel *right, i64 line, const T *left,
-                          T *sums)
+                          const VECTOR *factors, T *sums)
 {
     const STORED *from = (const STORED *)right->data + line * right->stride;
     i64 stride = apart * right->stride;
     VECTOR totals[STREAMS] = {0};
 
-    i64 k = 0;
-    for (const STORED *at = from; k + STEP <= right->length; k += STEP, at = PLACE(at, STEP)) {
+    i64 k = (u64)right->length / STEP * STEP;
+    for (const STORED *at = from; at < PLACE(from, k); at = PLACE(at, STEP), factors += FACTORS) {
         UNROLLED
         for (int i = 0; i < streams; i++) {
             FETCH_AHEAD(at + i * stride);
-            totals[i] = ROUTINE(step)(at + i * stride, (const VECTOR *)(left + k), totals[i]);
+            totals[i] = ROUTINE(step)(at + i * stride, factors, totals[i]);
         }
     }
+
+    /* A block's regrouping is only sound while all is finite. Else the lines begin again. */
+    VECTOR all = {0};
+    UNROLLED
+    for (int i = 0; i < streams; i++)
+        all += totals[i];
+    if (QUANTISED && !LIKELY(!NAME(any)(all - all != 0))) {
+        k = 0;
+        UNROLLED
+        for (int i = 0; i < streams; i++)
+            totals[i] = (VECTOR){0};
+    }
+
     for (; k < right->length; k += LANES) {
         int count = i64_minimum(right->length - k, LANES);
         VECTOR factor = NAME(padded)(*(const VECTOR *)(left + k), count, (VECTOR){0});
@@ -82,11 +98,17 @@ INLINE void ROUTINE(dots)(int streams, i64 apart, const dref_panel *right, i64 l
 static void ROUTINE(matvec_depth)(const dref_panel *right, const void *left, void *sums)
 {
     const dref_panel panel = *right;
-    i64 apart = panel.lines / STREAMS;
+    const VECTOR *factors = left;
+#if QUANTISED
+    VECTOR room[DREF_ABI_MATVEC_DEPTH / STEP * FACTORS];
+    factors = JOIN(STORED, x_prepare)(factors, panel.length / STEP, room);
+#endif
+
+    i64 apart = STREAMS_APART(panel.lines);
     for (i64 line = 0; line < apart; line++)
-        ROUTINE(dots)(STREAMS, apart, &panel, line, left, sums);
+        ROUTINE(dots)(STREAMS, apart, &panel, line, left, factors, sums);
     for (i64 line = apart * STREAMS; line < panel.lines; line++)
-        ROUTINE(dots)(1, 0, &panel, line, left, sums);
+        ROUTINE(dots)(1, 0, &panel, line, left, factors, sums);
 }
 
 static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_stride)
@@ -145,7 +167,7 @@ INLINE void ROUTINE(scale_and_add)(int streams, i64 apart, const dref_panel *rig
 static void ROUTINE(matvec_columns)(const dref_panel *right, const void *left, void *sums)
 {
     const dref_panel panel = *right;
-    i64 apart = panel.lines / STREAMS;
+    i64 apart = STREAMS_APART(panel.lines);
     for (i64 line = 0; line < apart; line++)
         ROUTINE(scale_and_add)(STREAMS, apart, &panel, line, left, sums);
     for (i64 line = apart * STREAMS; line < panel.lines; line++)

@@ -28,18 +28,18 @@ INLINE f32 q4_element(const q4 *blocks, u64 at)
 
 /* ---- Vectors ---- */
 
-typedef VECTOR_OF(i8, f32x_lanes) level_bytes __attribute__((aligned(1)));
-
-INLINE f32x_mask levels_widen(const void *from)
-{
+/* Bytes of `type` become lanes of 32 bits. */
 #if defined(USE_AVX512) || defined(USE_AVX2)
-    f32x_mask wide;
-    __asm__("vpmovsxbd %1, %0" : "=v"(wide) : "m"(*(const level_bytes *)from));
-    return wide;
+#define WIDEN_BYTES(type, instruction, from)                                                       \
+    ({                                                                                             \
+        f32x_mask wide;                                                                            \
+        __asm__(instruction " %1, %0" : "=v"(wide) : "m"(*(const type(*)[f32x_lanes])(from)));     \
+        wide;                                                                                      \
+    })
 #else
-    return __builtin_convertvector(*(const level_bytes *)from, f32x_mask);
+#define WIDEN_BYTES(type, instruction, from)                                                       \
+    __builtin_convertvector(LOAD_LANES(type, f32x_lanes, from, f32x_lanes), f32x_mask)
 #endif
-}
 
 /* In every lane. */
 INLINE f32x scale_widen(f16 scale)
@@ -50,12 +50,12 @@ INLINE f32x scale_widen(f16 scale)
 /* A block's levels from `at` on. They end within the block, or for q4 within that half of it. */
 INLINE f32x q8x_levels(const q8 *block, u64 at)
 {
-    return __builtin_convertvector(levels_widen(block->levels + at), f32x);
+    return __builtin_convertvector(WIDEN_BYTES(i8, "vpmovsxbd", block->levels + at), f32x);
 }
 
 INLINE f32x q4x_levels(const q4 *block, u64 at)
 {
-    f32x_mask pairs = levels_widen(block->levels + at % (BLOCK / 2));
+    f32x_mask pairs = WIDEN_BYTES(u8, "vpmovzxbd", block->levels + at % (BLOCK / 2));
     f32x_mask nibbles = at < BLOCK / 2 ? pairs : pairs >> 4;
 #ifdef USE_AVX512
     f32x levels;
@@ -87,3 +87,60 @@ INLINE f32x q4x_levels(const q4 *block, u64 at)
         }                                                                                          \
         each.whole;                                                                                \
     })
+
+/* ---- Dot products ----
+ * `prepare` turns the left values of some blocks into FACTORS vectors for each, in `room` if need
+ * be. `dot` multiplies a block's levels by them, and leaves the scale to the caller. */
+
+#define DOT_OF_LEVELS(type, block, factors)                                                        \
+    ({                                                                                             \
+        f32x total = (factors)[0] * type##x_levels(block, 0);                                      \
+        UNROLLED                                                                                   \
+        for (int v = 1; v < BLOCK_VECTORS; v++)                                                    \
+            total += (factors)[v] * type##x_levels(block, v * f32x_lanes);                         \
+        total;                                                                                     \
+    })
+
+#define q8_FACTORS BLOCK_VECTORS
+#define q8x_prepare(left, blocks, room) (left)
+#define q8x_dot(block, factors) DOT_OF_LEVELS(q8, block, factors)
+
+#ifdef USE_AVX512
+#define q4_FACTORS BLOCK_VECTORS
+#define q4x_prepare(left, blocks, room) (left)
+#define q4x_dot(block, factors) DOT_OF_LEVELS(q4, block, factors)
+#else
+/* Unpacking nibbles costs more than multiplying by them, so the left values do it, once for all
+ * lines: a (low - 8) + b (high - 8) = (a - b / 16) low + (b / 16) byte - 8 (a + b). */
+#define q4_FACTORS (BLOCK_VECTORS + 1)
+
+INLINE const f32x *q4x_prepare(const f32x *left, i64 blocks, f32x *room)
+{
+    for (f32x *to = room; to < room + blocks * q4_FACTORS;
+         to += q4_FACTORS, left += BLOCK_VECTORS) {
+        f32x sum = {0};
+        UNROLLED
+        for (int v = 0; v < BLOCK_VECTORS / 2; v++) {
+            f32x a = left[v];
+            f32x b = left[v + BLOCK_VECTORS / 2];
+            to[2 * v] = a - b / 16;
+            to[2 * v + 1] = b / 16;
+            sum += a + b;
+        }
+        to[BLOCK_VECTORS] = -8 * sum;
+    }
+    return room;
+}
+
+INLINE f32x q4x_dot(const q4 *block, const f32x *factors)
+{
+    f32x total = factors[BLOCK_VECTORS];
+    UNROLLED
+    for (int v = 0; v < BLOCK_VECTORS / 2; v++) {
+        f32x_mask pairs = WIDEN_BYTES(u8, "vpmovzxbd", block->levels + v * f32x_lanes);
+        total += factors[2 * v] * __builtin_convertvector(pairs & 0xf, f32x);
+        total += factors[2 * v + 1] * __builtin_convertvector(pairs, f32x);
+    }
+    return total;
+}
+#endif
