@@ -15,14 +15,16 @@ from pathlib import Path
 import dref
 from measure import Row, describe_processor, format_table
 
-BENCHMARKS = ["matmul", "decode", "calls", "scale", "tls", "idle"]
+BENCHMARKS = ["matmul", "kernels", "matvec", "decode", "calls", "scale", "tls", "idle"]
+SELECTIVE = ["kernels", "matvec"]  # as NAME:WORD, these run only the rows that have the word
 QUIET = 0.2  # of a core
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
 
 
 def rows_of(name: str) -> list[Row]:
-    return list(importlib.import_module(name).rows())
+    module, *word = name.split(":", 1)
+    return list(importlib.import_module(module).rows(*word))
 
 
 def run_apart(name: str) -> list[Row]:
@@ -58,7 +60,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all")
     names = parser.parse_args().names or BENCHMARKS
-    if unknown := [name for name in names if name not in BENCHMARKS]:
+    if unknown := [
+        name for name in names if name not in BENCHMARKS and name.split(":")[0] not in SELECTIVE
+    ]:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
 
     # Where these tie OpenBLAS to an older processor's kernels, they halve NumPy's speed.
