@@ -500,14 +500,7 @@ dref_status dref_library_plan(dref_library *library, const dref_plan_request *re
 dref_status dref_plan_launch(const dref_plan *plan, const dref_launch_memory *memory,
                              dref_error *err)
 {
-    const cached_plan *cached =
-        (const cached_plan *)((const char *)plan - offsetof(cached_plan, plan));
-    dref_backend *backend = cached->library->backend;
-    dref_error failure;
-    if (backend->ops->launch(backend, cached->pick.kernel, cached->binding, memory, &failure) ==
-        DREF_OK)
-        return DREF_OK;
-
-    dref_repertoire_blame(&cached->variant->repertoire, cached->binding, &cached->pick, &failure);
-    return dref_error_copy(err, &failure);
+    cached_plan *cached = (cached_plan *)((const char *)plan - offsetof(cached_plan, plan));
+    return dref_repertoire_launch(&cached->variant->repertoire, cached->binding, &cached->pick,
+                                  memory, err);
 }

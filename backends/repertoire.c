@@ -139,16 +139,45 @@ static bool is_schedules_fault(const dref_repertoire *self, const dref_error *fa
            failure->code != DREF_OUT_OF_MEMORY && failure->code != DREF_OUT_OF_RANGE;
 }
 
-bool dref_repertoire_blame(dref_repertoire *repertoire, const dref_binding *binding,
-                           const dref_pick *pick, const dref_error *failure)
+/* False if the winner keeps its place, for want of memory. */
+static bool revoke_winner(dref_repertoire *self, const dref_binding *binding,
+                          const dref_error *failure)
 {
     dref_record *record;
-    if (pick->choice.chooser != DREF_CHOOSER_CACHE || !is_schedules_fault(repertoire, failure) ||
-        find_record(repertoire, binding, &record, NULL) != DREF_OK || !record->has_winner)
+    if (find_record(self, binding, &record, NULL) != DREF_OK || !record->has_winner)
         return false;
 
-    dref_ledger_revoke(repertoire->ledger, record, binding, failure);
+    dref_ledger_revoke(self->ledger, record, binding, failure);
     return true;
+}
+
+static void give_up_default(dref_repertoire *self, const dref_binding *binding,
+                            const dref_error *failure)
+{
+    dref_log(DREF_LOG_WARNING, "%s gets the plain schedule, as its default has failed: %s",
+             binding->typed->name, failure->message);
+    self->has_fallen_back = true;
+    self->ledger->changed = true;
+}
+
+/* The plain schedule is far slower, so one failure, which may have been passing, is not enough. */
+dref_status dref_repertoire_launch(dref_repertoire *repertoire, const dref_binding *binding,
+                                   dref_pick *pick, const dref_launch_memory *memory,
+                                   dref_error *err)
+{
+    dref_backend *backend = repertoire->backend;
+    dref_error failure;
+    bool had_failed = pick->has_failed;
+    pick->has_failed = false;
+    if (backend->ops->launch(backend, pick->kernel, binding, memory, &failure) == DREF_OK)
+        return DREF_OK;
+
+    pick->has_failed = is_schedules_fault(repertoire, &failure);
+    if (pick->has_failed && pick->choice.chooser == DREF_CHOOSER_CACHE)
+        revoke_winner(repertoire, binding, &failure);
+    if (pick->has_failed && had_failed && pick->choice.chooser == DREF_CHOOSER_DEFAULT)
+        give_up_default(repertoire, binding, &failure);
+    return dref_error_copy(err, &failure);
 }
 
 /* If the plain schedule fails too, the default's failure is the one to tell. */
@@ -160,9 +189,7 @@ static dref_status fall_back(dref_repertoire *self, const dref_binding *binding,
     if (make_ready(self, binding, pick, &phase, NULL) != DREF_OK)
         return dref_error_copy(err, failure);
 
-    dref_log(DREF_LOG_WARNING, "%s gets the plain schedule, as its default has failed: %s",
-             binding->typed->name, failure->message);
-    self->has_fallen_back = true;
+    give_up_default(self, binding, failure);
     return DREF_OK;
 }
 
@@ -176,10 +203,10 @@ dref_status dref_repertoire_pick(dref_repertoire *repertoire, const dref_binding
         return DREF_OK;
 
     dref_chooser chooser = out_pick->choice.chooser;
-    if (chooser == DREF_CHOOSER_CACHE &&
-        dref_repertoire_blame(repertoire, binding, out_pick, &failure))
+    bool may_change = is_schedules_fault(repertoire, &failure);
+    if (may_change && chooser == DREF_CHOOSER_CACHE && revoke_winner(repertoire, binding, &failure))
         return dref_repertoire_pick(repertoire, binding, out_pick, err);
-    if (chooser == DREF_CHOOSER_DEFAULT && is_schedules_fault(repertoire, &failure))
+    if (may_change && chooser == DREF_CHOOSER_DEFAULT)
         return fall_back(repertoire, binding, out_pick, &failure, err);
 
     if (chooser == DREF_CHOOSER_USER) {

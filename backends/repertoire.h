@@ -27,6 +27,7 @@ typedef struct dref_pick {
     dref_kernel *kernel; /* the repertoire's */
     size_t scratch_size;
     bool wants_tuning;
+    bool has_failed; /* in its latest launch, and perhaps by its schedule's fault */
 } dref_pick;
 
 /* `pin` is a setting's text, or NULL; a device that only interprets ignores it. A zeroed
@@ -45,8 +46,9 @@ dref_status dref_repertoire_choose(dref_repertoire *repertoire, const struct dre
 dref_status dref_repertoire_pick(dref_repertoire *repertoire, const struct dref_binding *binding,
                                  dref_pick *out_pick, dref_error *err);
 
-/* Takes in the failure of a pick's launch. True if that has cost a winner its place. */
-bool dref_repertoire_blame(dref_repertoire *repertoire, const struct dref_binding *binding,
-                           const dref_pick *pick, const dref_error *failure);
+/* Queues a pick's kernel. After a failure, later picks avoid its schedule if they may. */
+dref_status dref_repertoire_launch(dref_repertoire *repertoire, const struct dref_binding *binding,
+                                   dref_pick *pick, const dref_launch_memory *memory,
+                                   dref_error *err);
 
 #endif

@@ -83,13 +83,13 @@ static int thin_out(race *self)
     return left;
 }
 
-/* True if `a` is faster by the margin, and has won two in three of the rounds. */
+/* True if `a` is faster by the margin, and has won three in four of the rounds. */
 static bool overtakes(const runner *a, const runner *b)
 {
     int won = 0;
     for (int round = 0; round < a->count; round++)
         won += a->samples[round] < b->samples[round];
-    return a->time_ns <= MARGIN * b->time_ns && 3 * won >= 2 * a->count;
+    return a->time_ns <= MARGIN * b->time_ns && 4 * won >= 3 * a->count;
 }
 
 dref_status dref_race(dref_trials *trials, const int *candidates, int count, int64_t deadline_ns,

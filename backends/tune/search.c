@@ -10,7 +10,8 @@
 
 enum {
     MAX_FORKS = 4,
-    DUEL_SHARE = 4, /* at most one part in so many of the budget is kept for the duel */
+    DUEL_SHARE = 4,  /* at most one part in so many of the budget is kept for the duel */
+    DUEL_GRACE = 20, /* and it may overrun by one part in so many, as a late compile can eat that */
 };
 
 typedef struct search {
@@ -168,7 +169,8 @@ static dref_status choose_winner(search *self, dref_error *err)
 
     /* A first run is cold, so a baseline that has met nobody is timed once more. */
     if (self->leader != self->baseline)
-        DREF_TRY(dref_duel(trials, self->baseline, self->leader, deadline_ns, &winner, err));
+        DREF_TRY(dref_duel(trials, self->baseline, self->leader,
+                           deadline_ns + deadline_ns / DUEL_GRACE, &winner, err));
     else if (dref_trials_elapsed(trials) + candidate_at(self, winner)->least_ns < deadline_ns &&
              candidate_at(self, winner)->sample_count == 1)
         DREF_TRY(dref_race(trials, &self->baseline, 1, deadline_ns, &winner, err));

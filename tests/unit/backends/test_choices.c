@@ -279,6 +279,23 @@ START_TEST(a_default_that_fails_falls_back_to_the_plain_schedule)
 }
 END_TEST
 
+START_TEST(a_default_that_fails_in_two_launches_running_gives_way)
+{
+    static const bool fails[] = {true, false, true, true};
+    for (size_t i = 0; i < DREF_COUNT(fails); i++) {
+        result got;
+        ck_assert(dref_setting_equal(&script.latest, &usual));
+        script.launches_fail = fails[i];
+        ck_assert_int_eq(rig_run(&r, &c, &got, &err), fails[i] ? DREF_KERNEL_FAILED : DREF_OK);
+        result_fini(&got);
+    }
+
+    script.launches_fail = false;
+    ck_assert_int_eq(rig_compare(&r, &c, 0), DREF_OK);
+    ck_assert(dref_setting_equal(&script.latest, &plain));
+}
+END_TEST
+
 START_TEST(a_pin_overrides_the_cache_and_its_failure_is_an_error)
 {
     const dref_plan *made;
@@ -419,6 +436,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, a_new_function_sees_what_another_process_has_tuned);
     tcase_add_loop_test(tests, a_cached_winner_that_fails_is_tuned_again, 0, 2);
     tcase_add_test(tests, a_default_that_fails_falls_back_to_the_plain_schedule);
+    tcase_add_test(tests, a_default_that_fails_in_two_launches_running_gives_way);
     tcase_add_loop_test(tests, a_pin_overrides_the_cache_and_its_failure_is_an_error, 0, 2);
     tcase_add_loop_test(tests, a_first_use_asks_for_one_search_even_if_that_fails, 0, 2);
     tcase_add_test(tests, a_probe_tells_a_broken_toolchain_from_a_broken_candidate);

@@ -194,7 +194,7 @@ START_TEST(it_keeps_to_its_budget_and_a_larger_one_searches_further)
     options.budget_ns = 700 * DREF_MILLISECOND;
     assert_tunes_to("a=2");
     ck_assert(!report.complete);
-    ck_assert_int_le(driver.clock_ns, options.budget_ns + 20 * DREF_MILLISECOND);
+    ck_assert_int_le(driver.clock_ns, options.budget_ns * 21 / 20 + 20 * DREF_MILLISECOND);
     ck_assert_int_eq(report.elapsed_ns, driver.clock_ns);
 
     assert_tunes_to("a=2");
@@ -430,8 +430,8 @@ START_TEST(a_winner_serves_its_structure_and_bucket_on_its_device)
         driver.threads += change == 3;
         driver.generator.version += change == 4;
         driver.generator.compiler += change == 5;
-        driver.generator.hardware[0] ^= change == 6;
-        driver.generator.target[0] ^= change == 7;
+        driver.generator.hardware[0] = change == 6 ? 'M' : 'm';
+        driver.generator.target[0] = change == 7 ? 'T' : 't';
         assert_tunes_to(BEST);
         ck_assert_msg(!report.from_cache, "change %d found a winner", change);
     }
