@@ -79,13 +79,6 @@ static void warn(dref_cache *cache, const char *reason)
     cache->warned = true;
 }
 
-dref_status dref_cache_refuse(const dref_cache *cache, dref_error *err)
-{
-    return dref_fail(err, DREF_IO,
-                     "the cache '%s' cannot be written; DREF_CACHE_DIR chooses another",
-                     cache->path);
-}
-
 /* Leaves errno at the first failure that matters. */
 static bool make_folders(char *path)
 {
@@ -228,11 +221,18 @@ void dref_cache_slot_remove(const dref_cache_slot *slot)
         unlinkat(slot->folder, slot->name, 0);
 }
 
-bool dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary)
+static dref_status refuse(const dref_cache *cache, dref_error *err)
+{
+    return dref_fail(err, DREF_IO,
+                     "the cache '%s' cannot be written; DREF_CACHE_DIR chooses another",
+                     cache->path);
+}
+
+dref_status dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary, dref_error *err)
 {
     dref_cache *cache = slot->cache;
     if (slot->folder < 0)
-        return false;
+        return refuse(cache, err);
 
     dref_cache_header head = {.compiler = slot->key.compiler,
                               .recipe_size = slot->key.recipe.size,
@@ -246,12 +246,14 @@ bool dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary)
 
     char temporary[NAME_MAX];
     snprintf(temporary, sizeof temporary, DREF_CACHE_TEMPORARY "%s-%d", slot->name, (int)getpid());
-    bool written = !entry.failed &&
-                   dref_files_write(slot->folder, temporary, dref_bytes_view(&entry)) &&
-                   renameat(slot->folder, temporary, slot->folder, slot->name) == 0;
-    if (!written) {
-        warn(cache, strerror(entry.failed ? ENOMEM : errno));
+    dref_status status = DREF_OK;
+    if (entry.failed) {
+        status = dref_fail(err, DREF_OUT_OF_MEMORY, "writing an entry of the cache");
+    } else if (!dref_files_write(slot->folder, temporary, dref_bytes_view(&entry)) ||
+               renameat(slot->folder, temporary, slot->folder, slot->name) != 0) {
+        warn(cache, strerror(errno));
         unlinkat(slot->folder, temporary, 0);
+        status = refuse(cache, err);
     }
 
     cache->stored += entry.size;
@@ -260,7 +262,7 @@ bool dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary)
         dref_cache_folder_sweep(slot->folder, cache->size_limit);
         cache->stored = 0;
     }
-    return written;
+    return status;
 }
 
 static bool make_workshop(const char *parent, char out_path[PATH_MAX])

@@ -41,9 +41,6 @@ dref_status dref_cache_list(const dref_cache *cache, dref_cache_visitor *visit, 
 dref_status dref_cache_clear(const dref_cache *cache, size_t *out_count, uint64_t *out_size,
                              dref_error *err);
 
-/* Fails with `io`, for a build whose whole purpose was an entry that could not be written. */
-dref_status dref_cache_refuse(const dref_cache *cache, dref_error *err);
-
 /* True if it has an entry for `target`. */
 bool dref_cache_serves(const dref_cache *cache, const char *target);
 
@@ -80,8 +77,8 @@ bool dref_cache_slot_take(dref_cache_slot *slot, int64_t patience_ns);
 /* Replaces the contents of `binary` with the entry's. False on a miss. */
 bool dref_cache_slot_read(const dref_cache_slot *slot, dref_bytes *binary);
 
-/* Replaces the entry in one step. False if that could not be done. */
-bool dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary);
+/* Replaces the entry in one step. A failure matters only to a build ahead of time. */
+dref_status dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary, dref_error *err);
 void dref_cache_slot_remove(const dref_cache_slot *slot);
 
 /* Makes a private, empty folder to build in, which the caller removes. It lies in the cache if it

@@ -101,9 +101,7 @@ static dref_status store(build *b, const dref_cache_slot *slot, dref_error *err)
     if (!dref_files_read(AT_FDCWD, b->binary_path, LARGEST_BINARY, &b->binary))
         return dref_fail_errno(err, errno, "reading what the compiler '%s' made",
                                b->toolchain->compiler.path);
-    if (!dref_cache_slot_write(slot, dref_bytes_view(&b->binary)))
-        return dref_cache_refuse(slot->cache, err);
-    return DREF_OK;
+    return dref_cache_slot_write(slot, dref_bytes_view(&b->binary), err);
 }
 
 static dref_status compile(build *b, const dref_cache_slot *slot, dref_error *err)

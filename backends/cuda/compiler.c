@@ -235,10 +235,11 @@ static dref_status fetch(build *b, const dref_cache_slot *slot, dref_cubin_user 
         return DREF_NOT_FOUND;
 
     DREF_TRY(run_nvrtc(b, err));
-    if (use)
-        DREF_TRY(use(context, dref_bytes_view(&b->cubin), err));
-    if (!dref_cache_slot_write(slot, dref_bytes_view(&b->cubin)) && !use)
-        return dref_cache_refuse(slot->cache, err);
+    if (!use)
+        return dref_cache_slot_write(slot, dref_bytes_view(&b->cubin), err);
+
+    DREF_TRY(use(context, dref_bytes_view(&b->cubin), err));
+    dref_cache_slot_write(slot, dref_bytes_view(&b->cubin), NULL);
     return DREF_OK;
 }
 

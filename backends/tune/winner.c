@@ -141,6 +141,6 @@ void dref_winner_slot_write(const dref_winner_slot *slot, const dref_winner *win
                       winner->complete, winner->again);
 
     if (!text.failed)
-        dref_cache_slot_write(&slot->entry, dref_bytes_view(&text));
+        dref_cache_slot_write(&slot->entry, dref_bytes_view(&text), NULL);
     dref_bytes_fini(&text);
 }

@@ -132,7 +132,7 @@ START_TEST(a_slot_that_is_never_given_up_stops_nobody)
     dref_cache_slot stuck, slot;
     dref_cache_slot_init(&stuck, &cache, &key);
     dref_cache_slot_init(&slot, &cache, &key);
-    dref_cache_slot_write(&slot, (dref_view){"binary", strlen("binary")});
+    dref_cache_slot_write(&slot, (dref_view){"binary", strlen("binary")}, NULL);
 
     dref_bytes found = {0};
     ck_assert(dref_cache_slot_read(&stuck, &found));
@@ -270,7 +270,7 @@ START_TEST(the_least_recently_used_entries_make_room)
     for (size_t i = 0; i < DREF_COUNT(recipes); i++) {
         dref_cache_key key = {.recipe = {recipes[i], strlen(recipes[i])}};
         dref_cache_slot_init(&slots[i], &cache, &key);
-        dref_cache_slot_write(&slots[i], (dref_view){binary, sizeof binary});
+        dref_cache_slot_write(&slots[i], (dref_view){binary, sizeof binary}, NULL);
 
         struct timespec long_ago[2] = {{.tv_sec = (time_t)i}, {.tv_sec = (time_t)i}};
         ck_assert_int_eq(utimensat(slots[i].folder, slots[i].name, long_ago, 0), 0);

@@ -470,7 +470,7 @@ START_TEST(a_winner_that_cannot_be_read_is_a_miss)
     dref_winner_slot slot;
     ASSERT_OK(dref_winner_slot_init(&slot, &cache, driver.base.ops->identity(&driver.base),
                                     driver.base.binding, &err));
-    dref_cache_slot_write(&slot.entry, (dref_view){values[_i], strlen(values[_i])});
+    dref_cache_slot_write(&slot.entry, (dref_view){values[_i], strlen(values[_i])}, NULL);
     dref_winner_slot_fini(&slot);
     assert_tunes_to(_i < 2 ? "a=4" : BEST);
 }

@@ -174,12 +174,13 @@ END_TEST
 START_TEST(retired_plans_do_not_pile_up_behind_one_ticket)
 {
     enum {
-        PLANS = 4000
+        PLANS = 4000,
+        FIRST_SIZE = 20000, /* all sizes share a bucket, and so one record of the ledger */
     };
     dref_error err;
     const dref_plan *plan;
     picker p = picker_open();
-    dref_task_arg args[] = {{{DREF_I32, 1, {1}}, {.kind = DREF_KIND_TENSOR}},
+    dref_task_arg args[] = {{{DREF_I32, 1, {FIRST_SIZE}}, {.kind = DREF_KIND_TENSOR}},
                             {{DREF_I32, 1, {1}}, {.kind = DREF_KIND_TENSOR}}};
     const dref_plan_request request = {
         .function = p.function, .args = args, .arg_count = 2, .num_workers = 1};
