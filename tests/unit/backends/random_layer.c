@@ -120,7 +120,7 @@ void random_layer_write(dref_bytes *text, int kind, uint64_t *random)
 {
     dref_bytes body = {0};
     expand_layer(&body, layers[kind].body, random);
-    ck_assert(!body.failed);
+    ck_assert(body.data && !body.failed);
 
     dref_bytes_printf(text,
                       "task t(x: float[G, R, M, K], w: float[G, N, K], u: float[G, K, N], "
