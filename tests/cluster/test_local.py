@@ -46,10 +46,11 @@ class Sandbox:
         return pid
 
     def leftovers(self):
+        walked = os.walk(self.folder)  # unlike rglob, it bears a folder that goes meanwhile
         return [
             *self.processes().values(),
             *self.folder.glob("dref-*"),
-            *self.folder.rglob("*.sock"),
+            *(name for _, _, names in walked for name in names if name.endswith(".sock")),
         ]
 
     def wait_until_empty(self):
