@@ -4,6 +4,7 @@
 
 #include "task/readers.h"
 #include "task/rewrite.h"
+#include "task/syntax.h"
 
 enum {
     /* An innermost loop that is shorter than this would waste most of each tile. */
@@ -142,6 +143,7 @@ void dref_epilogue_reorder(dref_compilation *compilation, const dref_typed_task 
     reordered.target = dref_rewrite_access(&rewrite, &statement->target);
     reordered.value = dref_rewrite_expr(&rewrite, statement->value);
     reordered.plain &= is_plain(&reordered);
-    if (!rewrite.too_deep && dref_statement_height(&reordered) <= DREF_MAX_EXPR_HEIGHT)
+    if (!rewrite.too_deep && dref_statement_height(&reordered) <= DREF_MAX_EXPR_HEIGHT &&
+        dref_expr_size(reordered.value, DREF_MAX_NODES) <= DREF_MAX_NODES)
         *statement = reordered;
 }

@@ -139,7 +139,8 @@ static void commit(fusion *f, int number, const dref_readers *readers, const dre
 {
     dref_typed_task *typed = f->typed;
     const dref_statement *definition = &typed->statements[number];
-    if (definition->value->reduces && readers->direct && !in->reader->value->reduces)
+    if (definition->value->reduces && readers->direct &&
+        !typed->statements[readers->last].value->reduces)
         f->sources[readers->last] = in->source;
 
     ask_proofs(f, definition, readers);

@@ -91,7 +91,7 @@ const dref_expr *dref_rewrite_expr(dref_rewrite *rewrite, const dref_expr *expr)
 int dref_expr_size(const dref_expr *expr, int limit)
 {
     int size = 1;
-    for (int i = 0; size <= limit && !dref_expr_is_uniform(expr) && dref_expr_part(expr, i); i++)
+    for (int i = 0; size <= limit && dref_expr_part(expr, i); i++)
         size += dref_expr_size(dref_expr_part(expr, i), limit - size);
     return size;
 }

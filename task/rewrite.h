@@ -33,7 +33,7 @@ void dref_rewrite_init(dref_rewrite *rewrite, dref_compilation *compilation, int
 const dref_expr *dref_rewrite_expr(dref_rewrite *rewrite, const dref_expr *expr);
 dref_access dref_rewrite_access(dref_rewrite *rewrite, const dref_access *access);
 
-/* The nodes of `expr`, with a uniform part as one; or any number above `limit`. */
+/* The nodes of `expr`, counting a shared part wherever it stands; or any number above `limit`. */
 int dref_expr_size(const dref_expr *expr, int limit);
 
 /* That of its highest expression. */

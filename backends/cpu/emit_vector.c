@@ -7,6 +7,10 @@
 #include "backends/cpu/emit.h"
 #include "common/type.h"
 
+enum {
+    SHORTEST_BLOCK = 8
+};
+
 static dref_code mask_type(const dref_lanes *lanes)
 {
     return dref_code_format("%s_mask", lanes->type);
@@ -106,11 +110,51 @@ static void open_if_loadable(dref_emitter *e, const dref_access *load, const dre
                    room.text, lanes->type, lanes->active.text, last, size);
 }
 
+/* The subscript `k // 32` of a load such as a block's scale, if no other uses the index. */
+static const dref_expr *find_block_number(const dref_access *load, int index)
+{
+    const dref_expr *found = NULL;
+    for (int axis = 0; axis < load->rank; axis++) {
+        const dref_expr *subscript = load->subscripts[axis];
+        if (!dref_expr_uses(subscript, index))
+            continue;
+        if (found || subscript->op != DREF_OP_FLOOR_DIVIDE ||
+            !dref_expr_counts_up(subscript->operands[0], index) ||
+            subscript->operands[1]->op != DREF_OP_CONSTANT ||
+            subscript->operands[1]->constant.integer < SHORTEST_BLOCK)
+            return NULL;
+        found = subscript;
+    }
+    return found;
+}
+
+/* Lanes that lie in one block share one load. */
+static dref_code emit_block_load(dref_emitter *e, const dref_expr *expr, const dref_expr *block,
+                                 const dref_lanes *lanes)
+{
+    dref_code result = dref_emit_variable(e, lanes->type, "{0}");
+    dref_code first = dref_emit_scalar(e, block->operands[0]);
+    dref_code length = dref_emit_scalar(e, block->operands[1]);
+
+    dref_emit_line(e, "if (LIKELY(i64_modulo(%s, %s) <= %s - %s)) {", first.text, length.text,
+                   length.text, lanes->count.text);
+    dref_code value = dref_emit_scalar(e, expr);
+    dref_emit_line(e, "%s = %s_splat(%s);", result.text, lanes->type, value.text);
+    dref_emit_line(e, "} else {");
+    value = fill_lanes(e, expr, lanes);
+    dref_emit_line(e, "%s = %s;", result.text, value.text);
+    dref_emit_line(e, "}");
+    return result;
+}
+
 /* `expr` is `load`, or a cast of it to the lanes' dtype. */
 static dref_code emit_load(dref_emitter *e, const dref_expr *expr, const dref_access *load,
                            const dref_lanes *lanes)
 {
     dref_dtype stored = e->schedule->task->tensors[load->tensor].dtype;
+    const dref_expr *block = find_block_number(load, lanes->index);
+    if (block && !lanes->active.text[0])
+        return emit_block_load(e, expr, block, lanes);
     if (!dref_access_is_contiguous(load, lanes->index) || !loads_as(stored, lanes))
         return emit_lane_by_lane(e, expr, lanes);
 

@@ -86,6 +86,17 @@ START_TEST(transposes_leave_no_gaps)
 }
 END_TEST
 
+START_TEST(lanes_share_a_blocks_scale_only_within_the_block)
+{
+    const char *text = "task t(x: f32[N], s: i8[B], at: i64) -> (y: f32[N]) {\n"
+                       "    y[i] = x[i] * s[(i + at) // 24] }";
+    rig r = rig_open_chosen(_i, 1);
+    rig_check(&r, text, EXACT, "f32[120]; i8[5]; 0");
+    rig_check(&r, text, EXACT, "f32[115]; i8[5]; 5");
+    rig_close(&r);
+}
+END_TEST
+
 START_TEST(each_operation_is_rounded_before_the_next)
 {
     const char *text = "task t(a: f32[N], b: f32[N], c: f32[N]) -> (y: f32[3, N], z: f32[N, 3]) {\n"
@@ -282,6 +293,8 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, random_tasks_agree, 0, rig_targets());
     tcase_add_test(tests, threads_share_long_and_joined_stages);
     tcase_add_loop_test(tests, transposes_leave_no_gaps, 0, dref_test_scale(2, 5 * rig_targets()));
+    tcase_add_loop_test(tests, lanes_share_a_blocks_scale_only_within_the_block, 0,
+                        dref_test_scale(2, rig_targets()));
     tcase_add_loop_test(tests, each_operation_is_rounded_before_the_next, 0, rig_targets());
     tcase_add_test(tests, what_the_host_can_work_out_has_the_same_bits_in_a_kernel);
     tcase_add_loop_test(tests, long_integers_wrap_and_round_as_in_the_interpreter, 0,

@@ -296,7 +296,8 @@ END_TEST
 START_TEST(a_chain_that_doubles_is_fused_only_in_parts)
 {
     dref_bytes text = {0};
-    dref_bytes_printf(&text, "task t(x: f32[N]) -> (y: f32[N]) {\nlet t0[i < N] = x[i]\n");
+    dref_bytes_printf(&text, "task t(x: f32[N]) -> (y: f32[N]) {\nlet t0[i < N] = %s\n",
+                      _i ? "N" : "x[i]");
     for (int i = 1; i < 250; i++)
         dref_bytes_printf(&text, "let t%d[i < N] = t%d[i] * sin(t%d[i])\n", i, i - 1, i - 1);
     dref_bytes_printf(&text, "y[i] = t249[i] }");
@@ -380,7 +381,7 @@ Suite *dref_test_suite(void)
     Suite *suite = dref_test_suite_create("task fusion", &tests);
     tcase_add_loop_test(tests, lets_are_placed_by_their_worth_and_their_pins, 0, DREF_COUNT(rows));
     tcase_add_test(tests, no_placement_changes_a_chain);
-    tcase_add_test(tests, a_chain_that_doubles_is_fused_only_in_parts);
+    tcase_add_loop_test(tests, a_chain_that_doubles_is_fused_only_in_parts, 0, 2);
     tcase_add_test(tests, fusing_survives_any_failed_allocation);
     tcase_add_test(tests, identity_is_structure_and_not_names_or_sizes);
     return suite;
