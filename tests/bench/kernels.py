@@ -1,4 +1,4 @@
-"""Tuned kernels on every core, beside the faster of NumPy and PyTorch, and beside their defaults."""
+"""Tuned kernels on every core, beside the faster of NumPy and PyTorch, and beside the default."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -29,7 +29,7 @@ task linear_gelu(x: f32[M, K], w: f32[N, K], b: f32[N]) -> (y: f32[M, N]) {
 
 @dataclass(frozen=True)
 class Case:
-    """`what` is a built-in or a task. Peers are given the inputs, and then memory for the result."""
+    """`what` is a built-in or a task. Peers are given the inputs, then memory for the result."""
 
     work: str
     target: float
