@@ -133,9 +133,10 @@ void dref_block_store(dref_block *block, int64_t row, const dref_panel *sums)
 
 /* ---- Tiled ---- */
 
+/* A tile has a line to spare, or all tiles would be written through the same cache set. */
 static int64_t tile_stride(const dref_block *block, dref_slab slab)
 {
-    return dref_round_up(slab.count, block->product->lanes) * block->product->tile_columns;
+    return (dref_round_up(slab.count, block->product->lanes) + 1) * block->product->tile_columns;
 }
 
 void dref_block_pack(const dref_block *block, dref_slab slab)

@@ -49,6 +49,7 @@ static void loop_on_scalars(dref_emitter *e, const reduction *r, dref_code bound
     dref_range range = dref_emit_range(e, dref_reduce_index(reduce), (dref_code){"0"}, bound,
                                        &(dref_loop_body){.value = reduce->body});
     dref_code value = dref_emit_scalar(e, reduce->body);
+    dref_cpu_emitter_of(e)->use.has_single_lanes = true;
 
     if (dref_reducer_gives_place(reduce->reducer)) {
         const char *best = r->total.text;
@@ -131,6 +132,7 @@ static void loop_weighing(dref_emitter *e, const reduction *r, dref_code bound)
     const dref_reduce *reduce = r->reduce;
     dref_range range = dref_emit_range(e, dref_reduce_index(reduce), (dref_code){"0"}, bound,
                                        &(dref_loop_body){.value = reduce->body});
+    dref_cpu_emitter_of(e)->use.has_single_lanes = true;
     dref_code score = dref_emit_scalar(e, dref_reduce_score(reduce));
     dref_code value = r->lanes ? dref_emit_vector(e, dref_reduce_value(reduce), r->lanes)
                                : dref_emit_scalar(e, dref_reduce_value(reduce));

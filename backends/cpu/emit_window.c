@@ -189,6 +189,9 @@ static void emit_finish(dref_emitter *e, int stage)
 
 static void emit_score(dref_emitter *e, const dref_attention *attention, int stage)
 {
+    /* The weights of f64 scores come from the C library. */
+    dref_cpu_emitter_of(e)->use.has_single_lanes |= attention->dtype == DREF_F64;
+
     dref_walk rows;
     open_sums(e, &rows);
     emit_fill_line(e, attention->keys, attention->ragged, attention->score);

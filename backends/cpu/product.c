@@ -9,7 +9,6 @@ enum {
     SUMS_OF_ALL_THREADS = 16 << 20,
     SUMS_UNIT = 4096,
 
-    MOST_SLAB_COLUMNS = 1024,
     MATVEC_COLUMNS = 4096,
 };
 
@@ -53,7 +52,8 @@ void dref_product_init(dref_product *product, const dref_cpu_launch *launch,
 
 void dref_product_set_slab(dref_product *product, int64_t depth, int64_t columns)
 {
-    int64_t room = DREF_MIN_OF(DREF_PACKED_SIZE / product->element_size / depth, MOST_SLAB_COLUMNS);
+    int64_t room =
+        DREF_MIN_OF(DREF_PACKED_SIZE / product->element_size / depth, DREF_SLAB_MAX_COLUMNS);
     int64_t tiles = dref_divide_up(columns, product->tile_columns);
     product->slab_depth = depth;
     product->slab_columns =

@@ -8,6 +8,7 @@
 
 enum {
     DREF_BLOCK_MAX_ROWS = 2048,
+    DREF_SLAB_MAX_COLUMNS = 1024,
     /* With no more rows than this, packing the right matrix would cost more than it saves. */
     DREF_MATVEC_MAX_ROWS = 4,
 
@@ -19,7 +20,7 @@ enum {
 /* The two matrices, as the kernel's routines read them. */
 typedef struct dref_operands {
     alignas(64) char left[DREF_LEFT_SIZE];
-    char packed[DREF_PACKED_SIZE];
+    char packed[DREF_PACKED_SIZE + DREF_SLAB_MAX_COLUMNS * sizeof(double)];
 } dref_operands;
 
 /* A thread's workspace. Any of it may hold garbage, which never reaches a stored sum. */

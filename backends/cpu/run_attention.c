@@ -156,6 +156,7 @@ void dref_cpu_cut_attention(const dref_cpu_launch *launch, const dref_attention 
     out_job->products = dref_attention_products_of(attention);
     dref_product_init(scoring, launch, &out_job->products.scoring, 2);
     dref_product_init(averaging, launch, &out_job->products.averaging, 2);
+    scoring->tiled = averaging->tiled = averaging->rows > DREF_DECODING_MAX_ROWS;
 
     int64_t columns = dref_nest_steps(attention->columns, launch->binding, NULL);
     out_job->key_block = averaging->tiled ? choices->key_block : MATVEC_KEYS;
@@ -164,11 +165,10 @@ void dref_cpu_cut_attention(const dref_cpu_launch *launch, const dref_attention 
 
     dref_product_set_slab(scoring, SCORING_DEPTH_SIZE / scoring->element_size, choices->key_block);
     dref_product_set_slab(averaging, choices->key_block, columns);
-    if (averaging->tiled) {
-        int64_t rows = dref_block_max_rows(scoring, choices->query_block);
-        averaging->row_blocks =
-            dref_divide_up(averaging->rows, dref_block_max_rows(averaging, rows));
-    }
+    int64_t rows = DREF_MATVEC_MAX_ROWS;
+    if (averaging->tiled)
+        rows = dref_block_max_rows(averaging, dref_block_max_rows(scoring, choices->query_block));
+    averaging->row_blocks = dref_divide_up(averaging->rows, rows);
     averaging->batches = DREF_MIN_OF(averaging->batches, INT64_MAX / averaging->row_blocks);
     averaging->parts = 1;
     if (launch->threads > 1)

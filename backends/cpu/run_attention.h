@@ -4,6 +4,11 @@
 
 #include "backends/cpu/block.h"
 
+enum {
+    /* So few rows gain nothing from tiles, and without them threads can share the rows out. */
+    DREF_DECODING_MAX_ROWS = 2 * DREF_MATVEC_MAX_ROWS
+};
+
 /* An attention in one launch, and how it is cut up. It points into itself. */
 typedef struct dref_attention_job {
     dref_attention_products products;

@@ -9,7 +9,7 @@ enum {
     PARTS_PER_THREAD = 8,
     /* Parts of a long innermost loop start on whole vectors and cache lines. */
     STEP_UNIT = 64,
-    TURN_SIZE = 8 << 10,
+    TURN_SIZE = 16 << 10,
     /* An output of this size, with its inputs, has left the caches before anything reads it. */
     BYPASS_SIZE = 16 << 20,
     CACHE_LINE = 64,

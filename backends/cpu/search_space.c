@@ -2,7 +2,7 @@
  * shallower and wider, by way of a slower setting. Those are the seeds. */
 #include "backends/cpu/search_space.h"
 
-#include "backends/cpu/product.h"
+#include "backends/cpu/run_attention.h"
 #include "backends/extent.h"
 
 #define KNOB(name) (UINT32_C(1) << DREF_CPU_KNOB_##name)
@@ -41,7 +41,8 @@ static uint32_t knobs_of(const dref_schedule *schedule, const dref_stage *stage,
         return KNOB(THREAD_PARTS) | (dref_stage_can_bypass(schedule, stage) ? KNOB(STORES) : 0);
 
     dref_nest rows = stage->attention ? stage->attention->rows : stage->contraction->rows;
-    if (dref_nest_steps(rows, binding, NULL) <= DREF_MATVEC_MAX_ROWS)
+    int untiled = stage->attention ? DREF_DECODING_MAX_ROWS : DREF_MATVEC_MAX_ROWS;
+    if (dref_nest_steps(rows, binding, NULL) <= untiled)
         return KNOB(STREAMS) | KNOB(THREAD_PARTS);
 
     uint32_t tiled = KNOB(TILE_ROWS) | KNOB(TILE_VECTORS) | KNOB(THREAD_PARTS);

@@ -22,10 +22,10 @@
  * An odd number of lines apart, they seldom fight for the same cache sets. */
 #define STREAMS_APART(lines)                                                                       \
     ((lines) / STREAMS - ((lines) >= 32 * STREAMS && (lines) / STREAMS % 2 == 0))
-#define FETCH_AHEAD(from) __builtin_prefetch((const char *)(from) + 2048)
+#define FETCH_AHEAD(from) __builtin_prefetch((const char *)(from) + 1024)
 
 /* Packing asks for memory this many lines ahead. */
-#define PACK_AHEAD 4
+#define PACK_AHEAD 16
 
 /* ---- Lines along the depth: weights laid out as [N, K] ---- */
 
@@ -177,16 +177,23 @@ static void ROUTINE(matvec_columns)(const dref_panel *right, const void *left, v
 static void ROUTINE(pack_columns)(const dref_panel *right, void *packed, i64 tile_stride)
 {
     const dref_panel panel = *right;
-    i64 padded = (panel.length + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
-
     for (i64 k = 0; k < panel.lines; k++) {
         const STORED *from = (const STORED *)panel.data + k * panel.stride;
-        for (u64 column = 0; column < padded; column += LANES) {
-            int count = i64_minimum(panel.length - (i64)column, LANES);
-            T *to = (T *)packed + column / TILE_COLUMNS * tile_stride + column % TILE_COLUMNS;
-            __builtin_prefetch(PLACE(from + PACK_AHEAD * panel.stride, column));
-            *(VECTOR *)(to + k * TILE_COLUMNS) =
-                count > 0 ? FETCH(panel, from, column, count) : (VECTOR){0};
+        T *to = (T *)packed + k * TILE_COLUMNS;
+
+        i64 column = 0;
+        for (; column + TILE_COLUMNS <= panel.length; column += TILE_COLUMNS, to += tile_stride) {
+            UNROLLED
+            for (int v = 0; v < TILE_VECTORS; v++) {
+                FETCH_IN_TURN(PLACE(from + PACK_AHEAD * panel.stride, column + v * LANES), v);
+                ((VECTOR *)to)[v] = FETCH(panel, from, column + v * LANES, LANES);
+            }
+        }
+
+        ROLLED
+        for (int at = 0; at < TILE_COLUMNS && column < panel.length; at += LANES) {
+            int count = i64_minimum(panel.length - column - at, LANES);
+            *(VECTOR *)(to + at) = count > 0 ? FETCH(panel, from, column + at, count) : (VECTOR){0};
         }
     }
 }

@@ -37,7 +37,7 @@ static const char *const means[] = {
 
 START_TEST(means_agree_at_edge_sizes)
 {
-    static const int query_counts[] = {1, 1, 2, 3, 7, 13};
+    static const int query_counts[] = {1, 2, 3, 7, 9, 13};
     static const int key_counts[] = {1, 2, 15, 16, 17, 65, 257, 300};
     static const int depths[] = {1, 7, 16, 33};
     static const int widths[] = {1, 8, 17, 65};
@@ -68,7 +68,7 @@ START_TEST(empty_and_long_sides_agree)
 {
     static const int sizes[][4] = {{0, 9, 4, 4},    {9, 0, 4, 4},     {9, 9, 0, 4},
                                    {9, 9, 4, 0},    {2100, 9, 2, 2},  {1, 9000, 3, 2},
-                                   {7, 20, 600, 2}, {7, 20, 1, 1100}, {1, 5, 4200, 2},
+                                   {9, 20, 600, 2}, {9, 20, 1, 1100}, {1, 5, 4200, 2},
                                    {2, 5, 1, 4200}, {130, 600, 2, 2}};
     rig r = rig_open_chosen(-1, 2);
     for (size_t i = 0; i < DREF_COUNT(sizes); i++) {
