@@ -172,9 +172,34 @@ START_TEST(each_launch_is_explained)
 }
 END_TEST
 
+START_TEST(every_allocation_of_an_explanation_may_fail)
+{
+    desk d = desk_open(90, "attention", DECODE, "");
+    long live = dref_test_live_allocations();
+
+    for (unsigned nth = 1;; nth++) {
+        dref_error err;
+        dref_bytes notes = {0};
+        dref_test_fail_allocation(nth);
+        dref_status status =
+            d.generator->ops->explain(d.generator, d.call.binding, &d.setting, &notes, &err);
+        bool injected = dref_test_allocation_failed();
+        dref_test_fail_allocation(0);
+
+        dref_bytes_fini(&notes);
+        ck_assert_int_eq(status, injected ? DREF_OUT_OF_MEMORY : DREF_OK);
+        ck_assert_int_eq(dref_test_live_allocations(), live);
+        if (!injected)
+            break;
+    }
+    desk_close(&d);
+}
+END_TEST
+
 /* ---- Building and compiling ---- */
 
-/* With a shift of 1, a launch cannot prove the subscript, and needs the form that checks it. */
+/* With a shift of 1, a launch cannot prove the guarded subscript, and needs the form that checks
+ * it. */
 START_TEST(a_build_leaves_a_card_nothing_to_compile)
 {
     const char *text = "task t(x: f32[N], s: i64) -> (y: f32[N]) { y[i] = s < 9 ? x[i + s] : 0 }";
@@ -257,6 +282,7 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_setting_is_refused_in_its_phase, 0, DREF_COUNT(verdicts));
     tcase_add_loop_test(tests, a_search_has_the_knobs_that_matter, 0, DREF_COUNT(spaces));
     tcase_add_loop_test(tests, each_launch_is_explained, 0, DREF_COUNT(explanations));
+    tcase_add_test(tests, every_allocation_of_an_explanation_may_fail);
     tcase_add_test(tests, a_build_leaves_a_card_nothing_to_compile);
     tcase_add_loop_test(tests, a_compile_says_how_far_it_came, 0, DREF_COUNT(failures));
     tcase_add_loop_test(tests, attention_keeps_no_scores, 0, 2);
