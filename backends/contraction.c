@@ -209,6 +209,10 @@ static void share_out_loops(search *s)
 
     found->batch = gather_loops(s, batch);
     found->rows = gather_loops(s, ~batch);
+    found->transposes = found->rows.count > 0 && found->ragged != DREF_RAGGED_COLUMNS &&
+                        dref_access_is_contiguous(&s->statement->target,
+                                                  found->rows.loops[found->rows.count - 1].index) &&
+                        !dref_access_is_contiguous(&s->statement->target, s->column);
 }
 
 /* ---- Attention ---- */

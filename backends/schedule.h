@@ -67,6 +67,7 @@ typedef struct dref_contraction {
     dref_nest rows;
     dref_nest columns; /* the statement's innermost loop */
     dref_ragged ragged;
+    bool transposes; /* the target is contiguous in the last row loop, and columns are not ragged */
     int term_count;
     dref_dot terms[DREF_MAX_TERMS];
 } dref_contraction;

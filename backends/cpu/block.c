@@ -12,6 +12,8 @@
 #include "backends/extent.h"
 
 enum {
+    /* Tiles of rows that a transposed target takes at once, so as to get whole cache lines. */
+    TURNED_TILES = 8,
     /* Lines of depth that are packed, or shared by a matvec's rows, at once. */
     STAGED_LINES = 16,
 };
@@ -206,12 +208,13 @@ static void sweep(dref_block *block, dref_slab slab, bool is_last)
 {
     const dref_product *product = block->product;
     bool is_only = is_last && slab.first == 0 && slab.term == 0;
+    int64_t band = product->tile_rows * (product->contraction->transposes ? TURNED_TILES : 1);
 
     for (int64_t row = 0; row < block->rows && !block->frame->faulted; row += product->tile_rows) {
         int64_t rows = DREF_MIN_OF(product->tile_rows, block->rows - row);
-        dref_panel sums = dref_block_sums(block, is_only ? 0 : row, rows);
-        dref_panel own = sums;
-        own.data = dref_block_element(block, sums.data, slab.term * product->sums_capacity);
+        int64_t first = row - row % band;
+        dref_panel own = dref_block_sums(block, is_only ? row - first : row, rows);
+        own.data = dref_block_element(block, own.data, slab.term * product->sums_capacity);
         own.length = tile_length(block, row, rows);
         if (own.length == 0)
             continue;
@@ -219,8 +222,10 @@ static void sweep(dref_block *block, dref_slab slab, bool is_last)
         if (slab.count > 0)
             gather_left(block, slab, row, rows);
         multiply(block, slab, row, &own, slab.first > 0);
-        if (is_last && !block->frame->faulted)
-            block->finish(block, row, &sums);
+
+        dref_panel sums = dref_block_sums(block, is_only ? 0 : first, row + rows - first);
+        if (is_last && (sums.lines == band || row + rows == block->rows) && !block->frame->faulted)
+            block->finish(block, first, &sums);
     }
 }
 

@@ -1,6 +1,7 @@
 /* The functions that work on a window of a contraction's matrices, as kernels/abi.h declares them.
  */
 #include "backends/cpu/emit.h"
+#include "backends/cpu/product.h"
 #include "common/type.h"
 
 static const dref_contraction *contraction_of(dref_emitter *e)
@@ -24,15 +25,20 @@ static void end_window_function(dref_emitter *e, dref_code name)
     dref_emit_function(e, name.text, "dref_window *window");
 }
 
+static void declare_line(dref_emitter *e, const dref_walk *walk)
+{
+    const char *type = dref_c_type(contraction_of(e)->dtype);
+    dref_emit_line(e, "%s *const line = (%s *)w.panel.data + (%s - w.first_line) * %s;", type, type,
+                   walk->step.text, "w.panel.stride - w.first");
+}
+
 /* Opens a walk over the window's lines, in which `line` can be indexed by a step of the other
  * nest. */
 static void open_lines(dref_emitter *e, dref_nest lines, dref_walk *out_walk)
 {
-    const char *type = dref_c_type(contraction_of(e)->dtype);
     dref_code last = dref_emit_variable(e, "i64", "w.first_line + w.panel.lines");
     dref_emit_walk(e, lines, (dref_code){"w.first_line"}, last, NULL, out_walk);
-    dref_emit_line(e, "%s *const line = (%s *)w.panel.data + (%s - w.first_line) * %s;", type, type,
-                   out_walk->step.text, "w.panel.stride - w.first");
+    declare_line(e, out_walk);
 }
 
 /* Where the current line ends: with the window, or sooner if `along` is ragged. */
@@ -154,15 +160,65 @@ static void emit_term(dref_emitter *e, const dref_dot *term, int stage, int numb
 
 /* ---- Sums ---- */
 
-static void open_sums(dref_emitter *e, dref_walk *out_rows)
+static void declare_sums(dref_emitter *e)
 {
     const dref_contraction *contraction = contraction_of(e);
-    declare_window(e);
-    open_lines(e, contraction->rows, out_rows);
     for (int i = 0; i < contraction->term_count; i++)
         dref_emit_line(e, "const %s *const sum%d = line + %d * w.term_stride;",
                        dref_c_type(contraction->dtype), i, i);
     dref_cpu_emitter_of(e)->has_sums = true;
+}
+
+static void open_sums(dref_emitter *e, dref_walk *out_rows)
+{
+    open_lines(e, contraction_of(e)->rows, out_rows);
+    declare_sums(e);
+}
+
+static void finish_in_lines(dref_emitter *e, const dref_loop_body *body)
+{
+    const dref_contraction *contraction = contraction_of(e);
+    dref_walk rows;
+    open_sums(e, &rows);
+
+    dref_code end =
+        emit_line_end(e, contraction->columns, contraction->ragged == DREF_RAGGED_COLUMNS);
+    dref_range range =
+        dref_emit_range(e, contraction->columns.loops[0].index, (dref_code){"w.first"}, end, body);
+    dref_emit_store(e, body, &range.lanes);
+    dref_emit_range_end(e, &range);
+    dref_emit_walk_end(e, &rows);
+}
+
+/* A square is worked out in vectors along the columns, turned in registers, and stored in vectors
+ * along the rows. */
+static void finish_in_squares(dref_emitter *e, const dref_loop_body *body)
+{
+    const dref_contraction *contraction = contraction_of(e);
+    const char *type = dref_vector_type(body->lanes);
+    dref_code last = dref_emit_variable(e, "i64", "w.first_line + w.panel.lines");
+    dref_code end = emit_line_end(e, contraction->columns, false);
+    dref_emit_line(e, "%s square[%s_lanes] = {0};", type, type);
+
+    dref_walk down;
+    dref_range across =
+        dref_emit_range(e, contraction->columns.loops[0].index, (dref_code){"w.first"}, end, body);
+    dref_emit_walk(e, contraction->rows, (dref_code){"w.first_line"}, last, body, &down);
+
+    uint32_t scope = dref_emit_each_lane(e, &down.range.lanes);
+    declare_line(e, &down);
+    declare_sums(e);
+    dref_code row = dref_emit_vector(e, body->value, &across.lanes);
+    dref_emit_line(e, "square[lane] = %s;", row.text);
+    dref_emit_each_lane_end(e, scope);
+
+    dref_emit_line(e, "%s_transpose(square);", type);
+    scope = dref_emit_each_lane(e, &across.lanes);
+    dref_emit_vector_store(e, body->target, (dref_code){"square[lane]"}, &down.range.lanes);
+    dref_emit_each_lane_end(e, scope);
+
+    dref_emit_walk_end(e, &down);
+    dref_emit_range_end(e, &across);
 }
 
 static void emit_finish(dref_emitter *e, int stage)
@@ -175,15 +231,14 @@ static void emit_finish(dref_emitter *e, int stage)
     if (store.body.value->dtype == contraction->dtype)
         store.body.lanes = contraction->dtype;
 
-    dref_walk rows;
-    open_sums(e, &rows);
-    dref_code end =
-        emit_line_end(e, contraction->columns, contraction->ragged == DREF_RAGGED_COLUMNS);
-    dref_range range = dref_emit_range(e, contraction->columns.loops[0].index,
-                                       (dref_code){"w.first"}, end, &store.body);
-    dref_emit_store(e, &store.body, &range.lanes);
-    dref_emit_range_end(e, &range);
-    dref_emit_walk_end(e, &rows);
+    declare_window(e);
+    if (contraction->transposes && store.body.lanes) {
+        dref_emit_line(e, "if (w.panel.lines > %d) {", DREF_MATVEC_MAX_ROWS);
+        finish_in_squares(e, &store.body);
+        dref_emit_line(e, "return;");
+        dref_emit_line(e, "}");
+    }
+    finish_in_lines(e, &store.body);
     end_window_function(e, dref_code_format("stage%d_finish", stage));
 }
 
@@ -193,6 +248,7 @@ static void emit_score(dref_emitter *e, const dref_attention *attention, int sta
     dref_cpu_emitter_of(e)->use.has_single_lanes |= attention->dtype == DREF_F64;
 
     dref_walk rows;
+    declare_window(e);
     open_sums(e, &rows);
     emit_fill_line(e, attention->keys, attention->ragged, attention->score);
     dref_emit_walk_end(e, &rows);

@@ -109,6 +109,22 @@ END_TEST
 
 static const dref_attr causal = {"causal", {DREF_KIND_BOOL, .boolean = true}};
 
+/* Rows end within a square, a band and a batch; and sums are whole after one slab, or several. */
+START_TEST(a_transposed_epilogue_is_stored_in_squares)
+{
+    const char *text = "task t(x: f32[B, M, K], w: f32[N, K]) -> (y: bf16[B, N, M]) {\n"
+                       "    let p[b < B, i < M, j < N] = sum(k < K: x[b, i, k] * w[j, k])\n"
+                       "    y[b, j, i] = p[b, i, j] > 0 ? p[b, i, j] + x[b, i, 0] : w[j, 0] * i }";
+    static const int sizes[][4] = {{1, 3, 37, 5}, {1, 5, 1, 9}, {3, 43, 21, 7}, {1, 101, 18, 530}};
+    rig r = rig_open_chosen(_i, 1 + _i % 3);
+
+    for (size_t i = 0; i < DREF_COUNT(sizes); i++)
+        rig_check(&r, text, EXACT, "f32[%d, %d, %d]; f32[%d, %d]", sizes[i][0], sizes[i][1],
+                  sizes[i][3], sizes[i][2], sizes[i][3]);
+    rig_close(&r);
+}
+END_TEST
+
 START_TEST(attention_never_reads_past_its_position)
 {
     enum {
@@ -193,6 +209,8 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, large_sides_are_cut_into_blocks, dref_test_scale(3, 1),
                         rig_is_on_card() ? 2 : 4);
     tcase_add_loop_test(tests, other_shapes_of_sum_agree, 0, DREF_COUNT(shapes_of_sum));
+    tcase_add_loop_test(tests, a_transposed_epilogue_is_stored_in_squares, 0,
+                        dref_test_scale(2, rig_targets()));
     tcase_add_loop_test(tests, attention_never_reads_past_its_position, 0, rig_targets());
     tcase_add_loop_test(tests, a_padded_convolution_agrees, 0, 2);
     tcase_add_test(tests, a_bad_index_in_any_operand_is_reported);
