@@ -125,6 +125,25 @@ dref_code dref_emit_vector(dref_emitter *e, const dref_expr *expr, const dref_la
 void dref_emit_vector_store(dref_emitter *e, const dref_access *target, dref_code value,
                             const dref_lanes *lanes);
 
+/* True if a load of `stored` can be converted to the lanes' dtype as it is made; and making it,
+ * from `element` on and with no check. */
+bool dref_loads_as(dref_dtype stored, const dref_lanes *lanes);
+dref_code dref_emit_fetch(dref_emitter *e, dref_dtype stored, const dref_element *element,
+                          const dref_lanes *lanes);
+
+/* A vector, or a mask if `expr` is a bool, for what has no vector form. */
+dref_code dref_emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes);
+
+/* ---- Masks and selects (emit_select.c) ---- */
+
+static inline dref_code dref_mask_type(const dref_lanes *lanes)
+{
+    return dref_code_format("%s_mask", lanes->type);
+}
+
+dref_code dref_emit_mask(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes);
+dref_code dref_emit_vector_select(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes);
+
 /* ---- Reductions (emit_reduce.c) ---- */
 
 dref_code dref_emit_reduce(dref_emitter *e, const dref_expr *expr);

@@ -3,7 +3,7 @@
 
 /* Bytes of text in a step. */
 enum {
-    SHORT_LOOP = 4096,
+    SHORT_LOOP = 6144,
 };
 
 const char *dref_vector_type(dref_dtype dtype)

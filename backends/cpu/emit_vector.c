@@ -11,16 +11,11 @@ enum {
     SHORTEST_BLOCK = 8
 };
 
-static dref_code mask_type(const dref_lanes *lanes)
-{
-    return dref_code_format("%s_mask", lanes->type);
-}
-
 /* A vector, or a mask if `expr` is a bool, from the scalar form of `expr` in each lane. */
 static dref_code fill_lanes(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
 {
     bool is_mask = expr->dtype == DREF_BOOL;
-    dref_code type = is_mask ? mask_type(lanes) : dref_code_format("%s", lanes->type);
+    dref_code type = is_mask ? dref_mask_type(lanes) : dref_code_format("%s", lanes->type);
     dref_code each = dref_emit_variable(e, dref_code_format("LANES_OF(%s)", type.text).text, "{0}");
 
     uint32_t scope = dref_emit_each_lane(e, lanes);
@@ -31,7 +26,7 @@ static dref_code fill_lanes(dref_emitter *e, const dref_expr *expr, const dref_l
 }
 
 /* The same, for what has no vector form at all. */
-static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
+dref_code dref_emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
 {
     dref_cpu_emitter_of(e)->use.has_single_lanes |= !expr->reduces;
     return fill_lanes(e, expr, lanes);
@@ -39,8 +34,7 @@ static dref_code emit_lane_by_lane(dref_emitter *e, const dref_expr *expr, const
 
 /* ---- Memory ---- */
 
-/* True if a load of `stored` can be converted to the lanes' dtype as it is made. */
-static bool loads_as(dref_dtype stored, const dref_lanes *lanes)
+bool dref_loads_as(dref_dtype stored, const dref_lanes *lanes)
 {
     if (dref_dtype_is_half(stored) || dref_dtype_is(stored, DREF_CLASS_QUANTISED))
         return lanes->dtype == DREF_F32;
@@ -60,8 +54,8 @@ static void check_lanes(dref_emitter *e, const dref_access *access, const dref_e
                        lanes->count.text, element->last_size.text, element->last_size.text, site);
 }
 
-static dref_code fetch(dref_emitter *e, dref_dtype stored, const dref_element *element,
-                       const dref_lanes *lanes)
+dref_code dref_emit_fetch(dref_emitter *e, dref_dtype stored, const dref_element *element,
+                          const dref_lanes *lanes)
 {
     if (dref_dtype_is(stored, DREF_CLASS_QUANTISED))
         return dref_emit_variable(e, lanes->type, "LOAD_BLOCKS(%s, %s, %s, %s)",
@@ -155,21 +149,21 @@ static dref_code emit_load(dref_emitter *e, const dref_expr *expr, const dref_ac
     const dref_expr *block = find_block_number(load, lanes->index);
     if (block && !lanes->active.text[0])
         return emit_block_load(e, expr, block, lanes);
-    if (!dref_access_is_contiguous(load, lanes->index) || !loads_as(stored, lanes))
-        return emit_lane_by_lane(e, expr, lanes);
+    if (!dref_access_is_contiguous(load, lanes->index) || !dref_loads_as(stored, lanes))
+        return dref_emit_lane_by_lane(e, expr, lanes);
 
     if (!lanes->active.text[0]) {
         dref_element element = dref_emit_element(e, load, load->rank);
         check_lanes(e, load, &element, lanes);
         fetch_ahead(e, load, &element);
-        return fetch(e, stored, &element, lanes);
+        return dref_emit_fetch(e, stored, &element, lanes);
     }
 
     /* The select may be there to keep idle lanes from leaving the axis. */
     dref_element element = dref_emit_element(e, load, load->rank - 1);
     dref_code result = dref_emit_variable(e, lanes->type, "{0}");
     open_if_loadable(e, load, &element, lanes);
-    dref_code value = fetch(e, stored, &element, lanes);
+    dref_code value = dref_emit_fetch(e, stored, &element, lanes);
     dref_emit_line(e, "%s = %s;", result.text, value.text);
     dref_emit_line(e, "} else {");
     value = fill_lanes(e, expr, lanes);
@@ -194,106 +188,6 @@ void dref_emit_vector_store(dref_emitter *e, const dref_access *target, dref_cod
                    lanes->count.text);
 }
 
-/* ---- Masks ---- */
-
-/* True for `a < b` or `a <= b` where one side counts up through the lanes and the other stays. */
-static bool compares_index(const dref_expr *expr, int index)
-{
-    if ((expr->op != DREF_OP_LESS && expr->op != DREF_OP_LESS_EQUAL) ||
-        expr->operands[0]->dtype != DREF_I64)
-        return false;
-
-    int moving = dref_expr_uses(expr->operands[1], index);
-    return !dref_expr_uses(expr->operands[!moving], index) &&
-           dref_expr_counts_up(expr->operands[moving], index);
-}
-
-static dref_code emit_index_comparison(dref_emitter *e, const dref_expr *expr,
-                                       const dref_lanes *lanes)
-{
-    /* `limit < index` is the opposite of `index <= limit`. */
-    bool mirrored = dref_expr_uses(expr->operands[1], lanes->index);
-    bool or_equal = (expr->op == DREF_OP_LESS_EQUAL) != mirrored;
-    dref_code first = dref_emit_scalar(e, expr->operands[mirrored]);
-    dref_code limit = dref_emit_scalar(e, expr->operands[!mirrored]);
-    return dref_emit_variable(e, mask_type(lanes).text, "%s%s_before(%s, %s, %d)",
-                              mirrored ? "~" : "", lanes->type, first.text, limit.text, or_equal);
-}
-
-static dref_code emit_mask(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
-{
-    dref_code type = mask_type(lanes);
-    if (!dref_expr_uses(expr, lanes->index))
-        return dref_emit_variable(e, type.text, "(%s){0} - (int)%s", type.text,
-                                  dref_emit_scalar(e, expr).text);
-    if (expr->op == DREF_OP_NOT)
-        return dref_emit_variable(e, type.text, "~%s", emit_mask(e, expr->operands[0], lanes).text);
-    if (compares_index(expr, lanes->index))
-        return emit_index_comparison(e, expr, lanes);
-
-    bool is_logic = expr->op == DREF_OP_AND || expr->op == DREF_OP_OR;
-    bool is_test = expr->op == DREF_OP_ISNAN || dref_c_operator(expr->op);
-    if (!is_logic && (!is_test || expr->operands[0]->dtype != lanes->dtype))
-        return emit_lane_by_lane(e, expr, lanes);
-
-    dref_code a = (is_logic ? emit_mask : dref_emit_vector)(e, expr->operands[0], lanes);
-    if (expr->op == DREF_OP_ISNAN)
-        return dref_emit_variable(e, type.text, "%s != %s", a.text, a.text);
-
-    dref_code b = (is_logic ? emit_mask : dref_emit_vector)(e, expr->operands[1], lanes);
-    return dref_emit_variable(e, type.text, "%s %s %s", a.text, dref_c_operator(expr->op), b.text);
-}
-
-/* ---- Selects ---- */
-
-static dref_code emit_branch(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
-{
-    dref_code condition = dref_emit_scalar(e, expr->operands[0]);
-    dref_code result = dref_emit_variable(e, lanes->type, "{0}");
-
-    dref_emit_line(e, "if (%s) {", condition.text);
-    dref_code taken = dref_emit_vector(e, expr->operands[1], lanes);
-    dref_emit_line(e, "%s = %s;", result.text, taken.text);
-    dref_emit_line(e, "} else {");
-    taken = dref_emit_vector(e, expr->operands[2], lanes);
-    dref_emit_line(e, "%s = %s;", result.text, taken.text);
-    dref_emit_line(e, "}");
-    return result;
-}
-
-/* A side that no lane takes is skipped, so what does not vary in it can be checked as usual. */
-static dref_code emit_side(dref_emitter *e, const dref_expr *side, dref_code taken,
-                           const dref_lanes *lanes)
-{
-    if (!side->reads && !side->reduces)
-        return dref_emit_vector(e, side, lanes);
-
-    dref_lanes within = *lanes;
-    dref_code outer = lanes->active.text[0]
-                          ? lanes->active
-                          : dref_code_format("%s_below(%s)", lanes->type, lanes->count.text);
-    within.active = dref_emit_variable(e, mask_type(lanes).text, "%s & %s", taken.text, outer.text);
-
-    dref_code result = dref_emit_variable(e, lanes->type, "{0}");
-    dref_emit_line(e, "if (%s_any(%s)) {", lanes->type, within.active.text);
-    dref_code value = dref_emit_vector(e, side, &within);
-    dref_emit_line(e, "%s = %s;", result.text, value.text);
-    dref_emit_line(e, "}");
-    return result;
-}
-
-static dref_code emit_select(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
-{
-    if (!dref_expr_uses(expr->operands[0], lanes->index))
-        return emit_branch(e, expr, lanes);
-
-    dref_code mask = emit_mask(e, expr->operands[0], lanes);
-    dref_code a = emit_side(e, expr->operands[1], mask, lanes);
-    dref_code b = emit_side(e, expr->operands[2], dref_code_format("~%s", mask.text), lanes);
-    return dref_emit_variable(e, lanes->type, "%s_select(%s, %s, %s)", lanes->type, mask.text,
-                              a.text, b.text);
-}
-
 /* ---- Operations ---- */
 
 static dref_code emit_cast(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
@@ -304,7 +198,7 @@ static dref_code emit_cast(dref_emitter *e, const dref_expr *expr, const dref_la
 
     if (operand->dtype == DREF_BOOL)
         return dref_emit_variable(e, type, "%s_select(%s, %s_splat(1), %s_splat(0))", type,
-                                  emit_mask(e, operand, lanes).text, type, type);
+                                  dref_emit_mask(e, operand, lanes).text, type, type);
     if (operand->dtype == DREF_F32 && dref_dtype_is_half(expr->storage))
         return dref_emit_variable(e, type, "%sx_widen(%sx_narrow(%s))", storage, storage,
                                   dref_emit_vector(e, operand, lanes).text);
@@ -313,7 +207,7 @@ static dref_code emit_cast(dref_emitter *e, const dref_expr *expr, const dref_la
                                   dref_emit_vector(e, operand, lanes).text);
     if (operand->op == DREF_OP_LOAD && expr->storage == lanes->dtype)
         return emit_load(e, expr, operand->load, lanes);
-    return emit_lane_by_lane(e, expr, lanes);
+    return dref_emit_lane_by_lane(e, expr, lanes);
 }
 
 static bool has_vector_form(dref_op op, dref_dtype dtype)
@@ -342,7 +236,7 @@ static bool has_vector_form(dref_op op, dref_dtype dtype)
 static dref_code emit_arithmetic(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
 {
     if (!has_vector_form(expr->op, expr->dtype))
-        return emit_lane_by_lane(e, expr, lanes);
+        return dref_emit_lane_by_lane(e, expr, lanes);
 
     const char *type = lanes->type;
     const char *name = dref_op_name(expr->op);
@@ -367,10 +261,10 @@ static dref_code emit_term_or_reduce(dref_emitter *e, const dref_expr *expr,
     int term = dref_emit_term_number(e, expr);
     if (term >= 0) {
         dref_element sums = {.address = dref_code_format("sum%d + k%d", term, lanes->index)};
-        return fetch(e, expr->dtype, &sums, lanes);
+        return dref_emit_fetch(e, expr->dtype, &sums, lanes);
     }
     return dref_reduce_suits_lanes(expr, lanes) ? dref_emit_reduce_in_lanes(e, expr, lanes)
-                                                : emit_lane_by_lane(e, expr, lanes);
+                                                : dref_emit_lane_by_lane(e, expr, lanes);
 }
 
 dref_code dref_emit_vector(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
@@ -387,7 +281,7 @@ dref_code dref_emit_vector(dref_emitter *e, const dref_expr *expr, const dref_la
     case DREF_OP_REDUCE:
         return emit_term_or_reduce(e, expr, lanes);
     case DREF_OP_SELECT:
-        return emit_select(e, expr, lanes);
+        return dref_emit_vector_select(e, expr, lanes);
     case DREF_OP_CAST:
         return emit_cast(e, expr, lanes);
     default:

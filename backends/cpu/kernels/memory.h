@@ -13,6 +13,11 @@
 /* The lanes of `family` that `rest` elements fill. */
 #define LANES_IN(family, rest) (LIKELY((rest) >= family##_lanes) ? family##_lanes : (rest))
 
+/* Whether a comparison holds for each of the `count` integers from `first` on, none wrapping. */
+#define ALL_BELOW(first, less, limit, count)                                                       \
+    ((first) <= INT64_MAX - (count) && (first) + (count)-1 less(limit))
+#define ALL_ABOVE(limit, less, first, count) ((first) <= INT64_MAX - (count) && (limit)less(first))
+
 /* A vector that is filled one lane at a time. */
 #define LANES_OF(type)                                                                             \
     union {                                                                                        \

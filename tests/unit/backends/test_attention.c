@@ -42,8 +42,9 @@ START_TEST(means_agree_at_edge_sizes)
     static const int depths[] = {1, 7, 16, 33};
     static const int widths[] = {1, 8, 17, 65};
     uint64_t random = dref_test_seed() + (uint64_t)_i;
-    int sampled = (int)(dref_test_random(&random) % (uint64_t)rig_targets());
 
+    /* A sample has about half of the tasks, each at one width. */
+    int sampled = (int)(dref_test_random(&random) % (uint64_t)(2 * rig_targets()));
     for (int target = 0; target < rig_targets(); target++) {
         if (dref_test_scale(target != sampled, 0))
             continue;
@@ -83,7 +84,7 @@ END_TEST
 START_TEST(what_is_not_finite_spoils_only_the_rows_that_see_it)
 {
     static const float bad[] = {NAN, INFINITY, -INFINITY};
-    rig r = rig_open_chosen(_i, 1);
+    rig r = rig_open_chosen((int)((dref_test_seed() + (uint64_t)_i) % (uint64_t)rig_targets()), 1);
     for (int i = 0; i < 12; i++) {
         call c;
         call_init(&c, means[1], FILL_TAME, "f32[1, 1, %d, 3]; f32[1, 270, 3]; f32[1, 270, 3]",
@@ -112,9 +113,9 @@ Suite *dref_test_suite(void)
     TCase *tests;
     Suite *suite = rig_suite_create("attention", &tests);
     tcase_add_loop_test(tests, means_agree_at_edge_sizes, 0, DREF_COUNT(means));
-    tcase_add_loop_test(tests, empty_and_long_sides_agree, 0, 2);
+    tcase_add_loop_test(tests, empty_and_long_sides_agree, dref_test_scale(1, 0), 2);
     tcase_add_loop_test(tests, what_is_not_finite_spoils_only_the_rows_that_see_it, 0,
-                        rig_targets());
+                        dref_test_scale(1, rig_targets()));
     tcase_add_test(tests, a_quantised_cache_agrees);
     return suite;
 }

@@ -173,6 +173,19 @@ START_TEST(a_padded_convolution_agrees)
 }
 END_TEST
 
+/* Two loops are read as one run only where they cover their axes. */
+START_TEST(a_depth_of_whole_axes_agrees_with_one_of_parts)
+{
+    const char *text = "task t(x: f32[M, A, B], w: f32[N, A, B]) -> (y: f32[M, N]) {\n"
+                       "    y[i, j] = sum(a < A, b < B: 2 * x[i, a, b] * w[j, a, b]) -\n"
+                       "              sum(a < A, b < B - 1: x[i, a, b] * w[j, a, b])\n}";
+    rig r = rig_open_chosen(-1, 1);
+    for (int rows = 1; rows < 10; rows += 6)
+        rig_check(&r, text, EXACT, "f32[%d, 100, 3]; f32[19, 100, 3]", rows);
+    rig_close(&r);
+}
+END_TEST
+
 START_TEST(a_bad_index_in_any_operand_is_reported)
 {
     const char *text =
@@ -213,6 +226,7 @@ Suite *dref_test_suite(void)
                         dref_test_scale(2, rig_targets()));
     tcase_add_loop_test(tests, attention_never_reads_past_its_position, 0, rig_targets());
     tcase_add_loop_test(tests, a_padded_convolution_agrees, 0, 2);
+    tcase_add_test(tests, a_depth_of_whole_axes_agrees_with_one_of_parts);
     tcase_add_test(tests, a_bad_index_in_any_operand_is_reported);
     return suite;
 }

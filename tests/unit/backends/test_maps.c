@@ -286,6 +286,36 @@ START_TEST(an_unproved_launch_is_still_checked)
 }
 END_TEST
 
+/* A guard may be narrower than the tensor, or wider on either axis, or its index may wrap. */
+START_TEST(a_guard_neither_hides_a_bad_subscript_nor_makes_one)
+{
+    static const struct {
+        const char *scalars;
+        dref_status expected;
+    } cases[] = {
+        {"0; 0; 0; 40", DREF_OK},
+        {"0; -3; 0; 40", DREF_OK},
+        {"0; 5; 9; 30", DREF_OK},
+        {"9; 0; 0; 0", DREF_OK},
+        {"0; 9223372036854775800; 0; 40", DREF_OK},
+        {"9; 0; 0; 40", DREF_OUT_OF_RANGE},
+        {"0; 8; 0; 48", DREF_OUT_OF_RANGE},
+        {"0; -8; -8; 40", DREF_OUT_OF_RANGE},
+    };
+    const char *text =
+        "task t(x: f32[M, N], down: i64, at: i64, low: i64, high: i64) -> (y: f32[M, N]) {\n"
+        "    y[i, j] = i > 0 and low <= j + at and j + at < high ? x[i + down, j + at] : 7\n}";
+    rig r = rig_open_chosen(-1, 1);
+    for (size_t i = 0; i < DREF_COUNT(cases); i++) {
+        call c;
+        call_init(&c, text, FILL_TAME, "f32[3, 40]; %s", cases[i].scalars);
+        ck_assert_int_eq(rig_compare(&r, &c, 0), cases[i].expected);
+        call_fini(&c);
+    }
+    rig_close(&r);
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -307,5 +337,6 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_stray_subscript_is_reported_as_the_interpreter_does, 0,
                         DREF_COUNT(stray_subscripts));
     tcase_add_test(tests, an_unproved_launch_is_still_checked);
+    tcase_add_test(tests, a_guard_neither_hides_a_bad_subscript_nor_makes_one);
     return suite;
 }

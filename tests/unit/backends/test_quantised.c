@@ -4,6 +4,12 @@
 #define EXACT 0
 #define PICK(array, random) ((array)[dref_test_random(random) % DREF_COUNT(array)])
 
+/* A sample has two neighbouring widths. */
+static int target_at(int number)
+{
+    return (int)((dref_test_seed() + (uint64_t)number) % (uint64_t)rig_targets());
+}
+
 static const char *const dtypes[] = {"q8", "q4"};
 
 /* Multiplies the first L columns, or L steps of depth, so that runs end within a block. */
@@ -21,11 +27,11 @@ START_TEST(products_agree_at_edge_sizes)
     static const int block_counts[] = {1, 2, 3, 9, 17, 35};
     static const int left_out[] = {0, 0, 1, 13, 24};
     uint64_t random = dref_test_seed() + (uint64_t)_i;
-    rig r = rig_open_chosen(_i, 1 + _i % 2);
+    rig r = rig_open_chosen(target_at(_i), 1 + _i % 2);
 
     for (int i = 0; i < 4; i++) {
         /* A sample gives each width one dtype in each layout. */
-        if (dref_test_scale((i / 2 + i + _i + (int)(dref_test_seed() % 2)) % 2, 0))
+        if (dref_test_scale((i / 2 + i + _i) % 2, 0))
             continue;
         for (int round = 0; round < dref_test_scale(rig_is_on_card() ? 4 : 12, 60); round++) {
             int m = PICK(row_counts, &random);
@@ -49,7 +55,7 @@ static const char *const loads =
 
 START_TEST(every_load_gives_the_exact_element)
 {
-    rig r = rig_open_chosen(_i, 1);
+    rig r = rig_open_chosen(target_at(_i), 1);
     for (int i = 0; i < dref_test_scale(1, 2); i++) {
         for (int at = -17; at <= 17; at += 3) {
             call c;
@@ -75,10 +81,11 @@ END_TEST
 
 Suite *dref_test_suite(void)
 {
+    int widths = dref_test_scale(2, rig_targets());
     TCase *tests;
     Suite *suite = rig_suite_create("quantised", &tests);
-    tcase_add_loop_test(tests, products_agree_at_edge_sizes, 0, rig_targets());
-    tcase_add_loop_test(tests, every_load_gives_the_exact_element, 0, rig_targets());
+    tcase_add_loop_test(tests, products_agree_at_edge_sizes, 0, widths);
+    tcase_add_loop_test(tests, every_load_gives_the_exact_element, 0, widths);
     tcase_add_test(tests, a_quantised_factor_can_be_a_prologue);
     return suite;
 }
