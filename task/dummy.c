@@ -4,13 +4,10 @@
 #include "task/dummy.h"
 
 #include <math.h>
-#include <string.h>
 
-#include "common/memory.h"
-#include "common/type.h"
-#include "task/checker.h"
+#include "task/givens.h"
 #include "task/number.h"
-#include "task/port.h"
+#include "task/syntax.h"
 
 enum {
     PICKED_SIZE = 256,
@@ -18,112 +15,11 @@ enum {
     MAX_TRIALS = 4096,
 };
 
-static const dref_scalar *find_given(const dref_dummy_request *request, const char *name)
-{
-    for (size_t i = 0; i < request->given_count; i++) {
-        if (strcmp(request->givens[i].name, name) == 0)
-            return &request->givens[i].value;
-    }
-    return NULL;
-}
-
-static bool spells_type(const dref_scalar *given)
-{
-    return given && given->kind == DREF_KIND_STRING && strchr(given->string, '[');
-}
-
-/* ---- Dtypes ---- */
-
-static dref_status choose_type(const dref_dummy_request *request, const dref_port *port,
-                               const dref_task_arg *earlier, dref_type *out_type, dref_error *err)
-{
-    const dref_scalar *given = find_given(request, port->name->name);
-    *out_type = (dref_type){port->dtype, port->name->child_count, {0}};
-
-    if (given && given->kind != DREF_KIND_STRING)
-        return dref_fail(err, DREF_INVALID_ARGUMENT,
-                         "give it a dtype such as f16, or a type such as f16[2, 3]");
-    if (given)
-        return spells_type(given) ? dref_type_parse(given->string, out_type, err)
-                                  : dref_dtype_parse(given->string, &out_type->dtype, err);
-
-    if (port->classes)
-        out_type->dtype = port->classes & DREF_CLASS_FLOAT ? DREF_F32 : DREF_I32;
-    else if (!port->dtype)
-        out_type->dtype = earlier[port->source].type.dtype;
-    return DREF_OK;
-}
-
-static dref_status choose_dtypes(const dref_dummy_request *request, dref_task_arg *args,
-                                 dref_error *err)
-{
-    const dref_syntax *syntax = request->task->syntax;
-
-    for (int i = 0; i < syntax->input_count; i++) {
-        const dref_port *port = &syntax->inputs[i];
-        const dref_scalar *given = find_given(request, port->name->name);
-        if (!port->is_tensor) {
-            args[i] = (dref_task_arg){.scalar = {DREF_KIND_INT, .integer = 1}};
-            args[i].scalar = given ? *given : args[i].scalar;
-            continue;
-        }
-
-        args[i] = (dref_task_arg){.scalar.kind = DREF_KIND_TENSOR};
-        dref_status status = choose_type(request, port, args, &args[i].type, err);
-        if (status != DREF_OK) {
-            dref_error_prefix(err, "%s: tensor '%s'", syntax->name->name, port->name->name);
-            return status;
-        }
-    }
-    return dref_ports_accept(request->task, args, (size_t)syntax->input_count, err);
-}
-
-static dref_status check_given(const dref_typed_task *typed, const dref_attr *given,
-                               dref_error *err)
-{
-    const dref_syntax *syntax = typed->task->syntax;
-    for (int i = 0; i < syntax->input_count; i++) {
-        if (strcmp(syntax->inputs[i].name->name, given->name) == 0)
-            return DREF_OK;
-    }
-
-    for (int i = 0; i < typed->solution_count; i++) {
-        if (strcmp(typed->parameters[typed->solutions[i].parameter].name, given->name) != 0)
-            continue;
-        if (given->value.kind == DREF_KIND_INT && given->value.integer >= 0)
-            return DREF_OK;
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "%s: symbol '%s' must be a size, but is %s",
-                         typed->name, given->name,
-                         dref_task_arg_format(&(dref_task_arg){.scalar = given->value}).text);
-    }
-    return dref_fail(err, DREF_INVALID_ARGUMENT, "%s has no symbol or input '%s'%s", typed->name,
-                     given->name, dref_syntax_attr(syntax, given->name) ? "; it is an attr" : "");
-}
-
-/* The caller destroys `out_typed`, after a failure too. */
-static dref_status read_givens(const dref_dummy_request *request, dref_task_arg *args,
-                               dref_typed_task **out_typed, dref_error *err)
-{
-    *out_typed = NULL;
-    for (size_t i = 0; i < request->given_count; i++) {
-        const dref_attr *given = &request->givens[i];
-        if (find_given(request, given->name) != &given->value)
-            return dref_fail(err, DREF_INVALID_ARGUMENT, "%s: '%s' is given twice",
-                             dref_task_name(request->task), given->name);
-    }
-
-    DREF_TRY(choose_dtypes(request, args, err));
-    DREF_TRY(dref_check_task(request->task, args, out_typed, err));
-    for (size_t i = 0; i < request->given_count; i++)
-        DREF_TRY(check_given(*out_typed, &request->givens[i], err));
-    return DREF_OK;
-}
-
 dref_status dref_dummy_dtypes(const dref_dummy_request *request, dref_task_arg *out_args,
                               dref_error *err)
 {
     dref_typed_task *typed;
-    dref_status status = read_givens(request, out_args, &typed, err);
+    dref_status status = dref_givens_read(request, out_args, &typed, err);
     dref_typed_task_destroy(typed);
     return status;
 }
@@ -153,7 +49,7 @@ static double as_real(dref_number number, dref_dtype dtype)
 
 static bool has_given_type(const search *s, const dref_tensor *tensor)
 {
-    return spells_type(find_given(s->request, tensor->name));
+    return dref_given_spells_type(dref_given_find(s->request, tensor->name));
 }
 
 /* Brings the lets and the arguments into line with the unknowns. */
@@ -165,7 +61,7 @@ static void spread(search *s)
         const dref_parameter *parameter = &typed->parameters[i];
         if (parameter->origin == DREF_ORIGIN_LET)
             s->values[i] = evaluate(s, parameter->definition);
-        if (parameter->origin != DREF_ORIGIN_SCALAR || find_given(s->request, parameter->name))
+        if (parameter->origin != DREF_ORIGIN_SCALAR || dref_given_find(s->request, parameter->name))
             continue;
 
         dref_scalar *scalar = &s->args[parameter->position].scalar;
@@ -315,13 +211,13 @@ static bool is_unknown(const search *s, int index)
 {
     const dref_parameter *parameter = &s->typed->parameters[index];
     return (parameter->origin == DREF_ORIGIN_SYMBOL || parameter->origin == DREF_ORIGIN_SCALAR) &&
-           !find_given(s->request, parameter->name);
+           !dref_given_find(s->request, parameter->name);
 }
 
 /* Where the search for a symbol starts; -1 if nothing that is given bears on it. */
 static int64_t first_size(const search *s, int symbol)
 {
-    const dref_scalar *given = find_given(s->request, s->typed->parameters[symbol].name);
+    const dref_scalar *given = dref_given_find(s->request, s->typed->parameters[symbol].name);
     if (given)
         return given->integer;
 
@@ -383,7 +279,7 @@ dref_status dref_dummy_args(const dref_dummy_request *request, dref_task_arg *ou
                             dref_error *err)
 {
     dref_typed_task *typed;
-    dref_status status = read_givens(request, out_args, &typed, err);
+    dref_status status = dref_givens_read(request, out_args, &typed, err);
     if (status == DREF_OK) {
         search s = {.request = request, .typed = typed, .args = out_args};
         s.values =

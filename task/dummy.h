@@ -22,7 +22,7 @@ typedef struct dref_dummy_request {
     int32_t num_workers; /* 0 means 1 */
 } dref_dummy_request;
 
-/* Arguments that suit dref_typed_task_create, and no more: their sizes are 0. */
+/* Arguments that suit dref_typed_task_create, and no more: sizes are 0 unless a type is given. */
 dref_status dref_dummy_dtypes(const dref_dummy_request *request, dref_task_arg *out_args,
                               dref_error *err);
 
