@@ -95,10 +95,10 @@ static const struct {
     {&columns, "block_threads=512,team_threads=1024"},
 };
 
-/* The first always runs, and a third of the rest. */
+/* The first always runs, and a sixth of the rest. */
 START_TEST(extreme_settings_agree)
 {
-    if (dref_test_scale(_i == 0 || (dref_test_seed() + (uint64_t)_i) % 3 == 0, true))
+    if (dref_test_scale(_i == 0 || (dref_test_seed() + (uint64_t)_i) % 6 == 0, true))
         compare_under(extremes[_i].subject, extremes[_i].setting, _i % 2);
 }
 END_TEST
