@@ -265,6 +265,25 @@ dref_status dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary,
     return status;
 }
 
+/* The file system's own clock is too coarse to tell two announcements apart. */
+void dref_cache_slot_announce(const dref_cache_slot *slot)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    dref_files_write(slot->folder, DREF_CACHE_NEWS, (dref_view){"", 0});
+    utimensat(slot->folder, DREF_CACHE_NEWS, (struct timespec[]){now, now}, 0);
+}
+
+int64_t dref_cache_news(const dref_cache *cache)
+{
+    struct stat about;
+    char path[sizeof cache->path + sizeof DREF_CACHE_NEWS];
+    snprintf(path, sizeof path, "%s/" DREF_CACHE_NEWS, cache->path);
+    if (!cache->path[0] || stat(path, &about) != 0)
+        return 0;
+    return about.st_mtim.tv_sec ^ (int64_t)about.st_mtim.tv_nsec << 32;
+}
+
 static bool make_workshop(const char *parent, char out_path[PATH_MAX])
 {
     errno = ENAMETOOLONG;

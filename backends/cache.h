@@ -81,6 +81,11 @@ bool dref_cache_slot_read(const dref_cache_slot *slot, dref_bytes *binary);
 dref_status dref_cache_slot_write(const dref_cache_slot *slot, dref_view binary, dref_error *err);
 void dref_cache_slot_remove(const dref_cache_slot *slot);
 
+/* Tells running workers that there is a new winner: it changes what `dref_cache_news` gives, which
+ * costs them one system call. */
+void dref_cache_slot_announce(const dref_cache_slot *slot);
+int64_t dref_cache_news(const dref_cache *cache);
+
 /* Makes a private, empty folder to build in, which the caller removes. It lies in the cache if it
  * can, where programs may run though /tmp may forbid it, and where what a crash leaves is swept. */
 dref_status dref_cache_slot_workshop(const dref_cache_slot *slot, char out_path[PATH_MAX],

@@ -15,6 +15,7 @@
 #define DREF_CACHE_MAGIC "drefkrn1"
 
 #define DREF_CACHE_LOCK "lock"
+#define DREF_CACHE_NEWS ".news" /* empty; its time is that of the latest winner */
 #define DREF_CACHE_TEMPORARY "tmp-"
 
 typedef struct dref_cache_header {

@@ -466,6 +466,7 @@ dref_status dref_library_plan(dref_library *library, const dref_plan_request *re
                               const dref_plan **out_plan, dref_error *err)
 {
     /* This follows a search, beside which planning everything again costs nothing. */
+    dref_ledger_review(&library->ledger);
     if (library->ledger.changed) {
         library->ledger.changed = false;
         dref_recent_drop_if(&library->plans, is_any_plan, NULL);

@@ -16,10 +16,8 @@ static const dref_choice fallback = {DREF_CHOOSER_FALLBACK, {.values[DREF_KNOB_P
 dref_status dref_repertoire_init(dref_repertoire *repertoire, dref_backend *backend,
                                  dref_ledger *ledger, const char *pin, dref_error *err)
 {
-    *repertoire = (dref_repertoire){.backend = backend,
-                                    .ledger = ledger,
-                                    .born = ledger->looks,
-                                    .is_pinned = pin && backend->generator};
+    *repertoire = (dref_repertoire){
+        .backend = backend, .ledger = ledger, .is_pinned = pin && backend->generator};
     if (!repertoire->is_pinned)
         return DREF_OK;
 
@@ -48,7 +46,7 @@ static dref_status find_record(dref_repertoire *self, const dref_binding *bindin
         DREF_TRY(dref_ledger_identify(binding->typed, &self->structure, err));
         self->identified = binding->typed;
     }
-    return dref_ledger_find(self->ledger, self->structure, binding, self->born, out_record, err);
+    return dref_ledger_find(self->ledger, self->structure, binding, out_record, err);
 }
 
 static dref_status choose(dref_repertoire *self, const dref_binding *binding, dref_pick *out_pick,

@@ -9,14 +9,13 @@
 typedef struct dref_repertoire {
     dref_backend *backend;
     dref_ledger *ledger;
-    uint64_t born; /* the ledger's `looks` at the time */
 
     bool is_pinned;
     dref_setting pin;
     bool has_fallen_back;
 
-    const struct dref_typed_task
-        *identified; /* or NULL: the form of the task that has `structure` */
+    /* NULL, or the form of the task that has `structure`. */
+    const struct dref_typed_task *identified;
     uint64_t structure;
     struct dref_kept_kernel *kernels;
 } dref_repertoire;

@@ -24,15 +24,18 @@ static dref_status build(dref_cpu_kernel *kernel, const dref_typed_task *task,
     DREF_TRY(
         dref_cpu_recipe_init(&kernel->recipe, task, &toolchain->target, setting, out_phase, err));
 
+    /* Whoever chose another schedule has a better way out than the interpreter. */
+    bool may_interpret = dref_setting_equal(setting, &(dref_setting){0});
+
     *out_phase = DREF_PHASE_CODEGEN;
     dref_bytes source = {0};
     dref_status status = dref_cpu_generate(&kernel->recipe, &source, NULL, err);
     if (status == DREF_OK) {
         status = dref_cpu_module_init(&kernel->module, toolchain, dref_bytes_view(&source),
                                       DREF_CPU_ENTRY, out_phase, err);
-        if (status == DREF_NOT_FOUND && !toolchain->compiler.path[0])
+        if (status == DREF_NOT_FOUND && !toolchain->compiler.path[0] && may_interpret)
             status = DREF_OK;
-    } else if (status == DREF_LIMIT_EXCEEDED) {
+    } else if (status == DREF_LIMIT_EXCEEDED && may_interpret) {
         dref_log(DREF_LOG_WARNING, "task %s is too large to compile, and will be interpreted",
                  task->name);
         status = DREF_OK;

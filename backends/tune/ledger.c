@@ -1,12 +1,14 @@
 #include "backends/tune/ledger.h"
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
 #include "task/binding.h"
 #include "task/identity.h"
 
 enum {
-    MAX_RECORDS = 8192
+    MAX_RECORDS = 8192,
+    REVIEW_PERIOD_NS = 100 * DREF_MILLISECOND,
 };
 
 static dref_status no_memory(dref_error *err)
@@ -17,7 +19,8 @@ static dref_status no_memory(dref_error *err)
 void dref_ledger_init(dref_ledger *ledger, dref_backend *backend)
 {
     *ledger = (dref_ledger){.backend = backend,
-                            .records = {.capacity = MAX_RECORDS, .destroy = dref_dealloc}};
+                            .records = {.capacity = MAX_RECORDS, .destroy = dref_dealloc},
+                            .edition = 1};
     dref_cache_init(&ledger->cache);
 
     /* The compiler meets the same folder, and says what is wrong with it. */
@@ -27,6 +30,23 @@ void dref_ledger_init(dref_ledger *ledger, dref_backend *backend)
 void dref_ledger_fini(dref_ledger *ledger)
 {
     dref_recent_fini(&ledger->records);
+}
+
+void dref_ledger_review(dref_ledger *ledger)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    int64_t now_ns = now.tv_sec * DREF_SECOND + now.tv_nsec;
+    if (now_ns < ledger->review_ns || !ledger->backend->generator)
+        return;
+
+    int64_t news = dref_cache_news(&ledger->cache);
+    ledger->review_ns = now_ns + REVIEW_PERIOD_NS;
+    if (news != ledger->news) {
+        ledger->news = news;
+        ledger->edition++;
+        ledger->changed = true;
+    }
 }
 
 dref_status dref_ledger_identify(const dref_typed_task *task, uint64_t *out_structure,
@@ -62,12 +82,12 @@ static dref_status look_on_disk(dref_ledger *ledger, const dref_binding *binding
         *record = (dref_record){.has_winner = true, .winner = found.setting};
     dref_winner_slot_fini(&slot);
 
-    record->look = ++ledger->looks;
+    record->edition = ledger->edition;
     return DREF_OK;
 }
 
 dref_status dref_ledger_find(dref_ledger *ledger, uint64_t structure, const dref_binding *binding,
-                             uint64_t since, dref_record **out_record, dref_error *err)
+                             dref_record **out_record, dref_error *err)
 {
     /* A clash of hashes could only give a call another's setting, and all settings are right. */
     uint64_t hash = dref_bucket_hash(structure, binding);
@@ -82,9 +102,8 @@ dref_status dref_ledger_find(dref_ledger *ledger, uint64_t structure, const dref
     }
 
     *out_record = record;
-    if (record->has_winner || record->look > since)
-        return DREF_OK;
-    return look_on_disk(ledger, binding, record, err);
+    return record->edition == ledger->edition ? DREF_OK
+                                              : look_on_disk(ledger, binding, record, err);
 }
 
 void dref_ledger_settle(dref_ledger *ledger, dref_record *record, const dref_setting *winner)
@@ -115,6 +134,6 @@ void dref_ledger_revoke(dref_ledger *ledger, dref_record *record, const dref_bin
         dref_winner_slot_fini(&slot);
     }
 
-    *record = (dref_record){.wants_tuning = can_tune(ledger), .look = UINT64_MAX};
+    *record = (dref_record){.wants_tuning = can_tune(ledger), .edition = ledger->edition};
     ledger->changed = true;
 }

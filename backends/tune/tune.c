@@ -195,7 +195,7 @@ static dref_status tune_and_settle(dref_ledger *ledger, dref_driver *driver,
     uint64_t structure;
     dref_record *record;
     DREF_TRY(dref_ledger_identify(binding->typed, &structure, err));
-    DREF_TRY(dref_ledger_find(ledger, structure, binding, 0, &record, err));
+    DREF_TRY(dref_ledger_find(ledger, structure, binding, &record, err));
 
     dref_status status = dref_driver_tune(driver, &ledger->cache, options, report, err);
     if (status != DREF_CANCELLED)

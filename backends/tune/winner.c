@@ -140,7 +140,8 @@ void dref_winner_slot_write(const dref_winner_slot *slot, const dref_winner *win
                       setting.text, winner->time_ns, winner->default_ns, winner->budget_ns,
                       winner->complete, winner->again);
 
-    if (!text.failed)
-        dref_cache_slot_write(&slot->entry, dref_bytes_view(&text), NULL);
+    if (!text.failed &&
+        dref_cache_slot_write(&slot->entry, dref_bytes_view(&text), NULL) == DREF_OK)
+        dref_cache_slot_announce(&slot->entry);
     dref_bytes_fini(&text);
 }

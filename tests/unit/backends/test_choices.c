@@ -183,8 +183,8 @@ static const char *chooser(void)
     return dref_chooser_name(choice.chooser);
 }
 
-/* As another process would, whose search the plain schedule had won. */
-static void cache_plain_winner(void)
+/* As another process would, whose search `setting` had won. */
+static void cache_winner(dref_setting setting)
 {
     dref_cache cache;
     dref_winner_slot slot;
@@ -192,7 +192,7 @@ static void cache_plain_winner(void)
     dref_cache_init(&cache);
     ASSERT_OK(dref_winner_slot_init(&slot, &cache, dref_backend_identity(r.backend), bound.binding,
                                     &err));
-    dref_winner_slot_write(&slot, &(dref_winner){.setting = plain, .complete = true});
+    dref_winner_slot_write(&slot, &(dref_winner){.setting = setting, .complete = true});
     dref_winner_slot_fini(&slot);
     bound_call_fini(&bound);
 }
@@ -215,7 +215,7 @@ static void restart(void)
 
 START_TEST(a_cached_winner_is_used_in_its_bucket_and_costs_a_repeated_call_nothing)
 {
-    cache_plain_winner();
+    cache_winner(plain);
     ck_assert(!wants_tuning());
     ck_assert(dref_setting_equal(&script.latest, &plain));
 
@@ -223,29 +223,62 @@ START_TEST(a_cached_winner_is_used_in_its_bucket_and_costs_a_repeated_call_nothi
     ck_assert(!wants_tuning());
     ck_assert_int_eq(dref_test_total_allocations(), allocations);
 
-    uint64_t looks = dref_library_ledger(r.library)->looks;
     for (int64_t size = 33; size <= 128; size++) {
         c.args[0].type.shape[0] = size;
         ck_assert_str_eq(chooser(), size <= 64 ? "tuned" : "default");
     }
-    ck_assert_uint_eq(dref_library_ledger(r.library)->looks, looks + 1);
     c.args[0].type.shape[0] = 40;
 }
 END_TEST
 
-START_TEST(a_new_function_sees_what_another_process_has_tuned)
+START_TEST(a_running_worker_takes_up_what_another_process_has_tuned)
 {
+    dref_ledger *ledger = dref_library_ledger(r.library);
+    ck_assert(!wants_tuning());
+
+    /* Between reviews, no file is read. */
+    ledger->review_ns = INT64_MAX;
+    cache_winner(plain);
+    ck_assert(!wants_tuning());
     ck_assert_str_eq(chooser(), "default");
-    cache_plain_winner();
-    dref_function_release(r.function);
-    r.function = NULL;
+
+    ledger->review_ns = 0;
+    ck_assert(!wants_tuning());
+    ck_assert(dref_setting_equal(&script.latest, &plain));
+
+    dref_setting better;
+    ASSERT_OK(dref_setting_parse(&r.backend->generator->knobs, "thread_parts=2", &better, &err));
+    cache_winner(better);
+    ledger->review_ns = 0;
+    ck_assert(!wants_tuning());
+    ck_assert(dref_setting_equal(&script.latest, &better));
+}
+END_TEST
+
+START_TEST(without_a_compiler_a_winner_that_lacks_its_binary_gives_way_to_the_default)
+{
+    call_fini(&c);
+    call_init(&c, "matmul", FILL_TAME, "f32[24, 24]; f32[24, 24]");
+    ck_assert(!wants_tuning());
+    cache_winner(plain);
+
+    char *path = strdup(getenv("PATH"));
+    setenv("PATH", "/nowhere", 1);
+    unsetenv("DREF_CC");
+    restart();
+    setenv("PATH", path, 1);
+    free(path);
+
     ck_assert_str_eq(chooser(), "tuned");
+    ck_assert(!wants_tuning());
+    ck_assert_str_eq(chooser(), "default");
+    ck_assert_int_eq(rig_compare(&r, &c, 0), DREF_OK);
 }
 END_TEST
 
 START_TEST(a_cached_winner_that_fails_is_tuned_again)
 {
-    cache_plain_winner();
+    cache_winner(plain);
     if (_i == 0) {
         script.unbuildable = &plain;
     } else {
@@ -299,7 +332,7 @@ END_TEST
 START_TEST(a_pin_overrides_the_cache_and_its_failure_is_an_error)
 {
     const dref_plan *made;
-    cache_plain_winner();
+    cache_winner(plain);
     c.what = _i ? "relu" : TRIPLE;
     pin("default");
     script.unbuildable = &usual;
@@ -433,7 +466,9 @@ Suite *dref_test_suite(void)
     Suite *suite = rig_suite_create("choices", &tests);
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_cached_winner_is_used_in_its_bucket_and_costs_a_repeated_call_nothing);
-    tcase_add_test(tests, a_new_function_sees_what_another_process_has_tuned);
+    tcase_add_test(tests, a_running_worker_takes_up_what_another_process_has_tuned);
+    tcase_add_test(tests,
+                   without_a_compiler_a_winner_that_lacks_its_binary_gives_way_to_the_default);
     tcase_add_loop_test(tests, a_cached_winner_that_fails_is_tuned_again, 0, 2);
     tcase_add_test(tests, a_default_that_fails_falls_back_to_the_plain_schedule);
     tcase_add_test(tests, a_default_that_fails_in_two_launches_running_gives_way);
