@@ -10,15 +10,13 @@
 #include "task/number.h"
 
 enum {
-    INTERPRETER_STEPS = 4 << 20 /* some tens of milliseconds */
+    INTERPRETER_STEPS = 4 << 20, /* some tens of milliseconds */
+    DIRT_SIZE = 1 << 20,         /* is copied in at a time */
 };
 
 /* Calls get the first candidate whatever a search finds, so it is refused only for a gross error,
  * and not for the rounding of a long or ill-conditioned sum. */
 #define INTERPRETER_SLACK 0x1p-7
-
-/* From here on a value is taken for a mask, as -1e9 is, which says nothing of its neighbours. */
-#define MASK_SIZE 1e9
 
 static dref_status no_memory(dref_error *err)
 {
@@ -53,13 +51,15 @@ static bool is_shared(const dref_signature *signature, int position)
     return memchr(signature->shares, position, signature->output_count) != NULL;
 }
 
-static bool is_all_zeros(const char *data, size_t size)
+static bool is_constant(const dref_type *type, const char *data)
 {
-    return size > 0 && data[0] == 0 && memcmp(data, data + 1, size - 1) == 0;
+    size_t size = dref_type_bytes(type);
+    size_t block = dref_dtype_block_size(type->dtype);
+    return size > 0 && memcmp(data, data + block, size - block) == 0;
 }
 
-static dref_status fetch_input(const dref_checker *checker, int tensor, host_inputs *inputs,
-                               dref_error *err)
+static dref_status fetch_input(dref_checker *checker, int tensor, bool may_make_up,
+                               host_inputs *inputs, dref_error *err)
 {
     dref_driver *driver = checker->driver;
     const dref_type *type = &driver->binding->types[tensor];
@@ -68,17 +68,22 @@ static dref_status fetch_input(const dref_checker *checker, int tensor, host_inp
     const void **data = &inputs->data[position];
 
     DREF_TRY(driver->ops->copy_out(driver, tensor, room, data, err));
-    if (!dref_dtype_is(type->dtype, DREF_CLASS_FLOAT | DREF_CLASS_QUANTISED) ||
-        is_shared(signature_of(checker), position) || !is_all_zeros(*data, dref_type_bytes(type)))
+    if (!may_make_up || !dref_dtype_is(type->dtype, DREF_CLASS_FLOAT | DREF_CLASS_QUANTISED) ||
+        is_shared(signature_of(checker), position) || !is_constant(type, *data))
         return DREF_OK;
 
     dref_bytes_truncate(room, 0);
-    *data = dref_bytes_extend(room, dref_type_bytes(type));
-    if (!*data)
+    if (!dref_bytes_extend(room, dref_type_bytes(type)))
         return no_memory(err);
 
+    checker->has_made_up = true;
     dref_dummy_fill(driver->binding, position, room->data);
-    return driver->ops->copy_in(driver, tensor, room->data, err);
+    DREF_TRY(driver->ops->copy_in(driver, tensor, 0, dref_bytes_view(room), err));
+    DREF_TRY(driver->ops->sync(driver, err));
+
+    /* If the host can see the fork's copy, it needs none of its own. */
+    dref_bytes_fini(room);
+    return driver->ops->copy_out(driver, tensor, room, data, err);
 }
 
 static void reset_shared_outputs(const dref_checker *checker, const host_inputs *inputs)
@@ -113,20 +118,18 @@ static dref_status interpret(dref_checker *checker, const host_inputs *inputs, v
                                  checker->known, err);
 }
 
-dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, dref_error *err)
+dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, bool may_make_up,
+                              dref_error *err)
 {
     *checker = (dref_checker){.driver = driver};
-    for (size_t i = 0; i < signature_of(checker)->output_count; i++) {
-        checker->expected[i] = dref_calloc(dref_type_bytes(type_of(checker, i)), 1);
-        if (!checker->expected[i])
-            return no_memory(err);
-    }
+    for (size_t i = 0; i < signature_of(checker)->output_count; i++)
+        DREF_TRY(driver->ops->lend(driver, tensor_of(checker, i), &checker->expected[i], err));
 
     host_inputs inputs = {0};
     void *scratch = dref_malloc(driver->binding->scratch_size);
     dref_status status = scratch ? DREF_OK : no_memory(err);
     for (int i = 0; i < driver->binding->typed->first_output && status == DREF_OK; i++)
-        status = fetch_input(checker, i, &inputs, err);
+        status = fetch_input(checker, i, may_make_up, &inputs, err);
     if (status == DREF_OK)
         status = interpret(checker, &inputs, scratch, err);
 
@@ -138,95 +141,69 @@ dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, dref_e
 
 void dref_checker_fini(dref_checker *checker)
 {
-    for (size_t i = 0; i < DREF_MAX_ARGUMENTS; i++) {
-        dref_dealloc(checker->expected[i]);
+    for (size_t i = 0; i < DREF_MAX_ARGUMENTS; i++)
         dref_dealloc(checker->known[i]);
-    }
     dref_bytes_fini(&checker->room);
 }
 
-/* ---- Judging ---- */
+/* ---- Soiling ---- */
 
-/* All bits set are a NaN in every float. An integer gets its expected bits, with the lowest of each
- * byte turned, which keeps a bool a bool. */
-dref_status dref_checker_soil(dref_checker *checker, dref_error *err)
+/* A float gets a NaN, which has all bits set, or zero where a NaN is expected. An integer gets its
+ * expected bits with the lowest turned, which keeps a bool a bool. */
+static void make_dirt(dref_dtype dtype, const uint8_t *expected, uint8_t *dirt, size_t size)
+{
+    size_t width = dref_dtype_block_size(dtype);
+    if (!dref_dtype_is(dtype, DREF_CLASS_FLOAT)) {
+        for (size_t at = 0; at < size; at++)
+            dirt[at] = expected[at] ^ 1;
+        return;
+    }
+
+    memset(dirt, UINT8_MAX, size);
+    for (size_t at = 0; at < size / width; at++) {
+        if (isnan(dref_number_load(dtype, expected, (int64_t)at).real))
+            memset(dirt + at * width, 0, width);
+    }
+}
+
+static dref_status soil_output(dref_checker *checker, size_t output, dref_error *err)
 {
     dref_driver *driver = checker->driver;
-    const dref_signature *signature = signature_of(checker);
+    const dref_type *type = type_of(checker, output);
+    const uint8_t *expected = checker->expected[output];
 
-    for (size_t i = 0; i < signature->output_count; i++) {
-        const dref_type *type = type_of(checker, i);
-        size_t size = dref_type_bytes(type);
-        if (signature->shares[i] >= 0 || size == 0)
-            continue;
-
+    for (size_t at = 0, end = dref_type_bytes(type); at < end; at += DIRT_SIZE) {
+        size_t size = DREF_MIN_OF(end - at, DIRT_SIZE);
         dref_bytes_truncate(&checker->room, 0);
         uint8_t *dirt = dref_bytes_extend(&checker->room, size);
         if (!dirt)
             return no_memory(err);
 
-        if (dref_dtype_is(type->dtype, DREF_CLASS_FLOAT)) {
-            memset(dirt, UINT8_MAX, size);
-        } else {
-            for (size_t at = 0; at < size; at++)
-                dirt[at] = ((const uint8_t *)checker->expected[i])[at] ^ 1;
-        }
-        DREF_TRY(driver->ops->copy_in(driver, tensor_of(checker, i), dirt, err));
+        make_dirt(type->dtype, expected + at, dirt, size);
+        DREF_TRY(driver->ops->copy_in(driver, tensor_of(checker, output), at,
+                                      dref_bytes_view(&checker->room), err));
     }
     return DREF_OK;
 }
 
-static bool holds_only_f64(const dref_binding *binding)
+dref_status dref_checker_soil(dref_checker *checker, dref_error *err)
 {
-    for (int i = 0; i < binding->typed->tensor_count; i++) {
-        dref_dtype dtype = binding->types[i].dtype;
-        if (dtype != DREF_F64 && dref_dtype_is(dtype, DREF_CLASS_FLOAT | DREF_CLASS_QUANTISED))
-            return false;
+    const dref_signature *signature = signature_of(checker);
+    for (size_t i = 0; i < signature->output_count; i++) {
+        if (signature->shares[i] < 0)
+            DREF_TRY(soil_output(checker, i, err));
     }
-    return true;
+    return DREF_OK;
 }
 
-/* How far apart two orders of a sum may leave a float, beside its own size plus the usual one: two
- * roundings of a 16-bit float, or a few hundred of a wider one. */
-static double tolerance_of(const dref_binding *binding, dref_dtype dtype)
-{
-    if (dtype == DREF_BF16)
-        return 0x1p-6;
-    if (dtype == DREF_F16)
-        return 0x1p-9;
-    return dtype == DREF_F64 && holds_only_f64(binding) ? 0x1p-42 : 0x1p-15;
-}
+/* ---- Judging ---- */
 
-static double mean_size(const dref_type *type, const void *data)
-{
-    double total = 0;
-    size_t count = 0;
-    for (size_t at = 0, end = dref_type_elements(type); at < end; at++) {
-        double size = fabs(dref_number_load(type->dtype, data, (int64_t)at).real);
-        if (size < MASK_SIZE) {
-            total += size;
-            count++;
-        }
-    }
-    return count ? total / (double)count : 0;
-}
-
-static bool is_close(double got, double expected, double tolerance, double scale)
-{
-    if (!isfinite(expected))
-        return isnan(expected) ? isnan(got) : got == expected;
-    return fabs(got - expected) <= tolerance * (fabs(expected) + scale);
-}
-
+/* Of the elements that are `known`, or of all. A float has a `yardstick`. */
 static dref_status compare(const dref_checker *checker, size_t output, const void *data,
-                           dref_error *err)
+                           const uint8_t *known, dref_yardstick *yardstick, dref_error *err)
 {
-    const dref_binding *binding = checker->driver->binding;
     const dref_type *type = type_of(checker, output);
-    const uint8_t *known = checker->has_reference ? NULL : checker->known[output];
     bool is_float = dref_dtype_is(type->dtype, DREF_CLASS_FLOAT);
-    double tolerance =
-        tolerance_of(binding, type->dtype) + (checker->has_reference ? 0 : INTERPRETER_SLACK);
 
     for (size_t at = 0, end = dref_type_elements(type); at < end; at++) {
         if (known && !known[at])
@@ -235,44 +212,73 @@ static dref_status compare(const dref_checker *checker, size_t output, const voi
         dref_number got = dref_number_load(type->dtype, data, (int64_t)at);
         dref_number expected =
             dref_number_load(type->dtype, checker->expected[output], (int64_t)at);
-        if (is_float ? is_close(got.real, expected.real, tolerance, checker->scale[output])
+        if (is_float ? dref_yardstick_allows(yardstick, at, got.real, expected.real)
                      : got.integer == expected.integer)
             continue;
 
         return dref_fail(err, DREF_MISMATCH, "element %zu of '%s' is %.9g, not %.9g", at,
-                         binding->typed->tensors[tensor_of(checker, output)].name,
+                         checker->driver->binding->typed->tensors[tensor_of(checker, output)].name,
                          is_float ? got.real : (double)got.integer,
                          is_float ? expected.real : (double)expected.integer);
     }
     return DREF_OK;
 }
 
+/* Compares the first candidate's output with the interpreter's, and keeps it in place of that. */
+static dref_status adopt(dref_checker *checker, size_t output, const void *data, dref_error *err)
+{
+    const dref_type *type = type_of(checker, output);
+    dref_yardstick *kept = &checker->yardsticks[output];
+    if (dref_dtype_is(type->dtype, DREF_CLASS_FLOAT))
+        *kept = dref_yardstick_of(checker->driver->binding, tensor_of(checker, output), data);
+
+    dref_yardstick lenient = *kept;
+    lenient.share += INTERPRETER_SLACK;
+    DREF_TRY(compare(checker, output, data, checker->known[output], &lenient, err));
+    kept->model = memcpy(checker->expected[output], data, dref_type_bytes(type));
+    return DREF_OK;
+}
+
 static dref_status judge_output(dref_checker *checker, size_t output, dref_error *err)
 {
     dref_driver *driver = checker->driver;
-    const dref_type *type = type_of(checker, output);
-    size_t size = dref_type_bytes(type);
+    size_t size = dref_type_bytes(type_of(checker, output));
     if (size == 0)
         return DREF_OK;
 
     const void *data;
     DREF_TRY(driver->ops->copy_out(driver, tensor_of(checker, output), &checker->room, &data, err));
-    if (checker->has_reference)
-        return memcmp(data, checker->expected[output], size) == 0
-                   ? DREF_OK
-                   : compare(checker, output, data, err);
+    if (!checker->has_reference)
+        return adopt(checker, output, data, err);
+    if (memcmp(data, checker->expected[output], size) == 0)
+        return DREF_OK;
+    return compare(checker, output, data, NULL, &checker->yardsticks[output], err);
+}
 
-    if (dref_dtype_is(type->dtype, DREF_CLASS_FLOAT))
-        checker->scale[output] = mean_size(type, data);
-    DREF_TRY(compare(checker, output, data, err));
-    memcpy(checker->expected[output], data, size);
-    return DREF_OK;
+static bool expects_only_nans(const dref_checker *checker)
+{
+    bool has_elements = false;
+    for (size_t i = 0; i < signature_of(checker)->output_count; i++) {
+        const dref_type *type = type_of(checker, i);
+        for (size_t at = 0, end = dref_type_elements(type); at < end; at++) {
+            if (!dref_dtype_is(type->dtype, DREF_CLASS_FLOAT) ||
+                !isnan(dref_number_load(type->dtype, checker->expected[i], (int64_t)at).real))
+                return false;
+            has_elements = true;
+        }
+    }
+    return has_elements;
 }
 
 dref_status dref_checker_judge(dref_checker *checker, dref_error *err)
 {
     for (size_t i = 0; i < signature_of(checker)->output_count; i++)
         DREF_TRY(judge_output(checker, i, err));
+
     checker->has_reference = true;
+    if (expects_only_nans(checker))
+        return dref_fail(
+            err, DREF_INVALID_ARGUMENT,
+            "candidates cannot be checked on these arguments, whose results are all NaN");
     return DREF_OK;
 }

@@ -7,27 +7,32 @@
 #define DREF_BACKENDS_TUNE_CHECK_H
 
 #include "backends/tune/driver.h"
+#include "backends/tune/yardstick.h"
 
 typedef struct dref_checker {
     dref_driver *driver;
     bool has_reference; /* `expected` is a candidate's, and no longer the interpreter's */
+    bool has_made_up;   /* the value of an input */
     dref_bytes room;
 
     /* For each output: */
-    void *expected[DREF_MAX_ARGUMENTS];
+    void *expected[DREF_MAX_ARGUMENTS]; /* the fork's */
     uint8_t *known[DREF_MAX_ARGUMENTS]; /* which elements the interpreter has given; NULL for all */
-    double scale[DREF_MAX_ARGUMENTS];   /* the size of a usual element */
+    dref_yardstick yardsticks[DREF_MAX_ARGUMENTS]; /* of floats, once there is a reference */
 } dref_checker;
 
-/* Runs the interpreter, and fails as that does. A float input that is all zeros would make any
- * candidate look right, so the fork gets made-up values for it. Call `fini` after a failure too. */
-dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, dref_error *err);
+/* Runs the interpreter, and fails as that does. A float input whose elements are all the same would
+ * make most wrong candidates look right, so the fork gets made-up values for it, if `may_make_up`.
+ * Call `fini` after a failure too. */
+dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, bool may_make_up,
+                              dref_error *err);
 void dref_checker_fini(dref_checker *checker);
 
 /* Before a checked run: fills the fresh outputs with what is wrong in every element. */
 dref_status dref_checker_soil(dref_checker *checker, dref_error *err);
 
-/* After it. A wrong output is `mismatch`, and the message names its first wrong element. */
+/* After it. A wrong output is `mismatch`, and the message names its first wrong element. It is
+ * `invalid_argument` if the outputs hold nothing but NaNs, and so could show no error. */
 dref_status dref_checker_judge(dref_checker *checker, dref_error *err);
 
 #endif

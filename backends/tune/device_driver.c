@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/clock.h"
+#include "common/memory.h"
 #include "common/type.h"
 #include "task/binding.h"
 
@@ -116,12 +117,13 @@ static dref_status roll_back(dref_driver *driver, dref_error *err)
                    : DREF_OK;
 }
 
-static dref_status copy_in(dref_driver *driver, int tensor, const void *data, dref_error *err)
+static dref_status copy_in(dref_driver *driver, int tensor, size_t offset, dref_view data,
+                           dref_error *err)
 {
     dref_device_driver *self = self_of(driver);
-    size_t size = size_of(driver, tensor);
-    DREF_TRY(reserve(self, tensor, size, err));
-    return self->backend->ops->write(self->backend, self->slots[tensor].memory, 0, data, size, err);
+    DREF_TRY(reserve(self, tensor, size_of(driver, tensor), err));
+    return self->backend->ops->write(self->backend, self->slots[tensor].memory, offset, data.data,
+                                     data.size, err);
 }
 
 static dref_status copy_out(dref_driver *driver, int tensor, dref_bytes *room,
@@ -141,10 +143,29 @@ static dref_status copy_out(dref_driver *driver, int tensor, dref_bytes *room,
     return backend->ops->read(backend, memory, 0, room->data, room->size, err);
 }
 
+/* Where the host is the device, this counts against the worker's limit, as all else that is large.
+ */
+static dref_status lend(dref_driver *driver, int tensor, void **out_data, dref_error *err)
+{
+    dref_device_driver *self = self_of(driver);
+    dref_backend *backend = self->backend;
+    int output = tensor - driver->binding->typed->first_output;
+    if (!backend->ops->host_address) {
+        *out_data = self->lent[output] = dref_malloc(size_of(driver, tensor));
+        return *out_data ? DREF_OK
+                         : dref_fail(err, DREF_OUT_OF_MEMORY, "no host memory to check candidates");
+    }
+
+    int slot = DREF_FIRST_LENT_SLOT + output;
+    DREF_TRY(reserve(self, slot, size_of(driver, tensor), err));
+    *out_data = backend->ops->host_address(backend, self->slots[slot].memory);
+    return DREF_OK;
+}
+
 static uint64_t memory_in_use(dref_driver *driver)
 {
     uint64_t total = 0;
-    for (int slot = 0; slot <= DREF_SCRATCH_SLOT; slot++)
+    for (int slot = 0; slot < DREF_FORK_SLOTS; slot++)
         total += self_of(driver)->slots[slot].size;
     return total;
 }
@@ -182,6 +203,8 @@ static void drop_fork(dref_driver *driver)
     dref_device_driver *self = self_of(driver);
     sync_device(driver, NULL);
     self->fork.drop(self->fork.context);
+    for (size_t i = 0; i < DREF_COUNT(self->lent); i++)
+        dref_dealloc(self->lent[i]);
     dref_device_driver_init(self, self->backend, driver->binding, self->live, self->fork);
 }
 
@@ -255,6 +278,7 @@ static const dref_driver_ops ops = {
     .poison = poison,
     .copy_in = copy_in,
     .copy_out = copy_out,
+    .lend = lend,
     .memory_in_use = memory_in_use,
     .now_ns = now_ns,
 };

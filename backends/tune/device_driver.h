@@ -14,7 +14,9 @@ typedef struct dref_fork {
 } dref_fork;
 
 enum {
-    DREF_SCRATCH_SLOT = 2 * DREF_MAX_ARGUMENTS /* those below are the tensors' */
+    DREF_SCRATCH_SLOT = 2 * DREF_MAX_ARGUMENTS, /* those below are the tensors' */
+    DREF_FIRST_LENT_SLOT,
+    DREF_FORK_SLOTS = DREF_FIRST_LENT_SLOT + DREF_MAX_ARGUMENTS,
 };
 
 typedef struct dref_device_driver {
@@ -26,7 +28,8 @@ typedef struct dref_device_driver {
     struct {
         dref_memory *memory;
         size_t size;
-    } slots[DREF_SCRATCH_SLOT + 1];
+    } slots[DREF_FORK_SLOTS];
+    void *lent[DREF_MAX_ARGUMENTS]; /* where the host's memory is not the device's */
 
     /* As launches take them, since the latest preflight. */
     dref_memory *inputs[DREF_MAX_ARGUMENTS];

@@ -66,13 +66,17 @@ typedef struct dref_driver_ops {
     /* Takes the device out of service, unless it already is, and fails with the first cause. */
     dref_status (*poison)(dref_driver *driver, const dref_error *cause, dref_error *err);
 
-    /* Gives a tensor another value in the fork. It is not an input that an output shares. */
-    dref_status (*copy_in)(dref_driver *driver, int tensor, const void *data, dref_error *err);
-
-    /* Shows the host a tensor that no queued work writes: in `room`, unless it can see it anyway.
+    /* Gives part of a tensor another value in the fork. It is not an input that an output shares.
      */
+    dref_status (*copy_in)(dref_driver *driver, int tensor, size_t offset, dref_view data,
+                           dref_error *err);
+
+    /* Shows the host a tensor that no queued work writes, in `room` unless it can see it anyway. */
     dref_status (*copy_out)(dref_driver *driver, int tensor, dref_bytes *room,
                             const void **out_data, dref_error *err);
+
+    /* Host memory for a copy of an output, once for each fork, with which it goes. */
+    dref_status (*lend)(dref_driver *driver, int tensor, void **out_data, dref_error *err);
 
     uint64_t (*memory_in_use)(dref_driver *driver); /* by the fork */
     int64_t (*now_ns)(dref_driver *driver);

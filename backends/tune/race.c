@@ -3,7 +3,11 @@
 enum {
     FIRST_ROUNDS = 3,
     TIE_ROUNDS = 9,
-    LEAST_DUEL_ROUNDS = 3,
+
+    /* Between equals, winning so many rounds running, or losing only one in every so many more, has
+     * a chance of about 2%. */
+    SURE_ROUNDS = 6,
+    ROUNDS_PER_LOSS = 3,
 
     /* A sample of this length is not much changed by the loss of a time slice. */
     LONG_SAMPLE_NS = 20 * DREF_MILLISECOND,
@@ -25,6 +29,7 @@ typedef struct runner {
 typedef struct race {
     dref_trials *trials;
     int rounds;
+    int64_t round_ns; /* what the latest took */
     int count;
     runner runners[DREF_MAX_RUNNERS];
 } race;
@@ -37,6 +42,7 @@ static bool is_running(const race *self, const runner *r)
 /* Each round starts with another runner. */
 static dref_status run_round(race *self, dref_error *err)
 {
+    int64_t start_ns = dref_trials_elapsed(self->trials);
     for (int i = 0; i < self->count; i++) {
         runner *r = &self->runners[(i + self->rounds) % self->count];
         if (!is_running(self, r))
@@ -50,7 +56,13 @@ static dref_status run_round(race *self, dref_error *err)
         }
     }
     self->rounds++;
+    self->round_ns = dref_trials_elapsed(self->trials) - start_ns;
     return DREF_OK;
+}
+
+static bool has_time_for_round(const race *self, int64_t deadline_ns)
+{
+    return dref_trials_elapsed(self->trials) + self->round_ns <= deadline_ns;
 }
 
 /* The runner with the best time, or NULL. */
@@ -83,13 +95,31 @@ static int thin_out(race *self)
     return left;
 }
 
+static int count_losses(const runner *a, const runner *b)
+{
+    int lost = 0;
+    for (int round = 0; round < a->count; round++)
+        lost += a->samples[round] >= b->samples[round];
+    return lost;
+}
+
 /* True if `a` is faster by the margin, and has won three in four of the rounds. */
 static bool overtakes(const runner *a, const runner *b)
 {
-    int won = 0;
-    for (int round = 0; round < a->count; round++)
-        won += a->samples[round] < b->samples[round];
-    return a->time_ns <= MARGIN * b->time_ns && 4 * won >= 3 * a->count;
+    return a->time_ns <= MARGIN * b->time_ns && 4 * count_losses(a, b) <= a->count;
+}
+
+/* The same, beyond what luck explains. A disturbance only adds time, so none of `b`'s samples may
+ * be better than `a`'s best; or, where there are few, than its worst. */
+static bool surely_overtakes(const race *self, const runner *a, const runner *b)
+{
+    const dref_candidate *candidates = self->trials->report->candidates;
+    int64_t standard_ns = candidates[a->index].least_ns;
+    for (int round = 0; round < a->count && a->count < SURE_ROUNDS; round++)
+        standard_ns = DREF_MAX_OF(standard_ns, a->samples[round]);
+
+    return a->time_ns <= MARGIN * b->time_ns && standard_ns < candidates[b->index].least_ns &&
+           count_losses(a, b) <= DREF_MAX_OF(a->count - SURE_ROUNDS, 0) / ROUNDS_PER_LOSS;
 }
 
 dref_status dref_race(dref_trials *trials, const int *candidates, int count, int64_t deadline_ns,
@@ -102,7 +132,7 @@ dref_status dref_race(dref_trials *trials, const int *candidates, int count, int
     do
         DREF_TRY(run_round(&self, err));
     while (thin_out(&self) > 1 && self.rounds < TIE_ROUNDS &&
-           dref_trials_elapsed(trials) < deadline_ns);
+           has_time_for_round(&self, deadline_ns));
 
     const runner *first = &self.runners[0];
     const runner *leader = find_leader(&self);
@@ -120,13 +150,13 @@ dref_status dref_duel(dref_trials *trials, int holder, int challenger, int64_t d
     const runner *first = &self.runners[0];
     const runner *second = &self.runners[1];
 
-    while (self.rounds < LEAST_DUEL_ROUNDS ||
-           (self.rounds < DREF_DUEL_ROUNDS && dref_trials_elapsed(trials) < deadline_ns))
+    while (self.rounds < DREF_LEAST_DUEL_ROUNDS ||
+           (self.rounds < DREF_DUEL_ROUNDS && has_time_for_round(&self, deadline_ns)))
         DREF_TRY(run_round(&self, err));
 
     if (!is_running(&self, first))
         *out_fastest = -1;
-    else if (is_running(&self, second) && overtakes(second, first))
+    else if (is_running(&self, second) && surely_overtakes(&self, second, first))
         *out_fastest = challenger;
     else
         *out_fastest = holder;

@@ -7,13 +7,13 @@
 
 enum {
     DREF_MAX_RUNNERS = DREF_MAX_SEEDS + 2,
-    DREF_DUEL_ROUNDS = 15,
+    DREF_LEAST_DUEL_ROUNDS = 3,
+    DREF_DUEL_ROUNDS = 30,
 };
 
 /* Finds the fastest of `count` candidates, or -1 if none is still fit. The first keeps its place
- * unless another is clearly and steadily faster. Near ties are timed again, until `deadline_ns`
- * have elapsed.
- */
+ * unless another is clearly and steadily faster. Near ties are timed again, in rounds that end
+ * before `deadline_ns` have elapsed. */
 dref_status dref_race(dref_trials *trials, const int *candidates, int count, int64_t deadline_ns,
                       int *out_fastest, dref_error *err);
 

@@ -46,9 +46,8 @@ typedef struct dref_candidate {
 typedef struct dref_tune_report {
     dref_knobs knobs;     /* for dref_setting_format; they last for ever */
     dref_chooser chooser; /* of the winner */
-    bool
-        from_cache; /* nothing was run: the candidates are an earlier search's default and winner */
-    bool complete;  /* the search had nothing left to try, and was not ended by its budget */
+    bool from_cache;      /* nothing was run: the candidates are a search's default and winner */
+    bool complete;        /* the search had nothing left to try, and was not ended by its budget */
     int64_t budget_ns;
     int64_t elapsed_ns;
     uint64_t peak_memory; /* the device memory that it took, beside the arguments */

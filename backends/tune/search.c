@@ -18,6 +18,8 @@ typedef struct search {
     dref_trials *trials;
     dref_search_space space;
     const dref_setting *earlier;
+    bool may_make_up; /* the values of inputs */
+    bool has_made_up;
     int baseline;
     int leader;
     int64_t entry_ns; /* what the latest candidate took to enter */
@@ -70,12 +72,14 @@ static dref_status enter_baseline(search *self, dref_error *err)
 
 /* ---- Heats ---- */
 
-/* When the heats must end. */
+/* When the heats must end. The duel's least rounds come first, however long a launch takes. */
 static int64_t deadline_of(const search *self)
 {
     int64_t budget_ns = self->trials->report->budget_ns;
-    int64_t sample_ns = DREF_MAX_OF(candidate_at(self, self->baseline)->least_ns, DREF_SAMPLE_NS);
-    return budget_ns - DREF_MIN_OF(sample_ns * 2 * DREF_DUEL_ROUNDS, budget_ns / DUEL_SHARE);
+    int64_t round_ns =
+        2 * DREF_MAX_OF(candidate_at(self, self->baseline)->least_ns, DREF_SAMPLE_NS);
+    int64_t duel_ns = DREF_MIN_OF(round_ns * DREF_DUEL_ROUNDS, budget_ns / DUEL_SHARE);
+    return budget_ns - DREF_MAX_OF(duel_ns, round_ns * DREF_LEAST_DUEL_ROUNDS);
 }
 
 /* True if one more candidate fits in, with a sample each for the `runners` before it. */
@@ -95,8 +99,12 @@ static dref_status run_heat(search *self, const dref_setting *settings, int coun
     int runner_count = 1;
     for (int i = 0; i < count; i++) {
         int index = dref_trials_find(trials, &settings[i]);
-        if (index < 0 || candidate_at(self, index)->outcome != DREF_OUTCOME_UNTRIED ||
-            !has_time(self, runner_count))
+        if (index < 0 || candidate_at(self, index)->outcome != DREF_OUTCOME_UNTRIED)
+            continue;
+
+        /* A short search must not put the default in the place of a winner that it has not met. */
+        bool has_won = self->earlier && dref_setting_equal(&settings[i], self->earlier);
+        if (!has_time(self, runner_count) && !has_won)
             continue;
 
         DREF_TRY(enter(self, index, err));
@@ -190,7 +198,8 @@ static dref_status search_fork(search *self, dref_error *err)
     trials->checker = &checker;
     trials->fork_is_spoiled = false;
 
-    dref_status status = dref_checker_init(&checker, trials->driver, err);
+    dref_status status = dref_checker_init(&checker, trials->driver, self->may_make_up, err);
+    self->has_made_up = checker.has_made_up;
     if (status == DREF_OK)
         status = enter_baseline(self, err);
     if (status == DREF_OK)
@@ -216,13 +225,21 @@ static void forget_times(dref_tune_report *report)
 
 dref_status dref_search(dref_trials *trials, const dref_setting *earlier, dref_error *err)
 {
-    search self = {.trials = trials, .earlier = earlier};
+    search self = {.trials = trials, .earlier = earlier, .may_make_up = true};
     DREF_TRY(trials->driver->ops->capabilities(trials->driver, &self.space, err));
     self.baseline = dref_trials_find(trials, &(dref_setting){0});
     trials->report->complete = true;
 
     for (int forks = 1;; forks++) {
         dref_status status = search_fork(&self, err);
+
+        /* A made-up float may have become a subscript. */
+        if (status == DREF_OUT_OF_RANGE && self.has_made_up) {
+            dref_candidate *baseline = candidate_at(&self, self.baseline);
+            *baseline = (dref_candidate){.setting = baseline->setting};
+            self.may_make_up = false;
+            status = search_fork(&self, err);
+        }
         if (!trials->fork_is_spoiled)
             return status;
 

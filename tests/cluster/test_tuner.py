@@ -119,6 +119,14 @@ def test_a_search_keeps_to_the_memory_limit(daemons, cache):
 
 
 @devices.needs_cpu
+def test_the_copy_that_candidates_are_checked_against_counts_too(daemons):
+    with daemons.start(1, "--memory-limit", X.nbytes * 5 // 2).connect() as s:
+        with raises("out_of_memory"):
+            s.task(BUMP).tune(X, 1, **BRIEF)
+        assert search_of(s.task(BUMP).tune(X[:32], 1, **BRIEF))["peak_bytes"] == X.nbytes
+
+
+@devices.needs_cpu
 def test_a_toolchain_that_breaks_ends_a_search_and_caches_nothing(daemons, cache, tmp_path):
     compiler, broken = tmp_path / "cc", tmp_path / "broken"
     compiler.write_text(f'#!/bin/sh\n[ -e {broken} ] && echo "no room" && exit 1\nexec cc "$@"\n')

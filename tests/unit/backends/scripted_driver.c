@@ -173,13 +173,25 @@ static void drop_fork(dref_driver *driver)
             guarded_release(self->fork[tensor], size_of(driver, tensor));
         self->fork[tensor] = NULL;
     }
+    free(self->lent);
+    self->lent = NULL;
     self->ready = self->unsynced = NULL;
 }
 
-static dref_status copy_in(dref_driver *driver, int tensor, const void *data, dref_error *err)
+static dref_status copy_in(dref_driver *driver, int tensor, size_t offset, dref_view data,
+                           dref_error *err)
 {
     (void)err;
-    memcpy(own(driver, tensor), data, size_of(driver, tensor));
+    memcpy((char *)own(driver, tensor) + offset, data.data, data.size);
+    return DREF_OK;
+}
+
+static dref_status lend(dref_driver *driver, int tensor, void **out_data, dref_error *err)
+{
+    (void)err;
+    ck_assert_ptr_null(self_of(driver)->lent);
+    *out_data = self_of(driver)->lent = malloc(size_of(driver, tensor));
+    ck_assert_ptr_nonnull(*out_data);
     return DREF_OK;
 }
 
@@ -220,8 +232,12 @@ static dref_status run(dref_driver *driver, dref_kernel *kernel, dref_error *err
     float *output = self->fork[OUTPUT];
     DREF_TRY(dref_interpret(driver->binding, (void *[]){memory_of(self, INPUT)}, (void *[]){output},
                             NULL, err));
+
+    size_t last = size_of(driver, OUTPUT) / sizeof *output - 1;
     if (m && m->flaw == FLAW_ONE_ELEMENT)
-        output[size_of(driver, OUTPUT) / sizeof *output - 1] += m->error;
+        output[last] += m->error;
+    if (m && m->flaw == FLAW_MISPLACED)
+        output[last] = output[0];
     return DREF_OK;
 }
 
@@ -267,6 +283,7 @@ static const dref_driver_ops ops = {
     .poison = poison,
     .copy_in = copy_in,
     .copy_out = copy_out,
+    .lend = lend,
     .memory_in_use = memory_in_use,
     .now_ns = now_ns,
 };

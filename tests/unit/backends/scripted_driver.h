@@ -21,6 +21,7 @@ enum {
 typedef enum flaw {
     FLAW_NONE,
     FLAW_ONE_ELEMENT, /* the last element is off by `error` */
+    FLAW_MISPLACED,   /* the last element has the first one's value */
     FLAW_UNWRITTEN,   /* it writes nothing */
 } flaw;
 
@@ -59,6 +60,7 @@ struct scripted_driver {
     call call;
     bound_call bound;
     void *fork[RIG_MAX_TENSORS];
+    void *lent;
     const dref_kernel *ready; /* of the latest preflight */
     const dref_kernel *unsynced;
     dref_culprit culprit;

@@ -110,7 +110,7 @@ static void tear_down(void)
 static struct {
     void *memory;
     size_t size;
-} slots[DREF_SCRATCH_SLOT + 1];
+} slots[DREF_FORK_SLOTS];
 
 static void clear_slot(int slot)
 {
@@ -133,7 +133,7 @@ static dref_status put(void *context, int slot, size_t size, dref_memory **out_m
 static void drop(void *context)
 {
     (void)context;
-    for (int slot = 0; slot <= DREF_SCRATCH_SLOT; slot++)
+    for (int slot = 0; slot < DREF_FORK_SLOTS; slot++)
         clear_slot(slot);
 }
 

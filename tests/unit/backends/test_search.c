@@ -1,5 +1,6 @@
 /* The search and its winners, on the scripted driver. Each test has an empty cache. */
 #include <fcntl.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -206,6 +207,56 @@ START_TEST(it_keeps_to_its_budget_and_a_larger_one_searches_further)
 }
 END_TEST
 
+static int64_t cost_in_seconds(scripted_driver *self, const dref_setting *setting)
+{
+    (void)self;
+    return (1000 - 50 * setting->values[KNOB_A]) * DREF_MILLISECOND;
+}
+
+START_TEST(it_keeps_to_its_budget_where_a_launch_is_long)
+{
+    driver.cost_ns = cost_in_seconds;
+    for (int seconds = 2; seconds <= 60; seconds++) {
+        options =
+            (dref_tune_options){.budget_ns = seconds * DREF_SECOND, .again = (uint64_t)seconds};
+        ASSERT_OK(dref_cache_clear(&cache, &(size_t){0}, &(uint64_t){0}, &err));
+        ASSERT_OK(tune());
+        ck_assert_int_le(report.elapsed_ns, options.budget_ns * 21 / 20);
+    }
+    assert_outcome("a=4", "won");
+}
+END_TEST
+
+START_TEST(a_short_search_does_not_lose_an_earlier_winner)
+{
+    assert_tunes_to(BEST);
+    options = (dref_tune_options){.budget_ns = 1, .again = 1};
+    assert_tunes_to(BEST);
+    ck_assert(!report.from_cache);
+}
+END_TEST
+
+/* All others are 5% slower than the default, on a host that takes up to twice as long. */
+static int64_t cost_under_load(scripted_driver *self, const dref_setting *setting)
+{
+    uint64_t state = (uint64_t)self->runs + (uint64_t)self->threads * 1000;
+    int64_t ms = dref_setting_equal(setting, &(dref_setting){0}) ? 200 : 210;
+    return ms * (1000 + (int64_t)(dref_test_random(&state) % 1000)) * DREF_MICROSECOND;
+}
+
+START_TEST(load_seldom_makes_a_slower_candidate_win)
+{
+    int false_wins = 0;
+    driver.cost_ns = cost_under_load;
+    for (driver.threads = 1; driver.threads <= 300; driver.threads++) {
+        driver.runs = 0;
+        ASSERT_OK(tune());
+        false_wins += report.winner != 0;
+    }
+    ck_assert_int_le(false_wins, 3);
+}
+END_TEST
+
 START_TEST(the_least_budget_tries_only_the_default)
 {
     options.budget_ns = 1;
@@ -281,16 +332,74 @@ START_TEST(rounding_is_not_wrong)
 }
 END_TEST
 
-START_TEST(an_input_of_zeros_is_checked_with_made_up_values)
+static void fill_input(size_t first, size_t end, float value)
 {
-    static const float zeros[40];
-    start_over("task t(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] == 0 ? 1e6 : x[i] }", "f32[40]");
-    memset(driver.call.data[0], 0, sizeof zeros);
+    for (size_t i = first; i < end; i++)
+        ((float *)driver.call.data[0])[i] = value;
+}
 
-    /* Beside a million, this error would pass. */
-    driver.mishaps[0] = (mishap){BEST, .flaw = FLAW_ONE_ELEMENT, .error = 0.5f};
+/* The last element is a small one, in a row of large ones or not. */
+START_TEST(rounding_goes_by_the_size_of_an_elements_neighbours)
+{
+    start_over("task t(x: f32[M, N]) -> (y: f32[M, N]) { y[i, j] = x[i, j] }", "f32[100, 10]");
+    fill_input(0, 1000, 1);
+    fill_input(_i ? 990 : 980, _i ? 999 : 989, 1e4f);
+    driver.mishaps[0] = (mishap){BEST, .flaw = FLAW_ONE_ELEMENT, .error = 0.05f};
+    assert_tunes_to(_i ? BEST : "a=2,b=2");
+}
+END_TEST
+
+START_TEST(rounding_goes_by_the_size_of_large_results_but_not_of_masks)
+{
+    fill_input(0, 20, 1e12f);
+    fill_input(20, 39, _i ? 2e12f : -1e12f);
+    driver.mishaps[0] = (mishap){BEST, .flaw = FLAW_ONE_ELEMENT, .error = 1e5f};
+    assert_tunes_to(_i ? BEST : "a=2,b=2");
+}
+END_TEST
+
+START_TEST(rounding_goes_by_the_narrowest_float_on_the_way)
+{
+    start_over("task t(x: f32[N]) -> (y: f32[N]) { y[i] = f32(bf16(3 * x[i])) }", "f32[40]");
+    fill_input(1, 40, 1);
+    driver.mishaps[0] = (mishap){BEST, .flaw = FLAW_ONE_ELEMENT, .error = _i ? 0x1p-6f : 0.5f};
+    assert_tunes_to(_i ? BEST : "a=2,b=2");
+}
+END_TEST
+
+START_TEST(a_constant_input_is_checked_with_made_up_values)
+{
+    const float constant = (const float[]){0, 1, NAN}[_i];
+    fill_input(0, 40, constant);
+    driver.mishaps[0] = (mishap){BEST, .flaw = FLAW_MISPLACED};
     assert_tunes_to("a=2,b=2");
-    ck_assert_mem_eq(driver.call.data[0], zeros, sizeof zeros);
+    ck_assert_mem_eq((const float *)driver.call.data[0] + 39, &constant, sizeof constant);
+}
+END_TEST
+
+START_TEST(made_up_values_that_are_bad_subscripts_give_way_to_the_real_ones)
+{
+    start_over("task t(x: f32[N]) -> (y: f32[N]) { y[i] = x[i64(x[i] * N)] }", "f32[40]");
+    fill_input(0, 40, 0.5f);
+    assert_tunes_to(BEST);
+}
+END_TEST
+
+START_TEST(results_that_are_all_nan_can_check_nothing)
+{
+    start_over("task t(x: f32[N]) -> (y: f32[N]) { y[i] = sum(k < N: x[k]) }", "f32[40]");
+    fill_input(7, 8, NAN);
+    ASSERT_FAILS(tune(), DREF_INVALID_ARGUMENT, "all NaN");
+    ck_assert_int_eq(list_cache().count, 0);
+}
+END_TEST
+
+START_TEST(a_nan_that_is_never_written_is_noticed)
+{
+    fill_input(0, 1, NAN);
+    driver.mishaps[0] = (mishap){BEST, .flaw = FLAW_UNWRITTEN};
+    assert_tunes_to("a=2,b=2");
+    ck_assert_ptr_nonnull(strstr(row(BEST)->message, "element 0 of 'y' is 0, not "));
 }
 END_TEST
 
@@ -576,12 +685,21 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, drift_and_noise_make_no_winner);
     tcase_add_test(tests, near_ties_are_retimed_and_a_slight_lead_does_not_beat_the_default);
     tcase_add_test(tests, it_keeps_to_its_budget_and_a_larger_one_searches_further);
+    tcase_add_test(tests, it_keeps_to_its_budget_where_a_launch_is_long);
+    tcase_add_test(tests, a_short_search_does_not_lose_an_earlier_winner);
+    tcase_add_test(tests, load_seldom_makes_a_slower_candidate_win);
     tcase_add_test(tests, the_least_budget_tries_only_the_default);
     tcase_add_test(tests, it_may_be_cancelled_at_every_step_and_then_caches_nothing);
     tcase_add_test(tests, progress_is_told_for_each_candidate);
     tcase_add_loop_test(tests, a_wrong_candidate_cannot_win, 0, 4);
     tcase_add_test(tests, rounding_is_not_wrong);
-    tcase_add_test(tests, an_input_of_zeros_is_checked_with_made_up_values);
+    tcase_add_loop_test(tests, rounding_goes_by_the_size_of_an_elements_neighbours, 0, 2);
+    tcase_add_loop_test(tests, rounding_goes_by_the_size_of_large_results_but_not_of_masks, 0, 2);
+    tcase_add_loop_test(tests, rounding_goes_by_the_narrowest_float_on_the_way, 0, 2);
+    tcase_add_loop_test(tests, a_constant_input_is_checked_with_made_up_values, 0, 3);
+    tcase_add_test(tests, made_up_values_that_are_bad_subscripts_give_way_to_the_real_ones);
+    tcase_add_test(tests, results_that_are_all_nan_can_check_nothing);
+    tcase_add_test(tests, a_nan_that_is_never_written_is_noticed);
     tcase_add_test(tests, a_default_that_differs_from_the_interpreter_ends_the_search);
     tcase_add_test(tests, arguments_that_fault_in_the_interpreter_compile_nothing);
     tcase_add_loop_test(tests, a_candidate_that_fails_is_skipped, 0, PHASES);
