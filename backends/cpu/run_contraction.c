@@ -8,6 +8,7 @@ enum {
     /* Multiplications that are worth another thread's waking. */
     TILED_PART_WORK = 1 << 20,
     MATVEC_PART_WORK = 1 << 16,
+    LONG_MATVEC_PART = 32, /* times that */
     PARTS_PER_THREAD = 4,
 };
 
@@ -78,7 +79,10 @@ static void share_out(dref_product *product, const dref_cpu_choices *choices, in
     int64_t wanted = (int64_t)DREF_MIN_OF(worth, (double)most);
     int64_t pieces = product->batches * product->row_blocks;
 
-    while (pieces < wanted && (choices->thread_parts || pieces % threads != 0) &&
+    /* Cutting between long lines of weights is free, and lets a quick thread relieve a slow one. */
+    bool cuts_freely = !product->tiled && product->contraction->terms[0].along_depth &&
+                       worth > (double)most * LONG_MATVEC_PART;
+    while (pieces < wanted && (choices->thread_parts || cuts_freely || pieces % threads != 0) &&
            cut_again(product, columns, choices->split))
         pieces = product->batches * product->row_blocks * product->column_shares;
     product->parts = wanted > 1 ? DREF_MIN_OF(pieces, most) : 1;

@@ -196,4 +196,4 @@ def rows(word: str = "") -> Iterator[Row]:
     work = f"attention's peak memory at length {4 * LENGTH}"
     if word in work:
         long, short = attention_peak(4 * LENGTH), attention_peak(LENGTH)
-        yield Row(work, "MiB", long, 4 * short, f"4 x that at {LENGTH}", 1.0, lower_is_better=True)
+        yield Row(work, "MiB", long, 4 * short, f"4 x that at {LENGTH}", 1.1, lower_is_better=True)

@@ -71,7 +71,9 @@ START_TEST(empty_and_long_sides_agree)
                                    {9, 9, 4, 0},    {2100, 9, 2, 2},  {1, 9000, 3, 2},
                                    {9, 20, 600, 2}, {9, 20, 1, 1100}, {1, 5, 4200, 2},
                                    {2, 5, 1, 4200}, {130, 600, 2, 2}};
-    rig r = rig_open_chosen(-1, 2);
+
+    /* With this many threads, each has the smallest workspace. */
+    rig r = rig_open_chosen(-1, _i ? 64 : 2);
     for (size_t i = 0; i < DREF_COUNT(sizes); i++) {
         const int *size = sizes[i];
         rig_check(&r, means[_i], ROUNDED, "f32[1, 1, %d, %d]; bf16[1, %d, %d]; f32[1, %d, %d]",
