@@ -3,7 +3,7 @@
 
 /* Bytes of text in a step. */
 enum {
-    SHORT_LOOP = 6144,
+    SHORT_LOOP = 8192,
 };
 
 const char *dref_vector_type(dref_dtype dtype)
@@ -61,20 +61,27 @@ dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_cod
     return range;
 }
 
-/* Opens a loop that takes `turns` whole vectors at a time, with two blocks. */
-static void open_whole_vectors(dref_emitter *e, const dref_range *range)
+/* A loop over whole vectors, in which each turn has a copy of the step. */
+static void emit_whole_vectors(dref_emitter *e, const dref_range *range, dref_view step)
 {
     int index = range->lanes.index;
     const char *type = range->lanes.type;
-    dref_emit_line(e, "while (k%d <= %s - %d * %s_lanes) {", index, range->end.text, range->turns,
-                   type);
-    dref_emit_line(e, "UNROLLED for (int turn = 0; turn < %d; turn++, k%d += %s_lanes) {",
-                   range->turns, index, type);
+    int turns = step.size * (size_t)range->turns < SHORT_LOOP ? range->turns : 1;
+
+    dref_emit_line(e, "while (k%d <= %s - %d * %s_lanes) {", index, range->end.text, turns, type);
     dref_emit_line(e, "%s = %s_lanes;", range->lanes.count.text, type);
+    for (int turn = 0; turn < turns; turn++) {
+        dref_emit_line(e, "{");
+        dref_emit_line(e, "const int turn = %d;", turn);
+        dref_bytes_append(&e->body, step.data, step.size);
+        dref_emit_line(e, "k%d += %s_lanes;", index, type);
+        dref_emit_line(e, "}");
+    }
+    dref_emit_line(e, "}");
 }
 
-/* Puts a loop around the step that has been written. A short innermost one is written twice, so
- * that most of its steps need not count their lanes. */
+/* Puts a loop around the step that has been written. A short innermost one is written again for
+ * whole vectors, so that most of its steps need not count their lanes. */
 static void wrap_vector_loop(dref_emitter *e, const dref_range *range)
 {
     dref_bytes step = {0};
@@ -88,12 +95,8 @@ static void wrap_vector_loop(dref_emitter *e, const dref_range *range)
     dref_bytes_truncate(&e->body, range->body_start);
     e->indent--;
 
-    if (range->vector_loops == dref_cpu_emitter_of(e)->vector_loops && step.size < SHORT_LOOP) {
-        open_whole_vectors(e, range);
-        dref_bytes_append(&e->body, step.data, step.size);
-        dref_emit_line(e, "}");
-        dref_emit_line(e, "}");
-    }
+    if (range->vector_loops == dref_cpu_emitter_of(e)->vector_loops && step.size < SHORT_LOOP)
+        emit_whole_vectors(e, range, dref_bytes_view(&step));
 
     int index = range->lanes.index;
     const char *type = range->lanes.type;
