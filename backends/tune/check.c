@@ -53,12 +53,11 @@ static bool is_shared(const dref_signature *signature, int position)
 
 static bool is_constant(const dref_type *type, const char *data)
 {
-    size_t size = dref_type_bytes(type);
     size_t block = dref_dtype_block_size(type->dtype);
-    return size > 0 && memcmp(data, data + block, size - block) == 0;
+    return memcmp(data, data + block, dref_type_bytes(type) - block) == 0;
 }
 
-static dref_status fetch_input(dref_checker *checker, int tensor, bool may_make_up,
+static dref_status fetch_input(dref_checker *checker, int tensor, dref_make_up make_up,
                                host_inputs *inputs, dref_error *err)
 {
     dref_driver *driver = checker->driver;
@@ -68,8 +67,10 @@ static dref_status fetch_input(dref_checker *checker, int tensor, bool may_make_
     const void **data = &inputs->data[position];
 
     DREF_TRY(driver->ops->copy_out(driver, tensor, room, data, err));
-    if (!may_make_up || !dref_dtype_is(type->dtype, DREF_CLASS_FLOAT | DREF_CLASS_QUANTISED) ||
-        is_shared(signature_of(checker), position) || !is_constant(type, *data))
+    if (make_up == DREF_MAKE_UP_NONE || dref_type_bytes(type) == 0 ||
+        !dref_dtype_is(type->dtype, DREF_CLASS_FLOAT | DREF_CLASS_QUANTISED) ||
+        is_shared(signature_of(checker), position) ||
+        (make_up == DREF_MAKE_UP_CONSTANTS && !is_constant(type, *data)))
         return DREF_OK;
 
     dref_bytes_truncate(room, 0);
@@ -118,7 +119,7 @@ static dref_status interpret(dref_checker *checker, const host_inputs *inputs, v
                                  checker->known, err);
 }
 
-dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, bool may_make_up,
+dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, dref_make_up make_up,
                               dref_error *err)
 {
     *checker = (dref_checker){.driver = driver};
@@ -129,7 +130,7 @@ dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, bool m
     void *scratch = dref_malloc(driver->binding->scratch_size);
     dref_status status = scratch ? DREF_OK : no_memory(err);
     for (int i = 0; i < driver->binding->typed->first_output && status == DREF_OK; i++)
-        status = fetch_input(checker, i, may_make_up, &inputs, err);
+        status = fetch_input(checker, i, make_up, &inputs, err);
     if (status == DREF_OK)
         status = interpret(checker, &inputs, scratch, err);
 
@@ -234,7 +235,11 @@ static dref_status adopt(dref_checker *checker, size_t output, const void *data,
 
     dref_yardstick lenient = *kept;
     lenient.share += INTERPRETER_SLACK;
-    DREF_TRY(compare(checker, output, data, checker->known[output], &lenient, err));
+    if (compare(checker, output, data, checker->known[output], &lenient, err) != DREF_OK) {
+        dref_error_prefix(err, "it differs from the interpreter");
+        return DREF_MISMATCH;
+    }
+
     kept->model = memcpy(checker->expected[output], data, dref_type_bytes(type));
     return DREF_OK;
 }
@@ -277,8 +282,6 @@ dref_status dref_checker_judge(dref_checker *checker, dref_error *err)
 
     checker->has_reference = true;
     if (expects_only_nans(checker))
-        return dref_fail(
-            err, DREF_INVALID_ARGUMENT,
-            "candidates cannot be checked on these arguments, whose results are all NaN");
+        return dref_fail(err, DREF_MISMATCH, "its results are all NaN");
     return DREF_OK;
 }

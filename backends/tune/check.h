@@ -9,6 +9,14 @@
 #include "backends/tune/driver.h"
 #include "backends/tune/yardstick.h"
 
+/* Which float inputs get made-up values in the fork. One that an output shares never does. */
+typedef enum dref_make_up {
+    DREF_MAKE_UP_CONSTANTS, /* all elements are the same, so most wrong candidates would look right
+                             */
+    DREF_MAKE_UP_NONE,
+    DREF_MAKE_UP_ALL,
+} dref_make_up;
+
 typedef struct dref_checker {
     dref_driver *driver;
     bool has_reference; /* `expected` is a candidate's, and no longer the interpreter's */
@@ -21,18 +29,16 @@ typedef struct dref_checker {
     dref_yardstick yardsticks[DREF_MAX_ARGUMENTS]; /* of floats, once there is a reference */
 } dref_checker;
 
-/* Runs the interpreter, and fails as that does. A float input whose elements are all the same would
- * make most wrong candidates look right, so the fork gets made-up values for it, if `may_make_up`.
- * Call `fini` after a failure too. */
-dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, bool may_make_up,
+/* Runs the interpreter, and fails as that does. Call `fini` after a failure too. */
+dref_status dref_checker_init(dref_checker *checker, dref_driver *driver, dref_make_up make_up,
                               dref_error *err);
 void dref_checker_fini(dref_checker *checker);
 
 /* Before a checked run: fills the fresh outputs with what is wrong in every element. */
 dref_status dref_checker_soil(dref_checker *checker, dref_error *err);
 
-/* After it. A wrong output is `mismatch`, and the message names its first wrong element. It is
- * `invalid_argument` if the outputs hold nothing but NaNs, and so could show no error. */
+/* After it. A wrong output is `mismatch`, and the message names its first wrong element. So are
+ * outputs that hold nothing but NaNs, which could show no error. */
 dref_status dref_checker_judge(dref_checker *checker, dref_error *err);
 
 #endif

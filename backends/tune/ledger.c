@@ -23,7 +23,7 @@ void dref_ledger_init(dref_ledger *ledger, dref_backend *backend)
                             .edition = 1};
     dref_cache_init(&ledger->cache);
 
-    /* The compiler meets the same folder, and says what is wrong with it. */
+    /* The compiler meets the same folder, and says if it cannot be opened. */
     ledger->cache.warned = true;
 }
 

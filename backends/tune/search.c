@@ -18,7 +18,7 @@ typedef struct search {
     dref_trials *trials;
     dref_search_space space;
     const dref_setting *earlier;
-    bool may_make_up; /* the values of inputs */
+    dref_make_up make_up;
     bool has_made_up;
     int baseline;
     int leader;
@@ -38,8 +38,7 @@ static dref_status lose_baseline(const search *self, dref_error *err)
     if (baseline->outcome != DREF_OUTCOME_WRONG)
         return dref_fail(err, baseline->cause, "%s", baseline->message);
     return dref_fail(err, DREF_MISMATCH,
-                     "candidates cannot be checked on these arguments, where even the default "
-                     "schedule differs from the interpreter: %s",
+                     "candidates cannot be checked against the default schedule, as %s",
                      baseline->message);
 }
 
@@ -198,7 +197,7 @@ static dref_status search_fork(search *self, dref_error *err)
     trials->checker = &checker;
     trials->fork_is_spoiled = false;
 
-    dref_status status = dref_checker_init(&checker, trials->driver, self->may_make_up, err);
+    dref_status status = dref_checker_init(&checker, trials->driver, self->make_up, err);
     self->has_made_up = checker.has_made_up;
     if (status == DREF_OK)
         status = enter_baseline(self, err);
@@ -223,23 +222,31 @@ static void forget_times(dref_tune_report *report)
     }
 }
 
+/* A made-up float may become a bad subscript. Real ones may cancel out, or be NaNs, and so leave
+ * nothing to check. Either way the search begins again, once, with other values. */
+static dref_status search_on_fit_values(search *self, dref_error *err)
+{
+    dref_status status = search_fork(self, err);
+    bool were_bad = status == DREF_OUT_OF_RANGE && self->has_made_up;
+    if (self->make_up != DREF_MAKE_UP_CONSTANTS || (!were_bad && status != DREF_MISMATCH))
+        return status;
+
+    dref_candidate *baseline = candidate_at(self, self->baseline);
+    *baseline = (dref_candidate){.setting = baseline->setting};
+    forget_times(self->trials->report);
+    self->make_up = were_bad ? DREF_MAKE_UP_NONE : DREF_MAKE_UP_ALL;
+    return search_fork(self, err);
+}
+
 dref_status dref_search(dref_trials *trials, const dref_setting *earlier, dref_error *err)
 {
-    search self = {.trials = trials, .earlier = earlier, .may_make_up = true};
+    search self = {.trials = trials, .earlier = earlier};
     DREF_TRY(trials->driver->ops->capabilities(trials->driver, &self.space, err));
     self.baseline = dref_trials_find(trials, &(dref_setting){0});
     trials->report->complete = true;
 
     for (int forks = 1;; forks++) {
-        dref_status status = search_fork(&self, err);
-
-        /* A made-up float may have become a subscript. */
-        if (status == DREF_OUT_OF_RANGE && self.has_made_up) {
-            dref_candidate *baseline = candidate_at(&self, self.baseline);
-            *baseline = (dref_candidate){.setting = baseline->setting};
-            self.may_make_up = false;
-            status = search_fork(&self, err);
-        }
+        dref_status status = search_on_fit_values(&self, err);
         if (!trials->fork_is_spoiled)
             return status;
 

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/log.h"
 #include "common/map.h"
 #include "common/text.h"
 #include "task/binding.h"
@@ -140,8 +141,12 @@ void dref_winner_slot_write(const dref_winner_slot *slot, const dref_winner *win
                       setting.text, winner->time_ns, winner->default_ns, winner->budget_ns,
                       winner->complete, winner->again);
 
+    dref_error err;
     if (!text.failed &&
-        dref_cache_slot_write(&slot->entry, dref_bytes_view(&text), NULL) == DREF_OK)
+        dref_cache_slot_write(&slot->entry, dref_bytes_view(&text), &err) == DREF_OK)
         dref_cache_slot_announce(&slot->entry);
+    else if (!text.failed && slot->entry.folder >= 0)
+        dref_log(DREF_LOG_WARNING, "the winner for %s is not kept: %s", binding->typed->name,
+                 err.message);
     dref_bytes_fini(&text);
 }

@@ -169,6 +169,18 @@ def test_a_cache_that_cannot_be_written_is_one_warning(daemons):
 
 
 @devices.needs_cpu
+def test_a_winner_that_cannot_be_written_is_a_warning_though_nothing_is_compiled(daemons, cache):
+    with daemons.start(1).connect() as s:
+        s.task(BUMP).tune(X, 1, **BRIEF)
+        [winner] = entries(cache, "winner")
+        path = cache / "kernels-v1" / winner["name"]
+        path.unlink()
+        path.mkdir()
+        assert not search_of(s.task(BUMP).tune(X, 1, **BRIEF))["cached"]
+    assert "the winner for bump is not kept" in daemons.log("w0")
+
+
+@devices.needs_cpu
 def test_the_cache_keeps_to_its_limit(daemons, cache):
     with daemons.start(1).connect() as s:
         s.call("relu", X).get()

@@ -385,11 +385,25 @@ START_TEST(made_up_values_that_are_bad_subscripts_give_way_to_the_real_ones)
 }
 END_TEST
 
-START_TEST(results_that_are_all_nan_can_check_nothing)
+/* The first sums to NaN, and the second to nothing but the default's rounding. */
+START_TEST(arguments_that_can_check_nothing_give_way_to_made_up_ones)
 {
-    start_over("task t(x: f32[N]) -> (y: f32[N]) { y[i] = sum(k < N: x[k]) }", "f32[40]");
-    fill_input(7, 8, NAN);
-    ASSERT_FAILS(tune(), DREF_INVALID_ARGUMENT, "all NaN");
+    start_over("task t(x: f32[N]) -> (y: f32[N]) { y[i] = sum(k < N: x[k]) + x[i] * x[0] }",
+               "f32[40]");
+    fill_input(0, 40, 0);
+    fill_input(1, 2, 100);
+    fill_input(2, 3, _i ? -100 : NAN);
+    driver.mishaps[0] = (mishap){"default", .flaw = FLAW_ONE_ELEMENT, .error = 1e-6f};
+    driver.mishaps[1] = (mishap){BEST, .flaw = FLAW_MISPLACED};
+    assert_tunes_to("a=2,b=2");
+    assert_outcome(BEST, "wrong");
+}
+END_TEST
+
+START_TEST(results_that_are_always_nan_end_the_search)
+{
+    start_over("task t(x: f32[N]) -> (y: f32[N]) { y[i] = sqrt(-1 - abs(x[i])) }", "f32[40]");
+    ASSERT_FAILS(tune(), DREF_MISMATCH, "all NaN");
     ck_assert_int_eq(list_cache().count, 0);
 }
 END_TEST
@@ -698,7 +712,8 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, rounding_goes_by_the_narrowest_float_on_the_way, 0, 2);
     tcase_add_loop_test(tests, a_constant_input_is_checked_with_made_up_values, 0, 3);
     tcase_add_test(tests, made_up_values_that_are_bad_subscripts_give_way_to_the_real_ones);
-    tcase_add_test(tests, results_that_are_all_nan_can_check_nothing);
+    tcase_add_loop_test(tests, arguments_that_can_check_nothing_give_way_to_made_up_ones, 0, 2);
+    tcase_add_test(tests, results_that_are_always_nan_end_the_search);
     tcase_add_test(tests, a_nan_that_is_never_written_is_noticed);
     tcase_add_test(tests, a_default_that_differs_from_the_interpreter_ends_the_search);
     tcase_add_test(tests, arguments_that_fault_in_the_interpreter_compile_nothing);
