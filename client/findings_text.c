@@ -205,15 +205,14 @@ void dref_write_search(const json_t *json, dref_bytes *text)
 
     size_t i;
     const json_t *item;
-    double usual = number_of(json_array_get(json_object_get(json, "candidates"), 0), "seconds");
     dref_bytes rows = {0};
     dref_bytes_printf(&rows, "SCHEDULE\tTIME\tSPEED\tOUTCOME\n");
     json_array_foreach (json_object_get(json, "candidates"), i, item) {
-        double seconds = number_of(item, "seconds");
+        double speed = number_of(item, "speed");
         dref_bytes_printf(&rows, "%s\t%s\t", text_of(item, "schedule"),
                           duration_of(item, "seconds").text);
-        if (seconds > 0 && usual > 0)
-            dref_bytes_printf(&rows, "%.2f x\t", usual / seconds);
+        if (speed > 0)
+            dref_bytes_printf(&rows, "%.2f x\t", speed);
         else
             dref_bytes_printf(&rows, "-\t");
         write_outcome(item, &rows);

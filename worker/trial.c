@@ -56,9 +56,10 @@ static json_t *describe_candidate(const dref_tune_report *report, const dref_can
     bool has_failed =
         candidate->outcome == DREF_OUTCOME_DROPPED || candidate->outcome == DREF_OUTCOME_FAILED;
     json_t *described =
-        json_pack("{ss ss so so si ss?}", "schedule",
+        json_pack("{ss ss so so so si ss?}", "schedule",
                   dref_setting_format(&report->knobs, &candidate->setting).text, "outcome",
                   dref_outcome_name(candidate->outcome), "seconds", seconds(candidate->time_ns),
+                  "speed", candidate->speed > 0 ? json_real(candidate->speed) : json_null(),
                   "least_seconds", seconds(candidate->least_ns), "samples", candidate->sample_count,
                   "message", candidate->message[0] ? candidate->message : NULL);
     if (!has_failed)

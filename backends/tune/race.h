@@ -6,7 +6,7 @@
 #include "backends/tune/trial.h"
 
 enum {
-    DREF_MAX_RUNNERS = DREF_MAX_SEEDS + 2,
+    DREF_MAX_RUNNERS = DREF_MAX_SEEDS + 3, /* with the leader, the baseline and an earlier winner */
     DREF_LEAST_DUEL_ROUNDS = 3,
     DREF_DUEL_ROUNDS = 30,
 };

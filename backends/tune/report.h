@@ -35,6 +35,10 @@ typedef struct dref_candidate {
     int64_t least_ns;
     int sample_count;
 
+    /* As a multiple of the baseline's in the same race, or 0. Times from different races cannot be
+     * compared, as a host's load changes. */
+    double speed;
+
     /* If it was dropped or has failed. A wrong one has only the message. */
     dref_phase phase;
     dref_status cause;

@@ -1,6 +1,7 @@
 /* The *baseline* is what calls get without tuning: the default, or the plain schedule if that
  * cannot be built. A search has nothing to compare with unless the baseline runs and is right, so
  * its failure is the search's. The *leader* starts as the baseline, and meets the others in heats.
+ * The baseline runs in all of them, as the measure, and so may take the lead back.
  *
  * A candidate that fails after it may have written spoils the fork, and all that was learnt on it.
  * The search then starts again without that candidate. */
@@ -85,17 +86,28 @@ static int64_t deadline_of(const search *self)
 static bool has_time(const search *self, int runners)
 {
     dref_tune_report *report = self->trials->report;
-    int64_t needed_ns = self->entry_ns + (runners + 1) * candidate_at(self, self->leader)->least_ns;
+    int64_t needed_ns = self->entry_ns + candidate_at(self, self->baseline)->least_ns +
+                        runners * candidate_at(self, self->leader)->least_ns;
     report->complete &= dref_trials_elapsed(self->trials) + needed_ns < deadline_of(self);
     return report->complete;
+}
+
+/* For a candidate that has just raced the baseline. */
+static void note_speed(const search *self, int index)
+{
+    dref_candidate *candidate = candidate_at(self, index);
+    if (candidate->time_ns > 0)
+        candidate->speed =
+            (double)candidate_at(self, self->baseline)->time_ns / (double)candidate->time_ns;
 }
 
 /* Races the leader against those of `settings` that are new. */
 static dref_status run_heat(search *self, const dref_setting *settings, int count, dref_error *err)
 {
     dref_trials *trials = self->trials;
-    int runners[DREF_MAX_RUNNERS] = {self->leader};
-    int runner_count = 1;
+    int runners[DREF_MAX_RUNNERS] = {self->leader, self->baseline};
+    int veterans = self->leader == self->baseline ? 1 : 2;
+    int runner_count = veterans;
     for (int i = 0; i < count; i++) {
         int index = dref_trials_find(trials, &settings[i]);
         if (index < 0 || candidate_at(self, index)->outcome != DREF_OUTCOME_UNTRIED)
@@ -110,7 +122,7 @@ static dref_status run_heat(search *self, const dref_setting *settings, int coun
         if (dref_trials_is_fit(trials, index))
             runners[runner_count++] = index;
     }
-    if (runner_count == 1)
+    if (runner_count == veterans)
         return DREF_OK;
 
     int fastest;
@@ -120,6 +132,7 @@ static dref_status run_heat(search *self, const dref_setting *settings, int coun
 
     self->leader = fastest < 0 ? self->baseline : fastest;
     for (int i = 0; i < runner_count; i++) {
+        note_speed(self, runners[i]);
         if (runners[i] != self->leader && runners[i] != self->baseline)
             dref_trials_retire(trials, runners[i]);
     }
@@ -184,6 +197,8 @@ static dref_status choose_winner(search *self, dref_error *err)
     if (winner < 0)
         return lose_baseline(self, err);
 
+    note_speed(self, self->baseline);
+    note_speed(self, self->leader);
     DREF_TRY(dref_trials_check_cancel(trials, err));
     trials->report->winner = winner;
     candidate_at(self, winner)->outcome = DREF_OUTCOME_WON;

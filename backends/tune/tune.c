@@ -65,19 +65,24 @@ static bool still_links(dref_driver *driver, const dref_setting *setting)
     return true;
 }
 
-static int report_time(dref_trials *trials, const dref_setting *setting, int64_t time_ns)
+static int report_time(dref_trials *trials, const dref_setting *setting, int64_t time_ns,
+                       int64_t default_ns)
 {
     int index = dref_trials_find(trials, setting);
-    trials->report->candidates[index].time_ns = time_ns;
-    trials->report->candidates[index].outcome = time_ns ? DREF_OUTCOME_TIMED : DREF_OUTCOME_UNTRIED;
+    if (time_ns > 0)
+        trials->report->candidates[index] =
+            (dref_candidate){.setting = *setting,
+                             .outcome = DREF_OUTCOME_TIMED,
+                             .time_ns = time_ns,
+                             .speed = (double)default_ns / (double)time_ns};
     return index;
 }
 
 static void report_stored(dref_trials *trials, const dref_winner *stored)
 {
     dref_tune_report *report = trials->report;
-    report_time(trials, &(dref_setting){0}, stored->default_ns);
-    report->winner = report_time(trials, &stored->setting, stored->time_ns);
+    report_time(trials, &(dref_setting){0}, stored->default_ns, stored->default_ns);
+    report->winner = report_time(trials, &stored->setting, stored->time_ns, stored->default_ns);
     report->candidates[report->winner].outcome = DREF_OUTCOME_WON;
     report->complete = stored->complete;
     report->from_cache = true;

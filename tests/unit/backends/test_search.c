@@ -257,6 +257,26 @@ START_TEST(load_seldom_makes_a_slower_candidate_win)
 }
 END_TEST
 
+/* The host is four times as slow once the second knob is reached. */
+static int64_t cost_on_a_host_that_gets_busy(scripted_driver *self, const dref_setting *setting)
+{
+    int64_t ms = setting->values[KNOB_A] == 2 ? 8 : 10;
+    return ms * (self->compiles > 4 ? 4 : 1) * DREF_MILLISECOND;
+}
+
+START_TEST(a_speed_is_beside_the_default_in_the_same_race)
+{
+    driver.cost_ns = cost_on_a_host_that_gets_busy;
+    assert_tunes_to("a=2");
+    ck_assert_int_eq(row("default")->time_ns, 4 * row("a=1")->time_ns);
+    ck_assert(row("default")->speed == 1 && row("a=1")->speed == 1);
+    ck_assert(row("a=2")->speed == 1.25 && row("a=2,b=1")->speed == 1.25);
+
+    assert_tunes_to("a=2");
+    ck_assert(report.from_cache && row("a=2")->speed == 1.25);
+}
+END_TEST
+
 START_TEST(the_least_budget_tries_only_the_default)
 {
     options.budget_ns = 1;
@@ -702,6 +722,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, it_keeps_to_its_budget_where_a_launch_is_long);
     tcase_add_test(tests, a_short_search_does_not_lose_an_earlier_winner);
     tcase_add_test(tests, load_seldom_makes_a_slower_candidate_win);
+    tcase_add_test(tests, a_speed_is_beside_the_default_in_the_same_race);
     tcase_add_test(tests, the_least_budget_tries_only_the_default);
     tcase_add_test(tests, it_may_be_cancelled_at_every_step_and_then_caches_nothing);
     tcase_add_test(tests, progress_is_told_for_each_candidate);
