@@ -158,7 +158,7 @@ static const char *try_inlining(fusion *f, int number, bool is_pinned)
     const char *obstacle = find_obstacle(f->typed, definition, &readers);
     if (obstacle)
         return obstacle;
-    if (!is_pinned && !dref_let_is_worth_inlining(definition, &readers))
+    if (!is_pinned && !dref_let_is_worth_inlining(f->typed, number, &readers))
         return "that would repeat work";
 
     dref_inlining in = {0};

@@ -62,21 +62,21 @@ static bool only_columns_repeat(const survey *s, const dref_tensor_element *elem
     return dref_inverse_derive(element, bounds, depth, &inverse);
 }
 
-static void note_first_load(survey *s, const dref_expr *load, context at)
+static bool leaves_a_loop_out(const dref_statement *statement, const dref_expr *load)
 {
-    dref_tensor_element element = dref_let_element(s->definition, load->load);
-    dref_inverse inverse;
-
-    s->first_load = load;
-    s->first_reader = at.depth == s->reader->loop_count ? s->reader : NULL;
-    s->found.once = dref_inverse_derive(&element, s->bounds, at.depth, &inverse);
-    s->covers = inverse.covers && dref_statement_has_exact_bounds(s->typed, s->reader);
-    s->found.is_score = at.in_score && !at.aside && only_columns_repeat(s, &element, at.depth);
+    for (int index = 0; index < statement->loop_count; index++) {
+        if (!(load->indices >> index & 1))
+            return true;
+    }
+    return false;
 }
 
 static void note_load(survey *s, const dref_expr *load, context at)
 {
     dref_readers *found = &s->found;
+    dref_tensor_element element = dref_let_element(s->definition, load->load);
+    dref_inverse inverse;
+    bool has_inverse = dref_inverse_derive(&element, s->bounds, at.depth, &inverse);
     bool is_outermost = at.depth == s->reader->loop_count;
 
     for (int axis = 0; axis < load->load->rank; axis++)
@@ -84,13 +84,21 @@ static void note_load(survey *s, const dref_expr *load, context at)
                             load->load->subscripts[axis]->reduces;
 
     if (found->load_count++ == 0) {
-        note_first_load(s, load, at);
+        s->first_load = load;
+        s->first_reader = is_outermost ? s->reader : NULL;
+        s->covers = inverse.covers && dref_statement_has_exact_bounds(s->typed, s->reader);
+        found->once = has_inverse;
+        found->is_score = at.in_score && !at.aside && only_columns_repeat(s, &element, at.depth);
     } else {
         found->once &=
             s->reader == s->first_reader && is_outermost && dref_expr_equal(load, s->first_load);
         found->is_score = false;
     }
     found->direct |= is_outermost && !at.aside;
+    found->all_reused &= !is_outermost && leaves_a_loop_out(s->reader, load);
+    found->repeated_in_reduction |= !is_outermost && !has_inverse;
+    found->broadcast |=
+        is_outermost && leaves_a_loop_out(s->reader, load) && load->indices >> (at.depth - 1);
     found->last = (int)(s->reader - s->typed->statements);
 }
 
@@ -142,7 +150,9 @@ static void survey_reader(survey *s)
 
 dref_readers dref_readers_survey(const dref_typed_task *typed, int number)
 {
-    survey s = {.typed = typed, .definition = &typed->statements[number], .found.last = number};
+    survey s = {.typed = typed,
+                .definition = &typed->statements[number],
+                .found = {.last = number, .all_reused = true}};
     for (int i = number + 1; i < typed->statement_count; i++) {
         s.reader = &typed->statements[i];
         survey_reader(&s);

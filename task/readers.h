@@ -18,6 +18,13 @@ typedef struct dref_readers {
     bool whole;
     /* The one load is the score of a softmax_mean, and only the columns repeat it. */
     bool is_score;
+
+    /* Each load is in a reduction, and a loop of its statement leaves the element as it is. */
+    bool all_reused;
+    /* Some load in a reduction may read one element at several steps. */
+    bool repeated_in_reduction;
+    /* Some load outside any moves with its statement's last loop, and not with some other. */
+    bool broadcast;
 } dref_readers;
 
 /* Surveys the readers of the let that statement `number` writes. */

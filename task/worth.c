@@ -8,6 +8,7 @@ enum {
     DIVISION_COST = 4,
     FUNCTION_COST = 16,
     CHEAP = 12,     /* it may be worked out again at each use */
+    TRIVIAL = 4,    /* and even at each step of a reduction */
     ALL_LOADS = 48, /* the most that a cheap let may add to its readers together */
 };
 
@@ -114,15 +115,88 @@ static bool is_matrix_product(const dref_statement *definition)
     return true;
 }
 
-bool dref_let_is_worth_inlining(const dref_statement *definition, const dref_readers *readers)
+static bool is_attention(const dref_statement *statement)
 {
+    reductions found = {0};
+    collect(statement->value, &found);
+    return found.count == 1 && found.list[0]->reducer == DREF_REDUCER_SOFTMAX_MEAN;
+}
+
+/* ---- Lets that would be worked out more than once ---- */
+
+/* A tile works a factor out as it fetches it, and then uses it for many sums. */
+static bool is_fetched_by_tiles(const dref_typed_task *typed, int number,
+                                const dref_readers *readers)
+{
+    for (int i = number + 1; i <= readers->last; i++) {
+        const dref_statement *reader = &typed->statements[i];
+        if (dref_statement_reads(reader, typed->statements[number].target.tensor) &&
+            !is_matrix_product(reader) && !is_attention(reader))
+            return false;
+    }
+    return readers->all_reused;
+}
+
+static bool steps_by_one(const dref_expr *subscript, uint32_t index)
+{
+    if (subscript->op != DREF_OP_ADD && subscript->op != DREF_OP_SUBTRACT)
+        return subscript->op == DREF_OP_INDEX;
+
+    const dref_expr *const *operands = subscript->operands;
+    if (!(operands[1]->indices & index))
+        return steps_by_one(operands[0], index);
+    return subscript->op == DREF_OP_ADD && !(operands[0]->indices & index) &&
+           steps_by_one(operands[1], index);
+}
+
+/* True if it can be had a vector at a time along `index`, which is a bit, as a stored let can. */
+static bool is_smooth(const dref_expr *expr, uint32_t index)
+{
+    if (!(expr->indices & index))
+        return true;
+    if (expr->op == DREF_OP_FLOOR_DIVIDE || expr->op == DREF_OP_MODULO)
+        return false;
+    if (expr->op == DREF_OP_SELECT && expr->reads && !expr->operands[0]->reads &&
+        (expr->operands[0]->indices & index))
+        return false;
+
+    for (int i = 0; dref_expr_part(expr, i); i++) {
+        const dref_expr *part = dref_expr_part(expr, i);
+        if (expr->op == DREF_OP_LOAD && (part->indices & index))
+            return i == expr->load->rank - 1 && steps_by_one(part, index);
+        if (!is_smooth(part, index))
+            return false;
+    }
+    return true;
+}
+
+static bool is_worth_repeating(const dref_typed_task *typed, int number,
+                               const dref_readers *readers)
+{
+    const dref_statement *definition = &typed->statements[number];
+    int cost = cost_of(definition->value);
+    if (cost > CHEAP || cost * readers->load_count > ALL_LOADS)
+        return false;
+
+    bool is_slice =
+        readers->load_count == 1 && !readers->broadcast && !readers->repeated_in_reduction;
+    if (is_slice || is_fetched_by_tiles(typed, number, readers))
+        return true;
+
+    uint32_t last_index = (1U << definition->loop_count) >> 1;
+    return is_smooth(definition->value, last_index) &&
+           (cost <= TRIVIAL || !readers->repeated_in_reduction);
+}
+
+bool dref_let_is_worth_inlining(const dref_typed_task *typed, int number,
+                                const dref_readers *readers)
+{
+    const dref_statement *definition = &typed->statements[number];
     if (readers->load_count == 0)
         return true;
-    if (definition->value->reduces && readers->is_score)
+    if (!definition->value->reduces)
+        return readers->once || is_worth_repeating(typed, number, readers);
+    if (readers->is_score)
         return is_matrix_product(definition);
-    if (definition->value->reduces)
-        return readers->direct && (readers->load_count == 1 || is_matrix_product(definition));
-
-    int cost = cost_of(definition->value);
-    return readers->once || (cost <= CHEAP && cost * readers->load_count <= ALL_LOADS);
+    return readers->direct && (readers->load_count == 1 || is_matrix_product(definition));
 }

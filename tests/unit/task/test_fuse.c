@@ -100,12 +100,27 @@ static const dref_test_row rows[] = {
      SIZES, .expected = "y[i0, i1]"},
     {SAME("let a[i < M, k < K + 2] = 1 <= k and k <= K ? x[i, k - 1] : 0\n"
           "y[i, k] = sum(r < 3: a[i, k + r] * w[0, r])"),
-     SIZES, .expected = "y[i0, i1]"},
+     SIZES, .expected = "a[i0, i1]; y[i0, i1]"},
+    {TASK("y: f32[M, D, K]", "let a[i < M, k < K + 2] = 1 <= k and k <= K ? x[i, k - 1] : 0\n"
+                             "y[i, j, k] = sum(r < 3: a[i, k + r] * w[j, r])"),
+     SIZES, .expected = "y[i0, i1, i2]"},
     {SAME("let a[i < M, k < K - i] = x[i, k + i] + 1; y[i, k] = a[i, k]"), SIZES,
      .expected = "y[i0, i1]"},
     {SAME("let back[k < K] = K - 1 - k; for i < M, k < K: y[i, back[k]] = x[i, k]"), SIZES,
      .expected = "y[i0, K - 1 - i1]"},
     {SAME("let unused[i < M] = max(k < K: x[i, k]); y[i, k] = 1"), SIZES, .expected = "y[i0, i1]"},
+
+    /* Cheap lets that would be worked out many times, an element at a time. */
+    {TASK("y: f32[M, M]", "let a[k < K, i < M] = x[i, k]; y[i, j] = max(k < K: x[i, k] + a[k, j])"),
+     SIZES, .expected = "a[i0, i1]; y[i0, i1]"},
+    {SAME("let a[i < M, k < K + 2] = x[i, k % K]; y[i, k] = sum(r < 3: a[i, k + r] * w[0, r])"),
+     SIZES, .expected = "a[i0, i1]; y[i0, i1]"},
+    {SAME("let a[k < K] = w[0, K - 1 - k]; y[i, k] = x[i, k] * a[k]"), SIZES,
+     .expected = "a[i0]; y[i0, i1]"},
+    {SAME("let a[i < M, k < K] = x[i, k] / s; y[i, k] = max(r < M: a[r, k] + x[i, k])"), SIZES,
+     .expected = "a[i0, i1]; y[i0, i1]"},
+    {SAME("let a[i < M, k < K] = x[i, k] * s; y[i, k] = max(r < M: a[r, k] + x[i, k])"), SIZES,
+     .expected = "y[i0, i1]"},
 
     /* Epilogues. */
     {TASK("y: f32[H * D, M]",
