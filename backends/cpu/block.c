@@ -22,6 +22,8 @@ _Static_assert(sizeof(double) * DREF_MATVEC_MAX_ROWS * DREF_ABI_MATVEC_DEPTH <= 
                "a matvec's left rows fit");
 _Static_assert((int)DREF_MAX_TERMS == DREF_ABI_MAX_TERMS, "generated code has room for all terms");
 
+static const dref_panel nothing;
+
 static int64_t clamp(int64_t value, int64_t highest)
 {
     return value < 0 ? 0 : DREF_MIN_OF(value, highest);
@@ -101,12 +103,14 @@ int64_t dref_block_depth_in_row(const dref_block *block, int64_t row, dref_slab 
 
 /* ---- Calls into the kernel ---- */
 
-static void gather_left(const dref_block *block, dref_slab slab, int64_t row, int64_t rows)
+/* Returns the memory that the next tile is likely to need. */
+static dref_panel gather_left(const dref_block *block, dref_slab slab, int64_t row, int64_t rows)
 {
     dref_window window = {
         block->indices, block->first_row + row, slab.first,
         .panel = {block->operands->left, left_stride(block), rows, .length = slab.count}};
     block->terms[slab.term].left(block->frame, &window);
+    return window.ahead;
 }
 
 /* The right panel for `slab` and `columns` of the block's columns. It must fit the staging area,
@@ -129,7 +133,7 @@ static dref_panel find_right(const dref_block *block, dref_slab slab, int64_t co
 void dref_block_store(dref_block *block, int64_t row, const dref_panel *sums)
 {
     dref_window window = {block->indices, block->first_row + row, block->first_column, *sums,
-                          block->product->sums_capacity};
+                          .term_stride = block->product->sums_capacity};
     block->product->code->finish(block->frame, &window);
 }
 
@@ -180,7 +184,7 @@ static int64_t tile_length(const dref_block *block, int64_t row, int64_t rows)
 /* Under a ragged depth, the tile goes as far as its shortest row, and the others go on alone.
  * Padding rows with zeros would not do: zero times a NaN beyond a row's end is a NaN. */
 static void multiply(const dref_block *block, dref_slab slab, int64_t row, const dref_panel *sums,
-                     bool adds)
+                     bool adds, const dref_panel *ahead)
 {
     const dref_product *product = block->product;
     void *packed = block->operands->packed;
@@ -190,7 +194,7 @@ static void multiply(const dref_block *block, dref_slab slab, int64_t row, const
         common = DREF_MIN_OF(common, dref_block_depth_in_row(block, row + i, slab));
 
     if (common > 0 || !adds)
-        product->code->multiply(block->operands->left, packed, stride, common, sums, adds);
+        product->code->multiply(block->operands->left, packed, stride, common, sums, adds, ahead);
 
     for (int64_t i = 0; i < sums->lines && common < slab.count; i++) {
         dref_panel line = {dref_block_element(block, sums->data, i * sums->stride), 0, 1,
@@ -200,7 +204,7 @@ static void multiply(const dref_block *block, dref_slab slab, int64_t row, const
             product->code->multiply(
                 dref_block_element(block, dref_block_left_row(block, i), common),
                 dref_block_element(block, packed, common * product->tile_columns), stride, rest,
-                &line, true);
+                &line, true, &nothing);
     }
 }
 
@@ -219,9 +223,8 @@ static void sweep(dref_block *block, dref_slab slab, bool is_last)
         if (own.length == 0)
             continue;
 
-        if (slab.count > 0)
-            gather_left(block, slab, row, rows);
-        multiply(block, slab, row, &own, slab.first > 0);
+        dref_panel ahead = slab.count > 0 ? gather_left(block, slab, row, rows) : nothing;
+        multiply(block, slab, row, &own, slab.first > 0, &ahead);
 
         dref_panel sums = dref_block_sums(block, is_only ? 0 : first, row + rows - first);
         if (is_last && (sums.lines == band || row + rows == block->rows) && !block->frame->faulted)
@@ -325,7 +328,7 @@ void dref_block_add(const dref_block *block, dref_slab slab, int64_t row, int64_
 {
     dref_panel sums = dref_block_sums(block, row, rows);
     if (block->product->tiled)
-        multiply(block, slab, row, &sums, true);
+        multiply(block, slab, row, &sums, true, &nothing);
     else
         apply_slab(block, slab, &sums);
 }

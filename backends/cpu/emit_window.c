@@ -105,6 +105,47 @@ static void emit_fill_line(dref_emitter *e, dref_nest along, bool ragged, const 
 
 /* ---- Operands ---- */
 
+/* A load in `factor` that runs along `step`, and whose place can be worked out for any row. */
+static const dref_access *find_stream(const dref_expr *factor, int step)
+{
+    if (factor->op == DREF_OP_LOAD) {
+        bool is_stream = dref_access_is_contiguous(factor->load, step);
+        for (int axis = 0; axis < factor->load->rank; axis++)
+            is_stream &=
+                !factor->load->subscripts[axis]->reads && !factor->load->subscripts[axis]->reduces;
+        return is_stream ? factor->load : NULL;
+    }
+
+    const dref_access *found = NULL;
+    for (int i = 0; i < factor->operand_count && !found; i++)
+        found = find_stream(factor->operands[i], step);
+    return found;
+}
+
+/* On the window's last row, guesses that the next rows follow in their innermost loop. */
+static void emit_ahead(dref_emitter *e, const dref_dot *term, const dref_walk *rows)
+{
+    int step = term->depth.loops[0].index;
+    const dref_access *load = find_stream(term->left, step);
+    if (!load || term->depth.count > 1 || rows->nest.count == 0 ||
+        dref_dtype_is(e->schedule->task->tensors[load->tensor].dtype, DREF_CLASS_QUANTISED))
+        return;
+
+    int row = rows->nest.loops[rows->nest.count - 1].index;
+    dref_code next = dref_emit_variable(e, "i64", "k%d + 1", row);
+    dref_emit_line(e, "if (%s == w.first_line + w.panel.lines - 1) {", rows->step.text);
+    dref_emit_line(e, "i64 k%d = %s, k%d = w.first;", row, next.text, step);
+    dref_code first = dref_emit_element(e, load, 0).address;
+    first = dref_emit_variable(e, "char *", "(char *)%s", first.text);
+    dref_emit_line(e, "k%d++;", row);
+    dref_code second = dref_emit_element(e, load, 0).address;
+    dref_emit_line(e,
+                   "window->ahead = (dref_panel){%s, (char *)%s - %s, w.panel.lines, "
+                   "w.panel.length * sizeof *t%d};",
+                   first.text, second.text, first.text, load->tensor);
+    dref_emit_line(e, "}");
+}
+
 static void emit_left(dref_emitter *e, const dref_dot *term)
 {
     const dref_contraction *contraction = contraction_of(e);
@@ -116,6 +157,7 @@ static void emit_left(dref_emitter *e, const dref_dot *term)
     dref_emit_line(e, "if (%s > 0) {", columns.text);
     emit_fill_line(e, term->depth, contraction->ragged == DREF_RAGGED_DEPTH, term->left);
     dref_emit_line(e, "}");
+    emit_ahead(e, term, &rows);
     dref_emit_walk_end(e, &rows);
 }
 

@@ -45,6 +45,7 @@ typedef struct dref_window {
     int64_t first;
     dref_panel panel;
     int64_t term_stride; /* in `finish`: elements from one term's sums to the next's */
+    dref_panel ahead;    /* `left` may say, in bytes, what it expects to read for the next tile */
 } dref_window;
 
 typedef void dref_window_code(dref_frame *frame, dref_window *window);
@@ -78,9 +79,10 @@ typedef struct dref_stage_code {
 
     dref_term_code terms[DREF_ABI_MAX_TERMS];
 
-    /* The micro-kernel. `sums` has at most a tile's lines, and room for whole tiles. */
+    /* The micro-kernel. `sums` has at most a tile's lines, and room for whole tiles. As it goes, it
+     * asks for the memory `ahead`, which need not exist. */
     void (*multiply)(const void *left, const void *packed, int64_t tile_stride, int64_t depth,
-                     const dref_panel *sums, bool adds);
+                     const dref_panel *sums, bool adds, const dref_panel *ahead);
 
     /* Works out the statement's value from a window of sums, and stores it. */
     dref_window_code *finish;

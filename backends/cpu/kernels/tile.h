@@ -37,12 +37,22 @@ INLINE void NAME(tile)(int rows, int vectors, const T *left, const T *right, i64
 }
 
 static void NAME(multiply_tiles)(const void *left, const void *packed, i64 tile_stride, i64 depth,
-                                 const dref_panel *sums, bool adds)
+                                 const dref_panel *sums, bool adds, const dref_panel *ahead)
 {
+    /* Asked for all at once, the lines would be waited for. So each tile asks for its share. */
+    const i64 tiles = i64_maximum((sums->length + TILE_COLUMNS - 1) / TILE_COLUMNS, 1);
+    const i64 share = (ahead->length + tiles - 1) / tiles;
+    i64 asked = 0;
+
     const T *right = packed;
     for (i64 column = 0; column < sums->length; column += TILE_COLUMNS, right += tile_stride) {
         T *to = (T *)sums->data + column;
         i64 rest = sums->length - column;
+
+        for (; asked < (column / TILE_COLUMNS + 1) * share; asked += 64) {
+            for (i64 line = 0; line < ahead->lines; line++)
+                __builtin_prefetch((const char *)ahead->data + line * ahead->stride + asked, 0, 2);
+        }
 
         if (sums->lines == 1) {
             NAME(tile)(1, TILE_VECTORS, left, right, depth, to, 0, adds);
