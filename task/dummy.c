@@ -11,17 +11,26 @@
 
 enum {
     PICKED_SIZE = 256,
+    PICKED_SIZE_OF_MANY_AXES = 32, /* lest a tensor's size overflow */
+    FEW_AXES = 4,
     SMALL_NUMBERS = 64,
     MAX_TRIALS = 4096,
 };
 
-dref_status dref_dummy_dtypes(const dref_dummy_request *request, dref_task_arg *out_args,
-                              dref_error *err)
+static int32_t given_or(const dref_dummy_request *request, const char *name, int32_t usual)
 {
-    dref_typed_task *typed;
-    dref_status status = dref_givens_read(request, out_args, &typed, err);
-    dref_typed_task_destroy(typed);
-    return status;
+    const dref_scalar *given = dref_given_find(request, name);
+    return given && given->kind == DREF_KIND_INT ? (int32_t)given->integer : usual;
+}
+
+int32_t dref_dummy_worker_rank(const dref_dummy_request *request)
+{
+    return given_or(request, "worker_rank", 0);
+}
+
+int32_t dref_dummy_num_workers(const dref_dummy_request *request)
+{
+    return given_or(request, "num_workers", 1);
 }
 
 /* ---- Judging a choice ---- */
@@ -34,7 +43,7 @@ typedef struct search {
     int unknown;         /* the parameter whose turn it is */
     int unmet;           /* conditions, by `values` */
     int trials;
-    bool out_of_memory;
+    dref_error shortage; /* of memory, or of room to count it; this ends the search */
 } search;
 
 static dref_number evaluate(const search *s, const dref_expr *expr)
@@ -83,8 +92,8 @@ static dref_status try_binding(const search *s, dref_error *err)
 {
     dref_binding *binding;
     DREF_TRY(dref_binding_create(s->typed, s->args, (size_t)s->typed->task->syntax->input_count,
-                                 s->request->worker_rank, DREF_MAX_OF(s->request->num_workers, 1),
-                                 &binding, err));
+                                 dref_dummy_worker_rank(s->request),
+                                 dref_dummy_num_workers(s->request), &binding, err));
     dref_binding_destroy(binding);
     return DREF_OK;
 }
@@ -113,8 +122,10 @@ static int count_unmet(search *s)
     if (unmet > 0)
         return unmet + 1;
 
-    dref_status status = try_binding(s, NULL);
-    s->out_of_memory |= status == DREF_OUT_OF_MEMORY;
+    dref_error failure;
+    dref_status status = try_binding(s, &failure);
+    if (status == DREF_OUT_OF_MEMORY)
+        s->shortage = failure;
     return status != DREF_OK;
 }
 
@@ -129,7 +140,7 @@ static dref_number unknown_from(const search *s, double value)
 
 static bool is_over(const search *s)
 {
-    return s->unmet == 0 || s->trials >= MAX_TRIALS || s->out_of_memory;
+    return s->unmet == 0 || s->trials >= MAX_TRIALS || s->shortage.code != DREF_OK;
 }
 
 /* Keeps `value` if it is better. */
@@ -214,6 +225,15 @@ static bool is_unknown(const search *s, int index)
            !dref_given_find(s->request, parameter->name);
 }
 
+static int64_t pick_size(const dref_typed_task *typed)
+{
+    for (int i = 0; i < typed->tensor_count; i++) {
+        if (typed->tensors[i].rank > FEW_AXES)
+            return PICKED_SIZE_OF_MANY_AXES;
+    }
+    return PICKED_SIZE;
+}
+
 /* Where the search for a symbol starts; -1 if nothing that is given bears on it. */
 static int64_t first_size(const search *s, int symbol)
 {
@@ -221,7 +241,7 @@ static int64_t first_size(const search *s, int symbol)
     if (given)
         return given->integer;
 
-    int64_t size = s->request->picks_sizes ? PICKED_SIZE : -1;
+    int64_t size = s->request->picks_sizes ? pick_size(s->typed) : -1;
     for (const dref_tensor *tensor = s->typed->tensors; tensor->role == DREF_ROLE_INPUT; tensor++) {
         for (int axis = 0; axis < tensor->rank && has_given_type(s, tensor); axis++) {
             if (!dref_expr_uses_parameter(tensor->sizes[axis], symbol))
@@ -241,9 +261,9 @@ static dref_status start(search *s, dref_error *err)
         dref_number *value = &s->values[i];
 
         if (parameter->origin == DREF_ORIGIN_WORKER_RANK)
-            value->integer = s->request->worker_rank;
+            value->integer = dref_dummy_worker_rank(s->request);
         else if (parameter->origin == DREF_ORIGIN_NUM_WORKERS)
-            value->integer = DREF_MAX_OF(s->request->num_workers, 1);
+            value->integer = dref_dummy_num_workers(s->request);
         else if (parameter->origin == DREF_ORIGIN_SCALAR)
             *value = dref_scalar_number(&s->args[parameter->position].scalar, parameter->storage);
         else if (parameter->origin == DREF_ORIGIN_SYMBOL)
@@ -270,8 +290,8 @@ static dref_status find_unknowns(search *s, dref_error *err)
         }
     }
 
-    if (s->out_of_memory)
-        return dref_fail(err, DREF_OUT_OF_MEMORY, "making up arguments");
+    if (s->shortage.code != DREF_OK)
+        return dref_error_copy(err, &s->shortage);
     return s->unmet == 0 ? DREF_OK : try_binding(s, err);
 }
 

@@ -150,16 +150,46 @@ static dref_interval find_range(const dref_binding *binding, int wanted)
 
 /* ---- Ranges of floats ---- */
 
-static bool must_be_positive(const dref_expr *expr, int tensor)
+/* The operand that an op asks something of, or NULL. */
+typedef const dref_expr *demand(const dref_expr *expr);
+
+static const dref_expr *wants_positive(const dref_expr *expr)
 {
-    bool of_first = expr->op == DREF_OP_SQRT || expr->op == DREF_OP_RSQRT ||
-                    expr->op == DREF_OP_LOG || expr->op == DREF_OP_POW;
-    if ((of_first || expr->op == DREF_OP_DIVIDE) &&
-        dref_expr_reads(expr->operands[!of_first], tensor))
+    if (expr->op == DREF_OP_SQRT || expr->op == DREF_OP_RSQRT || expr->op == DREF_OP_LOG ||
+        expr->op == DREF_OP_POW)
+        return expr->operands[0];
+    return expr->op == DREF_OP_DIVIDE ? expr->operands[1] : NULL;
+}
+
+/* A float that becomes an integer is likely to be a subscript. */
+static const dref_expr *wants_fraction(const dref_expr *expr)
+{
+    bool truncates = expr->op == DREF_OP_CAST && dref_dtype_is(expr->storage, DREF_CLASS_INT) &&
+                     dref_dtype_computes_float(expr->operands[0]->dtype);
+    return truncates ? expr->operands[0] : NULL;
+}
+
+static bool is_asked_in(const dref_expr *expr, demand *asks, int tensor)
+{
+    if (asks(expr) && dref_expr_reads(asks(expr), tensor))
         return true;
 
     for (int i = 0; expr->reads && dref_expr_part(expr, i); i++) {
-        if (must_be_positive(dref_expr_part(expr, i), tensor))
+        if (is_asked_in(dref_expr_part(expr, i), asks, tensor))
+            return true;
+    }
+    return false;
+}
+
+static bool is_asked(const dref_typed_task *typed, demand *asks, int tensor)
+{
+    for (int i = 0; i < typed->statement_count; i++) {
+        const dref_statement *statement = &typed->statements[i];
+        for (int axis = 0; axis < statement->target.rank; axis++) {
+            if (is_asked_in(statement->target.subscripts[axis], asks, tensor))
+                return true;
+        }
+        if (is_asked_in(statement->value, asks, tensor))
             return true;
     }
     return false;
@@ -175,10 +205,11 @@ static dref_interval float_range(const dref_typed_task *typed, int tensor)
             read_as = typed->first_output + (int)i;
     }
 
-    for (int i = 0; i < typed->statement_count; i++) {
-        if (must_be_positive(typed->statements[i].value, read_as))
-            return (dref_interval){STEPS_IN_ONE / 2, STEPS_IN_ONE * 3 / 2 - 1};
-    }
+    bool is_positive = is_asked(typed, wants_positive, read_as);
+    if (is_asked(typed, wants_fraction, read_as))
+        return (dref_interval){is_positive ? STEPS_IN_ONE / 2 : 0, STEPS_IN_ONE - 1};
+    if (is_positive)
+        return (dref_interval){STEPS_IN_ONE / 2, STEPS_IN_ONE * 3 / 2 - 1};
     return (dref_interval){-STEPS_IN_ONE, STEPS_IN_ONE - 1};
 }
 

@@ -275,6 +275,7 @@ dref_status dref_typed_task_fuse(dref_typed_task *typed, dref_error *err)
 
     if (typed->statement_count < written->statement_count) {
         typed->written = written;
+        written->fused = typed;
         typed->needs_proof = f.needs_proof;
     }
     return f.compilation.status;

@@ -65,9 +65,24 @@ static dref_status choose_dtypes(const dref_dummy_request *request, dref_task_ar
     return dref_ports_accept(request->task, args, (size_t)syntax->input_count, err);
 }
 
-static dref_status check_given(const dref_typed_task *typed, const dref_attr *given,
-                               dref_error *err)
+static dref_status check_worker(const dref_dummy_request *request, const dref_scalar *given,
+                                dref_error *err)
 {
+    bool fits = given->kind == DREF_KIND_INT && given->integer >= 0 && given->integer <= INT32_MAX;
+    if (fits && dref_dummy_worker_rank(request) < dref_dummy_num_workers(request))
+        return DREF_OK;
+    return dref_fail(err, DREF_INVALID_ARGUMENT,
+                     "%s: worker_rank and num_workers are integers, and 0 <= worker_rank < "
+                     "num_workers",
+                     dref_task_name(request->task));
+}
+
+static dref_status check_given(const dref_dummy_request *request, const dref_typed_task *typed,
+                               const dref_attr *given, dref_error *err)
+{
+    if (strcmp(given->name, "worker_rank") == 0 || strcmp(given->name, "num_workers") == 0)
+        return check_worker(request, &given->value, err);
+
     const dref_syntax *syntax = typed->task->syntax;
     for (int i = 0; i < syntax->input_count; i++) {
         if (strcmp(syntax->inputs[i].name->name, given->name) == 0)
@@ -101,6 +116,6 @@ dref_status dref_givens_read(const dref_dummy_request *request, dref_task_arg *a
     DREF_TRY(choose_dtypes(request, args, err));
     DREF_TRY(dref_check_task(request->task, args, out_typed, err));
     for (size_t i = 0; i < request->given_count; i++)
-        DREF_TRY(check_given(*out_typed, &request->givens[i], err));
+        DREF_TRY(check_given(request, *out_typed, &request->givens[i], err));
     return DREF_OK;
 }

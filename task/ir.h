@@ -293,6 +293,7 @@ typedef struct dref_typed_task {
      * sites; and for each site, whether a launch must prove it to do without those lets. */
     const struct dref_typed_task *written;
     const bool *needs_proof;
+    const struct dref_typed_task *fused; /* of a `written`: the task that has it */
 
     dref_arena arena;
 } dref_typed_task;

@@ -27,6 +27,8 @@ static dref_status make_task_args(dref_dummy_call *call, const dref_tool_request
         .picks_sizes = request->tool != DREF_TOOL_BENCH && request->tool != DREF_TOOL_TUNE,
     };
     call->request.arg_count = dref_task_signature(task)->max_inputs;
+    call->request.worker_rank = dref_dummy_worker_rank(&dummy);
+    call->request.num_workers = dref_dummy_num_workers(&dummy);
     dref_status status = dref_dummy_args(&dummy, call->args, err);
     dref_task_destroy(task);
     return status;

@@ -91,7 +91,7 @@ static dref_status emit(dref_generator *generator, const dref_dummy_call *call,
     return status;
 }
 
-/* Other sizes than these may get the default schedule, or the task as it was written. */
+/* Other sizes than these may get the default schedule, or the task with or without fusion. */
 static dref_status build(dref_generator *generator, const dref_dummy_call *call,
                          json_t **out_findings, dref_error *err)
 {
@@ -103,8 +103,10 @@ static dref_status build(dref_generator *generator, const dref_dummy_call *call,
     DREF_TRY(generator->ops->build(generator, task, setting, err));
     if (!dref_setting_equal(setting, elsewhere))
         DREF_TRY(generator->ops->build(generator, task, elsewhere, err));
-    if (task->written)
-        DREF_TRY(generator->ops->build(generator, task->written, elsewhere, err));
+
+    const dref_typed_task *twin = task->written ? task->written : task->fused;
+    if (twin)
+        DREF_TRY(generator->ops->build(generator, twin, elsewhere, err));
 
     dref_cache cache;
     dref_cache_init(&cache);

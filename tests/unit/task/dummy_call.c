@@ -37,7 +37,8 @@ dref_status dummy_call_init(dummy_call *call, const char *text, const char *attr
     size_t count = dref_task_signature(call->task)->max_inputs;
     DREF_TRY(dref_dummy_args(&request, call->args, err));
     DREF_TRY(dref_typed_task_create(call->task, call->args, count, &call->typed, err));
-    DREF_TRY(dref_binding_create(call->typed, call->args, count, 0, 1, &call->binding, err));
+    DREF_TRY(dref_binding_create(call->typed, call->args, count, dref_dummy_worker_rank(&request),
+                                 dref_dummy_num_workers(&request), &call->binding, err));
 
     for (int i = 0; i < call->typed->first_output; i++) {
         int position = call->typed->tensors[i].position;

@@ -56,6 +56,15 @@ static const dref_test_row rows[] = {
     {LINEAR, "K=3; N=2; x=i8", .expected = "invalid_argument: t: input 'x' must be float[K]..."},
     {LINEAR, "K=3; N=2; x=q8", .expected = "invalid_argument: ...32..."},
     {LINEAR, "x=f32[3]; w=f32[2, 4]", .expected = "invalid_argument: t: input 'w' must be..."},
+    {OVER("x: f32[N, 1, 1, 1, A]", "y[i] = 0"), NULL, .expected = "f32[32, 1, 1, 1, 32]"},
+    {OVER("x: f32[N]", "let a[i < N, j < N] = x[j]; y[i] = a[i, i]"), "N=4000000000",
+     .expected = "out_of_memory: t: ...'a'..."},
+
+    /* The worker. */
+    {REQUIRING("a: int", "a == num_workers * 10 + worker_rank"), "N=1", .expected = "f32[1]; 10"},
+    {REQUIRING("a: int", "a == num_workers * 10 + worker_rank"),
+     "N=1; num_workers=4; worker_rank=3", .expected = "f32[1]; 43"},
+    {LINEAR, "K=3; N=2; worker_rank=1", .expected = "invalid_argument: t: worker_rank and..."},
 
     /* Scalars. */
     {REQUIRING("a: int, b: float, c: bool", "true"), "N=4", .expected = "f32[4]; 1; 1; true"},
@@ -71,6 +80,10 @@ static const dref_test_row rows[] = {
     {REQUIRING("a: int", "a * a < 0"), "N=4", .expected = "assertion: ...is false..."},
 
     /* Gathers. */
+    {OVER("x: f32[V], at: f32[N]", "y[i] = x[i64(floor(at[i] * V))]"), "V=11; N=400",
+     .expected = "f32[11]; f32[400]"},
+    {OVER("x: f32[V], z: f32[N]", "for i < V: y[i32(x[i] * N)] += 1"), "V=400; N=5",
+     .expected = "f32[400]; f32[5]"},
     {GATHER("y[i] = x[ids[i]]"), "V=11; N=400", .expected = "f32[11]; i32[400] 0 to 10"},
     {GATHER("y[i] = x[ids[i]]"), "V=1; N=9; ids=u64", .expected = "f32[1]; u64[9] 0 to 0"},
     {GATHER("y[i] = x[ids[i]]"), "V=512; N=4000; ids=i8", .expected = "...i8[4000] 0 to 127"},
@@ -144,26 +157,6 @@ START_TEST(floats_are_well_scaled_and_the_same_each_time)
 }
 END_TEST
 
-START_TEST(a_task_is_typed_without_sizes_though_no_call_could_bind)
-{
-    dref_error err;
-    dref_task *task;
-    dref_typed_task *typed;
-    dref_task_arg args[DREF_MAX_ARGUMENTS];
-    const dref_attr given = {"x", {DREF_KIND_STRING, .string = "q8"}};
-    ASSERT_OK(dref_task_create(OVER("x: float[N], ids: int[N]", "assert N < 0; y[i] = x[ids[i]]"),
-                               NULL, NULL, 0, &task, &err));
-
-    dref_dummy_request request = {.task = task, .givens = &given, .given_count = 1};
-    ASSERT_OK(dref_dummy_dtypes(&request, args, &err));
-    ASSERT_OK(dref_typed_task_create(task, args, 2, &typed, &err));
-    ck_assert_int_eq(typed->tensors[0].dtype, DREF_Q8);
-    ck_assert_int_eq(typed->tensors[1].dtype, DREF_I32);
-    dref_typed_task_destroy(typed);
-    dref_task_destroy(task);
-}
-END_TEST
-
 START_TEST(the_search_survives_any_failed_allocation)
 {
     for (unsigned nth = 1, injected = true; injected; nth++) {
@@ -187,7 +180,6 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, arguments_are_made_up_or_refused, 0, DREF_COUNT(rows));
     tcase_add_loop_test(tests, floats_are_well_scaled_and_the_same_each_time, 0,
                         DREF_COUNT(floats));
-    tcase_add_test(tests, a_task_is_typed_without_sizes_though_no_call_could_bind);
     tcase_add_test(tests, the_search_survives_any_failed_allocation);
     return suite;
 }
