@@ -388,7 +388,8 @@ typedef struct dref_tune_options {
 /* Has the workers search for the fastest schedule of this call, which later calls then use. It
  * changes no register, and only borrows `args`. Waits, and gives findings for dref_free_result.
  * A claimed input is reported as a read would. dref_cancel ends the search with `cancelled`, and an
- * interrupt ends all the session's searches. */
+ * interrupt ends all the session's searches. After those, or any failure, the findings list the
+ * candidates that were tried, or are NULL if there were none: free them whatever the status. */
 DREF_API dref_status dref_tune(dref_session *session, dref_reg function, const dref_arg *args,
                                size_t arg_count, const dref_tune_options *options,
                                dref_findings **out_findings, dref_error *err);
@@ -422,7 +423,7 @@ typedef struct dref_tool_options {
 } dref_tool_options;
 
 /* Runs a tool in a dref-worker of its own, with no cluster and with this process's cache. Waits,
- * and gives findings for dref_free_result. */
+ * and gives findings for dref_free_result; a search does so after a failure too, as dref_tune. */
 DREF_API dref_status dref_tool_run(dref_tool tool, const dref_tool_options *options,
                                    dref_findings **out_findings, dref_error *err);
 

@@ -32,18 +32,6 @@ dref_status dref_findings_create(dref_view json, dref_writer *write, dref_findin
     return *out_findings ? DREF_OK : dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for findings");
 }
 
-void dref_progress_tell(const dref_progress *progress, dref_view json)
-{
-    dref_findings *news;
-    dref_error ignored;
-    if (!progress->tell ||
-        dref_findings_create(json, dref_write_progress, &news, &ignored) != DREF_OK)
-        return;
-
-    progress->tell(progress->context, news);
-    dref_dealloc(news);
-}
-
 dref_status dref_budget_read(double seconds, uint64_t *out_ns, dref_error *err)
 {
     if (!(seconds >= 0 && seconds <= DREF_LONGEST_BUDGET))

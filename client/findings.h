@@ -16,9 +16,6 @@ dref_writer dref_write_cache, dref_write_clearance;
 dref_status dref_findings_create(dref_view json, dref_writer *write, dref_findings **out_findings,
                                  dref_error *err);
 
-/* Passes one PROGRESS on. It is dropped if memory has run out. */
-void dref_progress_tell(const dref_progress *progress, dref_view json);
-
 /* Checks a caller's budget, in seconds. */
 dref_status dref_budget_read(double seconds, uint64_t *out_ns, dref_error *err);
 

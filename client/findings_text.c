@@ -198,11 +198,8 @@ void dref_write_bench(const json_t *json, dref_bytes *text)
                       duration_of(only, "least_seconds").text);
 }
 
-void dref_write_search(const json_t *json, dref_bytes *text)
+static void write_candidates(const json_t *json, dref_bytes *text)
 {
-    write_subject(json, text);
-    dref_bytes_printf(text, "\n");
-
     size_t i;
     const json_t *item;
     dref_bytes rows = {0};
@@ -219,7 +216,20 @@ void dref_write_search(const json_t *json, dref_bytes *text)
         dref_bytes_printf(&rows, "\n");
     }
     write_table(&rows, text);
+}
 
+void dref_write_search(const json_t *json, dref_bytes *text)
+{
+    if (json_is_null(json_object_get(json, "schedule"))) {
+        write_worker(json, text);
+        dref_bytes_printf(text, "the search ended early, having tried these\n");
+        write_candidates(json, text);
+        return;
+    }
+
+    write_subject(json, text);
+    dref_bytes_printf(text, "\n");
+    write_candidates(json, text);
     dref_bytes_printf(text, "\nCalls use schedule %s", text_of(json, "schedule"));
     if (json_is_true(json_object_get(json, "cached")))
         dref_bytes_printf(text, ", which an earlier search found.\n");

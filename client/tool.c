@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/findings.h"
+#include "client/follower.h"
 #include "client/local.h"
 #include "client/program.h"
 #include "client/reserved.h"
@@ -29,6 +29,7 @@ typedef struct tool_run {
     const dref_tool_options *options;
     pid_t worker;
     dref_channel channel;
+    dref_follower follower;
     dref_bytes json;
     bool is_answered;
 } tool_run;
@@ -64,7 +65,7 @@ static dref_status hear(tool_run *self, dref_error *err)
 
     switch (message.kind) {
     case DREF_MESSAGE_PROGRESS:
-        dref_progress_tell(&self->options->progress, message.transfer.data);
+        dref_follower_hear(&self->follower, message.transfer.data);
         return DREF_OK;
     case DREF_MESSAGE_DATA:
         dref_bytes_append(&self->json, message.transfer.data.data, message.transfer.data.size);
@@ -131,6 +132,7 @@ dref_status dref_tool_run(dref_tool tool, const dref_tool_options *options,
 
     *out_findings = NULL;
     tool_run self = {.options = options ? options : &defaults};
+    self.follower.progress = self.options->progress;
     dref_tool_request request;
     DREF_TRY(describe(tool, self.options, &request, err));
 
@@ -146,7 +148,10 @@ dref_status dref_tool_run(dref_tool tool, const dref_tool_options *options,
     if (status == DREF_OK)
         status =
             dref_findings_create(dref_bytes_view(&self.json), writers[tool], out_findings, err);
+    else if (tool == DREF_TOOL_TUNE)
+        *out_findings = dref_follower_sum_up(&self.follower, true);
 
+    dref_follower_fini(&self.follower);
     dref_bytes_fini(&self.json);
     dref_channel_fini(&self.channel);
     return status;

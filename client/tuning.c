@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "client/findings.h"
+#include "client/follower.h"
 #include "client/future.h"
 #include "client/reserved.h"
 #include "client/submit.h"
 
 /* The caller's code runs without the lock, so more may come meanwhile. */
-static void tell_news(dref_future *future, const dref_progress *progress)
+static void tell_news(dref_future *future, dref_follower *follower)
 {
     dref_bytes news = future->news;
     future->news = (dref_bytes){0};
@@ -16,18 +16,18 @@ static void tell_news(dref_future *future, const dref_progress *progress)
     pthread_mutex_unlock(&future->session->lock);
     for (size_t at = 0, size; at < news.size; at += size + 1) {
         size = strlen(news.data + at);
-        dref_progress_tell(progress, (dref_view){news.data + at, size});
+        dref_follower_hear(follower, (dref_view){news.data + at, size});
     }
     dref_bytes_fini(&news);
     pthread_mutex_lock(&future->session->lock);
 }
 
-static dref_status follow(dref_future *future, const dref_progress *progress, dref_wait *wait,
+static dref_status follow(dref_future *future, dref_follower *follower, dref_wait *wait,
                           dref_error *err)
 {
     while (!future->done || future->news.size > 0) {
         if (future->news.size > 0)
-            tell_news(future, progress);
+            tell_news(future, follower);
         else
             DREF_TRY(dref_session_wait(future->session, wait, err));
     }
@@ -73,11 +73,16 @@ dref_status dref_search_run(dref_session *session, dref_command command,
     dref_future *future;
     DREF_TRY(dref_future_order(session, command, &(dref_read_options){0}, &wait, &future, err));
 
-    dref_status status = follow(future, &options->progress, &wait, err);
+    dref_follower follower = {.progress = options->progress};
+    dref_status status = follow(future, &follower, &wait, err);
     if (status == DREF_OK)
         status = join_answers(future, out_findings, err);
     else if (!future->done && dref_session_check(session, NULL) == DREF_OK)
         dref_link_send(session->link, &(dref_message){.kind = DREF_MESSAGE_STOP});
+
+    if (status != DREF_OK)
+        *out_findings = dref_follower_sum_up(&follower, false);
+    dref_follower_fini(&follower);
     dref_future_discard(future);
     return status;
 }

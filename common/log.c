@@ -13,6 +13,8 @@ enum {
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
 static const char *log_program;
 static dref_log_level log_level = DREF_LOG_INFO;
+static void (*hear_warning)(void *context, const char *warning);
+static void *hearing_context;
 
 dref_status dref_log_init(const char *program, dref_error *err)
 {
@@ -32,9 +34,17 @@ dref_status dref_log_init(const char *program, dref_error *err)
                      "DREF_LOG is '%s'; it must be error, warning, info or debug", wanted);
 }
 
+void dref_log_overhear(void (*hear)(void *context, const char *warning), void *context)
+{
+    hear_warning = hear;
+    hearing_context = context;
+}
+
 void dref_log(dref_log_level level, const char *format, ...)
 {
-    if (!log_program || level > log_level)
+    bool is_printed = log_program && level <= log_level;
+    bool is_overheard = hear_warning && level == DREF_LOG_WARNING;
+    if (!is_printed && !is_overheard)
         return;
 
     char message[MAX_MESSAGE];
@@ -54,5 +64,8 @@ void dref_log(dref_log_level level, const char *format, ...)
     }
     *end = '\0';
 
-    fprintf(stderr, "%s: %s: %s\n", log_program, level_names[level], escaped);
+    if (is_overheard)
+        hear_warning(hearing_context, escaped);
+    if (is_printed)
+        fprintf(stderr, "%s: %s: %s\n", log_program, level_names[level], escaped);
 }

@@ -16,6 +16,10 @@ typedef enum dref_log_level {
  * names (default: info). Call it before threads start. */
 dref_status dref_log_init(const char *program, dref_error *err);
 
+/* From now on `hear` gets every warning too, on the thread that logs it, whatever the level. Call
+ * it while no other thread logs. NULL ends that. */
+void dref_log_overhear(void (*hear)(void *context, const char *warning), void *context);
+
 /* Control characters in the message are escaped, so that users' text cannot forge a line. */
 void dref_log(dref_log_level level, const char *format, ...) DREF_PRINTF(2);
 

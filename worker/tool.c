@@ -6,6 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/log.h"
+#include "common/text.h"
+
 static dref_status run(const dref_tool_request *request, dref_channel *channel,
                        json_t **out_findings, dref_error *err)
 {
@@ -20,6 +23,29 @@ static dref_status run(const dref_tool_request *request, dref_channel *channel,
     default:
         return dref_tool_generate(request, out_findings, err);
     }
+}
+
+static void note_warning(void *warnings, const char *warning)
+{
+    char text[sizeof((dref_error){0}.message)];
+    dref_text_format(text, sizeof text, "%s", warning);
+    dref_text_repair(text);
+    json_array_append_new(warnings, json_string(text));
+}
+
+/* Nobody reads a tool's log, so its warnings go with the findings. */
+static dref_status run_with_warnings(const dref_tool_request *request, dref_channel *channel,
+                                     json_t **out_findings, dref_error *err)
+{
+    json_t *warnings = json_array();
+    dref_log_overhear(note_warning, warnings);
+    dref_status status = run(request, channel, out_findings, err);
+    dref_log_overhear(NULL, NULL);
+
+    if (status == DREF_OK)
+        *out_findings = dref_json_merge(*out_findings, json_pack("{sO}", "warnings", warnings));
+    json_decref(warnings);
+    return status;
 }
 
 static dref_status send_findings(dref_channel *channel, json_t *findings, dref_error *err)
@@ -47,7 +73,7 @@ static dref_status serve(dref_channel *channel, dref_error *err)
 
     json_t *findings;
     dref_error failure;
-    dref_status status = run(message.tool, channel, &findings, &failure);
+    dref_status status = run_with_warnings(message.tool, channel, &findings, &failure);
     if (status == DREF_OK)
         status = send_findings(channel, findings, &failure);
 

@@ -12,7 +12,7 @@ typedef struct witness {
     const dref_trial *trial;
     bool has_waited;
     int told_count;
-    bool told[DREF_MAX_CANDIDATES];
+    dref_outcome told[DREF_MAX_CANDIDATES];
     dref_tune_report report;
 } witness;
 
@@ -129,11 +129,13 @@ static void follow(void *context, const dref_tune_report *so_far)
     }
 
     for (int i = 0; i < so_far->count; i++) {
-        if (self->told[i] || so_far->candidates[i].outcome == DREF_OUTCOME_UNTRIED)
+        dref_outcome outcome = so_far->candidates[i].outcome;
+        bool is_new = self->told[i] == DREF_OUTCOME_UNTRIED;
+        if (outcome == self->told[i] || !(is_new || outcome == DREF_OUTCOME_FAILED))
             continue;
 
-        self->told[i] = true;
-        self->told_count++;
+        self->told[i] = outcome;
+        self->told_count += is_new;
         tell(self, so_far, &so_far->candidates[i]);
     }
 }
@@ -157,8 +159,13 @@ static dref_status run(witness *self, json_t **out_findings, dref_error *err)
         .progress = follow,
         .context = self,
     };
-    DREF_TRY(dref_tune_call(trial->shop, trial->roster, trial->call, trial->inputs, &options,
-                            &self->report, err));
+    dref_status status = dref_tune_call(trial->shop, trial->roster, trial->call, trial->inputs,
+                                        &options, &self->report, err);
+
+    /* A failure is answered with its error alone, so the last candidates go as news. */
+    if (status != DREF_OK && self->report.count > 0)
+        follow(self, &self->report);
+    DREF_TRY(status);
 
     json_t *subject =
         dref_json_merge(describe_worker(trial->roster), dref_call_describe(trial->call));

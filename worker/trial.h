@@ -16,8 +16,8 @@ typedef struct dref_trial {
     bool measure_only;
 
     bool (*is_cancelled)(void *context);
-    void (*tell)(void *context,
-                 dref_view json); /* at most once for each candidate, and once more */
+    /* Called at most twice for each candidate, and once more. */
+    void (*tell)(void *context, dref_view json);
     void *context;
 } dref_trial;
 

@@ -1,5 +1,5 @@
 /* The verbs of `dref task` and `dref cache` that run a tool. */
-#include <stdlib.h>
+#include <signal.h>
 #include <string.h>
 
 #include "client/cli/callee.h"
@@ -16,31 +16,69 @@ static void show_progress(void *context, const dref_findings *news)
 static dref_status print_findings(const cli_command *command, const dref_findings *findings,
                                   dref_error *err)
 {
-    if (!command->texts[CLI_JSON]) {
-        cli_print_text(stdout, findings->text);
-        return DREF_OK;
-    }
-
     json_t *json;
     DREF_TRY(dref_json_parse((dref_view){findings->json, strlen(findings->json)}, 0, "the findings",
                              &json, err));
-    cli_print_json(json);
+
+    size_t i;
+    const json_t *warning;
+    json_array_foreach (json_object_get(json, "warnings"), i, warning) {
+        fputs("dref: warning: ", stderr);
+        cli_print_text(stderr, json_is_string(warning) ? json_string_value(warning) : "");
+        fputc('\n', stderr);
+    }
+
+    if (command->texts[CLI_JSON])
+        cli_print_json(json);
+    else
+        cli_print_text(stdout, findings->text);
     json_decref(json);
     return DREF_OK;
 }
 
+/* ---- Ctrl-C: a search first prints its table. A second one does not wait for that. ---- */
+
+static volatile sig_atomic_t was_interrupted;
+
+static void note_interrupt(int number)
+{
+    (void)number;
+    was_interrupted = true;
+}
+
+static bool is_interrupted(void *context)
+{
+    (void)context;
+    return was_interrupted;
+}
+
+static dref_interrupt catch_interrupt(void)
+{
+    struct sigaction action;
+    if (sigaction(SIGINT, NULL, &action) == 0 && action.sa_handler != SIG_IGN) {
+        action.sa_handler = note_interrupt;
+        action.sa_flags = (int)(SA_RESETHAND | SA_RESTART);
+        sigaction(SIGINT, &action, NULL);
+    }
+    return (dref_interrupt){is_interrupted, NULL};
+}
+
+/* ---- Running ---- */
+
 static dref_status run_tool(const cli_command *command, dref_tool tool,
                             const dref_tool_options *options, dref_error *err)
 {
-    /* Such as that the cache cannot be written. */
-    setenv("DREF_LOG", "warning", false);
-
     dref_findings *findings;
-    DREF_TRY(dref_tool_run(tool, options, &findings, err));
-
-    dref_status status = print_findings(command, findings, err);
+    dref_error unprinted;
+    dref_status status = dref_tool_run(tool, options, &findings, err);
+    dref_status printed = findings ? print_findings(command, findings, &unprinted) : DREF_OK;
     dref_free_result(findings);
-    return status;
+
+    fflush(stdout);
+    if (was_interrupted)
+        raise(SIGINT);
+    DREF_TRY(status);
+    return printed == DREF_OK ? DREF_OK : dref_error_copy(err, &unprinted);
 }
 
 static dref_status parse_sizes(cli_command *command, const cli_callee *callee,
@@ -65,7 +103,6 @@ static dref_status parse_sizes(cli_command *command, const cli_callee *callee,
     return DREF_OK;
 }
 
-/* Ctrl-C ends this process, and so hangs up on the tool. */
 static dref_status run_task_tool(cli_command *command, dref_tool tool, dref_error *err)
 {
     cli_callee callee;
@@ -85,6 +122,8 @@ static dref_status run_task_tool(cli_command *command, dref_tool tool, dref_erro
         .progress.tell = shows_progress ? show_progress : NULL,
     };
     DREF_TRY(parse_sizes(command, &callee, &options, err));
+    if (tool == DREF_TOOL_TUNE)
+        options.interrupt = catch_interrupt();
 
     dref_status status = run_tool(command, tool, &options, err);
     if (status != DREF_OK && callee.path)

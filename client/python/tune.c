@@ -21,9 +21,23 @@ static dref_progress progress_of(PyObject *listener)
     return (dref_progress){listener == Py_None ? NULL : tell, listener};
 }
 
+/* Gives the exception that is set what its search had found. */
+static void attach(const dref_findings *findings)
+{
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    Py_XDECREF(PyObject_CallMethod(dref_py.tuning, "attach", "ON", exception, wrap(findings)));
+    PyErr_Restore(type, exception, traceback);
+}
+
 static PyObject *adopt(dref_status status, dref_findings *findings, const dref_error *err)
 {
-    PyObject *result = dref_py_check(status, err) && !PyErr_Occurred() ? wrap(findings) : NULL;
+    PyObject *result = NULL;
+    if (dref_py_check(status, err) && !PyErr_Occurred())
+        result = wrap(findings);
+    else if (findings)
+        attach(findings);
     dref_free_result(findings);
     return result;
 }
@@ -96,21 +110,37 @@ static PyObject *run_tool(dref_tool tool, const dref_tool_options *options)
     return adopt(status, findings, &err);
 }
 
+/* A task's come by name, in a dict, and a built-in's in turn, in a list. */
+static bool add_sizes(dref_py_attrs *sizes, PyObject *values)
+{
+    if (PyDict_Check(values))
+        return dref_py_attrs_add_all(sizes, values);
+
+    PyObject *name = PyUnicode_FromString("input");
+    bool is_added = name != NULL;
+    for (Py_ssize_t i = 0; is_added && i < PyList_Size(values); i++)
+        is_added = dref_py_attrs_add(sizes, name, PyList_GetItem(values, i));
+    for (size_t i = 0; i < sizes->count; i++)
+        sizes->items[i].name = NULL;
+    Py_XDECREF(name);
+    return is_added && !PyErr_Occurred();
+}
+
 PyObject *dref_py_run_tool(PyObject *module, PyObject *args)
 {
     (void)module;
     dref_tool_options options = {.interrupt = dref_py_interrupt};
     int tool, force;
     PyObject *attr_values, *size_values, *listener;
-    if (!PyArg_ParseTuple(args, "iszO!O!sidpO:run_tool", &tool, &options.text, &options.name,
-                          &PyDict_Type, &attr_values, &PyDict_Type, &size_values, &options.device,
+    if (!PyArg_ParseTuple(args, "izzO!OsidpO:run_tool", &tool, &options.text, &options.name,
+                          &PyDict_Type, &attr_values, &size_values, &options.device,
                           &options.threads, &options.budget, &force, &listener))
         return NULL;
 
     dref_py_attrs attrs = {0};
     dref_py_attrs sizes = {0};
     PyObject *result = NULL;
-    if (dref_py_attrs_add_all(&attrs, attr_values) && dref_py_attrs_add_all(&sizes, size_values)) {
+    if (dref_py_attrs_add_all(&attrs, attr_values) && add_sizes(&sizes, size_values)) {
         options.attrs = attrs.items;
         options.attr_count = attrs.count;
         options.sizes = sizes.items;

@@ -153,12 +153,44 @@ def test_the_tools_in_python(dref_):
     assert news[0]["candidate"]["schedule"] == "default"
     assert chain.build()["target"].startswith("cpu")
 
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError) as ended:
         chain.tune(M=2, N=3, force=True, progress=lambda _: 1 / 0, **how | {"budget": 3600})
+    assert ended.value.findings["candidates"][0]["schedule"] == "default"
     with raises("invalid_argument", "N"):
         chain.bench(M=2, **how)
     with raises("invalid_argument", "tpu"):
         chain.build(target="tpu")
+
+
+@devices.needs_cpu
+def test_the_tools_in_python_take_a_built_in(dref_):
+    total = dref.BuiltinTask("sum", axis=0).pin("plain=1")
+    assert total.explain(["f32[4, 8]"]) == dref_.json(
+        "task", "explain", "sum", "f32[4,8]", "--attr", "axis=0", "--schedule", "plain=1"
+    )
+    timed = dref.BuiltinTask("mul").bench(["f16[3]", 0.5], budget=0.01)
+    assert timed["arguments"] == ["f16[3]", "0.5"]
+
+    with raises("not_found", "nonesuch"):
+        dref.BuiltinTask("nonesuch").explain([])
+    with pytest.raises(TypeError, match="one list"):
+        total.explain(M=4)
+    with pytest.raises(TypeError, match="dict"):
+        dref.Task(OPS, "chain").explain(["f32[4, 8]"])
+
+
+@devices.needs_cpu
+def test_a_build_has_both_forms_of_a_task_whichever_its_sizes_get(dref_):
+    task = dref.Task("""
+        task t(x: f32[N], mask: bool[M]) -> (y: f32[M]) {
+            assert num_workers == 2
+            let doubled[i < N] = x[i] * 2
+            y[i] = mask[i] ? doubled[i] : 0
+        }""")
+    assert task.explain(N=8, M=8, num_workers=2)["lets"][0]["place"] == "inlined"
+    assert task.explain(N=4, M=8, num_workers=2)["lets"][0]["place"] == "stored"
+    task.build(N=4, M=8, num_workers=2)
+    assert kinds(dref_) == ["kernel", "kernel"]
 
 
 @devices.needs_cpu
@@ -243,7 +275,11 @@ def test_a_cache_that_cannot_be_written_fails_a_build_and_is_a_warning_to_a_sear
     tuned = dref_.run("task", "tune", "neg", "f32[4]", "--budget=0.01", "--json")
     assert tuned.returncode == 0
     assert str(tmp_path / "cache") in built.stderr
+    assert tuned.stderr.startswith("dref: warning: ")
     assert str(tmp_path / "cache") in tuned.stderr
+    with pytest.warns(RuntimeWarning, match="not being cached"):
+        timed = dref.BuiltinTask("neg").bench(["f32[4]"], budget=0.01)
+    assert str(tmp_path / "cache") in timed["warnings"][0]
 
 
 def children(pid):
@@ -259,9 +295,10 @@ def has_ended(pid):
 
 @devices.needs_cpu
 @pytest.mark.parametrize("victim", ["dref", "dref-worker"])
-def test_a_search_that_is_cut_short_leaves_nothing(dref_, tmp_path, victim):
+def test_a_search_that_is_cut_short_leaves_only_its_table(dref_, tmp_path, victim):
     command = [DREF, "task", "tune", "ops.task:linear", "M=99", "K=99", "N=99", "--budget=3600"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as process:
         assert "default" in process.stderr.readline()
         [worker] = children(process.pid)
         if victim == "dref":
@@ -273,6 +310,9 @@ def test_a_search_that_is_cut_short_leaves_nothing(dref_, tmp_path, victim):
                 "worker_lost: ops.task: dref-worker was ended by signal 9" in process.stderr.read()
             )
             assert process.wait(PATIENCE) == 1
+        heading, _, columns, first, *_ = process.stdout.read().splitlines()
+        assert "ended early" in heading
+        assert (columns.split()[0], first.split()[0]) == ("SCHEDULE", "default")
 
     wait_until(lambda: has_ended(worker), "the worker's end")
     assert "winner" not in kinds(dref_)

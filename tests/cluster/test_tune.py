@@ -287,6 +287,22 @@ def test_an_exception_in_a_listener_ends_the_search(s):
     assert (bump(x, 1).get(timeout=PATIENCE) == 1).all()
 
 
+def test_a_cancelled_search_ends_with_its_table(s):
+    def cancel(news):
+        heard.append(news["candidate"]["schedule"])
+        s.cancel()
+
+    heard, x = [], s.zeros((64, 64))
+    with raises("cancelled") as ended:
+        s.builtin("matmul").tune(x, x, budget=HOUR, force=True, progress=cancel, on=[1])
+
+    [search] = ended.value.findings["workers"]
+    assert (search["worker"], search["schedule"], search["complete"]) == (1, None, False)
+    assert [each["schedule"] for each in search["candidates"]] == heard
+    assert search["candidates"][0]["seconds"] > 0
+    assert ended.value.__notes__[0].splitlines()[3].startswith("default")
+
+
 # ---- Other versions and modes ----
 
 

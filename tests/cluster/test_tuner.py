@@ -135,8 +135,10 @@ def test_a_toolchain_that_breaks_ends_a_search_and_caches_nothing(daemons, cache
     with daemons.start(1, env={"DREF_CC": str(compiler)}).connect() as s:
         s.call("matmul", A, A).get()
         broken.touch()
-        with raises("compile_failed", "no room"):
+        with raises("compile_failed", "no room") as ended:
             s.builtin("matmul").tune(A, A, **WHOLE)
+        tried = search_of(ended.value.findings)["candidates"]
+        assert ("failed", "compile") in [(each["outcome"], each.get("phase")) for each in tried]
 
         # The call, the candidate, and the probe that shows that it is not the candidate's fault.
         assert figure(s, "compiles") == [3]

@@ -11,10 +11,12 @@ from ._error import Error
 from ._future import Future
 from ._session import Session, connect, local
 from ._task import Task
+from ._tools import BuiltinTask
 from ._tuning import Findings
 
 __all__ = [
     "Builtin",
+    "BuiltinTask",
     "Error",
     "Findings",
     "Function",

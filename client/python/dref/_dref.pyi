@@ -196,10 +196,10 @@ class Connection:
 def describe_task(text: str, name: str | None, attrs: dict[str, Any], /) -> str: ...
 def run_tool(
     tool: int,
-    text: str,
+    text: str | None,
     name: str | None,
     attrs: dict[str, Any],
-    sizes: dict[str, Any],
+    sizes: dict[str, Any] | list[Any],
     where: str,
     threads: int,
     budget: float,

@@ -1,10 +1,18 @@
 """The one exception that dref raises for its own failures."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._tuning import Findings
+
 
 class Error(Exception):
     """A failure and its cause. One that never reached the cluster has only a code and a message."""
 
     __module__ = "dref"
+
+    findings: "Findings | None" = None
+    """The candidates of the search that it ended."""
 
     def __init__(
         self,

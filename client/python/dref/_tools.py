@@ -1,20 +1,21 @@
-"""The methods of a `Task` that run a tool: a dref-worker of its own, with no cluster."""
+"""The methods of a task that run a tool: a dref-worker of its own, with no cluster."""
 
 import copy
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from . import _arguments, _dref, _tuning
 from ._tuning import Findings, Lets, Progress, Schedule
 
-Sizes: TypeAlias = Mapping[str, Any] | None
+Sizes: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 
 
 class Tools:
     """Sizes are keywords: a symbol (`M=128`), a scalar (`pos=3`), or a tensor's dtype or type
     (`w="bf16"`, `x="f32[4, 8]"`). One whose name is taken goes in the dict that may come first."""
 
-    _text: str
+    _text: str | None  # a built-in has none
     _name: str | None
     _attrs: dict[str, Any]
 
@@ -28,7 +29,7 @@ class Tools:
         **more: Any,
     ) -> Findings:
         """The kernels, and the place of each let. It compiles nothing."""
-        return self._run(_dref.TOOL_EXPLAIN, {**(sizes or {}), **more}, target, threads)
+        return self._run(_dref.TOOL_EXPLAIN, sizes, more, target, threads)
 
     def emit(
         self,
@@ -40,7 +41,7 @@ class Tools:
         **more: Any,
     ) -> str:
         """The source that `build` would compile."""
-        return str(self._run(_dref.TOOL_EMIT, {**(sizes or {}), **more}, target, threads)["source"])
+        return str(self._run(_dref.TOOL_EMIT, sizes, more, target, threads)["source"])
 
     def build(
         self,
@@ -52,7 +53,7 @@ class Tools:
         **more: Any,
     ) -> Findings:
         """Compiles into the cache, for a target such as "cuda:sm_90". It needs no device."""
-        return self._run(_dref.TOOL_BUILD, {**(sizes or {}), **more}, target, threads)
+        return self._run(_dref.TOOL_BUILD, sizes, more, target, threads)
 
     def bench(
         self,
@@ -65,7 +66,7 @@ class Tools:
         **more: Any,
     ) -> Findings:
         """Times a call on dummy arguments."""
-        return self._run(_dref.TOOL_BENCH, {**(sizes or {}), **more}, device, threads, budget)
+        return self._run(_dref.TOOL_BENCH, sizes, more, device, threads, budget)
 
     def tune(
         self,
@@ -80,8 +81,7 @@ class Tools:
         **more: Any,
     ) -> Findings:
         """As `Function.tune`, on dummy arguments."""
-        sizes = {**(sizes or {}), **more}
-        return self._run(_dref.TOOL_TUNE, sizes, device, threads, budget, force, progress)
+        return self._run(_dref.TOOL_TUNE, sizes, more, device, threads, budget, force, progress)
 
     def pin(self, schedule: Schedule = None, lets: Lets = None) -> Self:
         """A copy with these pins, as `Function.pin` takes them."""
@@ -89,25 +89,55 @@ class Tools:
         pinned._attrs = self._attrs | _tuning.pins(schedule, lets)
         return pinned
 
+    def _join(self, sizes: Sizes, more: dict[str, Any]) -> dict[str, Any] | list[Any]:
+        if not isinstance(sizes, Mapping | None):
+            raise TypeError(f"sizes must be a dict, not {type(sizes).__name__}")
+        return {**(sizes or {}), **more}
+
     def _run(
         self,
         tool: int,
-        sizes: dict[str, Any],
+        sizes: Sizes,
+        more: dict[str, Any],
         where: str,
         threads: int | None,
         budget: float | None = None,
         force: bool = False,
         progress: Progress = False,
     ) -> Findings:
-        return _dref.run_tool(
+        findings = _dref.run_tool(
             tool,
             self._text,
             self._name,
             self._attrs,
-            sizes,
+            self._join(sizes, more),
             where,
             _arguments.positive("threads", threads),
             _tuning.seconds(budget),
             force,
             _tuning.listener(progress),
         )
+        for warning in findings["warnings"]:
+            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+        return findings
+
+
+class BuiltinTask(Tools):
+    """A built-in with its attrs, for the tools. In place of sizes it takes a list with a type or a
+    value for each input: `BuiltinTask("mul").bench(["f32[4, 8]", 0.5])`."""
+
+    __module__ = "dref"
+
+    def __init__(self, name: str, /, **attrs: float | str) -> None:
+        self.name = name
+        self._text = None
+        self._name = _arguments.text("name", "a built-in's name", name)
+        self._attrs = attrs
+
+    def __repr__(self) -> str:
+        return f"<dref.BuiltinTask {self.name}>"
+
+    def _join(self, sizes: Sizes, more: dict[str, Any]) -> list[Any]:
+        if more or not isinstance(sizes, list | tuple):
+            raise TypeError('the inputs of a built-in are one list, such as ["f32[4, 8]", 0.5]')
+        return list(sizes)

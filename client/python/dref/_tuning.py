@@ -25,6 +25,12 @@ class Findings(dict[str, Any]):
         return self._text.removesuffix("\n")
 
 
+def attach(failure: BaseException, findings: Findings) -> None:
+    """Whatever ends a search carries the candidates so far, and its traceback shows them."""
+    vars(failure)["findings"] = findings
+    failure.add_note(str(findings))
+
+
 Listener: TypeAlias = Callable[[Findings], object]
 Progress: TypeAlias = bool | Listener | None
 Options: TypeAlias = tuple[float, bool, Listener | None, Iterable[int] | None]
