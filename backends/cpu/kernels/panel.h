@@ -37,20 +37,38 @@
 #define STEP BLOCK
 #define FACTORS JOIN(STORED, _FACTORS)
 
-INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *factors, VECTOR total)
+/* The streams take turns. One block's chain of sums at a time would clog the processor's queue. */
+INLINE void ROUTINE(step)(int streams, const STORED *from, i64 stride, const VECTOR *factors,
+                          VECTOR *totals)
 {
-    return total + JOIN(STORED, x_dot)(from, factors) * scale_widen(from->scale);
+    VECTOR parts[STREAMS] = {0};
+    UNROLLED
+    for (int v = 0; v < BLOCK_VECTORS; v++) {
+        UNROLLED
+        for (int i = 0; i < streams; i++)
+            parts[i] = NAME(in_order)(JOIN(STORED, x_dot)(from + i * stride, factors, v, parts[i]));
+    }
+
+    UNROLLED
+    for (int i = 0; i < streams; i++) {
+        FETCH_AHEAD(from + i * stride);
+        totals[i] = NAME(in_order)(totals[i] + parts[i] * scale_widen(from[i * stride].scale));
+    }
 }
 #else
 #define STEP (64 / (int)sizeof(STORED))
 #define FACTORS (STEP / LANES)
 
-INLINE VECTOR ROUTINE(step)(const STORED *from, const VECTOR *factors, VECTOR total)
+INLINE void ROUTINE(step)(int streams, const STORED *from, i64 stride, const VECTOR *factors,
+                          VECTOR *totals)
 {
     UNROLLED
-    for (int v = 0; v < FACTORS; v++)
-        total += factors[v] * READ_AS(VECTOR, STORED, from + v * LANES, LANES);
-    return total;
+    for (int i = 0; i < streams; i++) {
+        FETCH_AHEAD(from + i * stride);
+        UNROLLED
+        for (int v = 0; v < FACTORS; v++)
+            totals[i] += factors[v] * READ_AS(VECTOR, STORED, from + i * stride + v * LANES, LANES);
+    }
 }
 #endif
 
@@ -62,13 +80,8 @@ INLINE void ROUTINE(dots)(int streams, i64 apart, const dref_panel *right, i64 l
     VECTOR totals[STREAMS] = {0};
 
     i64 k = (u64)right->length / STEP * STEP;
-    for (const STORED *at = from; at < PLACE(from, k); at = PLACE(at, STEP), factors += FACTORS) {
-        UNROLLED
-        for (int i = 0; i < streams; i++) {
-            FETCH_AHEAD(at + i * stride);
-            totals[i] = ROUTINE(step)(at + i * stride, factors, totals[i]);
-        }
-    }
+    for (const STORED *at = from; at < PLACE(from, k); at = PLACE(at, STEP), factors += FACTORS)
+        ROUTINE(step)(streams, at, stride, factors, totals);
 
     /* A block's regrouping is only sound while all is finite. Else the lines begin again. */
     VECTOR all = {0};

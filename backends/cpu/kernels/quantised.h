@@ -90,25 +90,21 @@ INLINE f32x q4x_levels(const q4 *block, u64 at)
 
 /* ---- Dot products ----
  * `prepare` turns the left values of some blocks into FACTORS vectors for each, in `room` if need
- * be. `dot` multiplies a block's levels by them, and leaves the scale to the caller. */
+ * be. `dot` does step `v` of the BLOCK_VECTORS that multiply a block's levels by them. Step 0
+ * ignores `total`, and the scale is left to the caller. */
 
-#define DOT_OF_LEVELS(type, block, factors)                                                        \
-    ({                                                                                             \
-        f32x total = (factors)[0] * type##x_levels(block, 0);                                      \
-        UNROLLED                                                                                   \
-        for (int v = 1; v < BLOCK_VECTORS; v++)                                                    \
-            total += (factors)[v] * type##x_levels(block, v * f32x_lanes);                         \
-        total;                                                                                     \
-    })
+#define DOT_OF_LEVELS(type, block, factors, v, total)                                              \
+    ((v) == 0 ? (factors)[0] * type##x_levels(block, 0)                                            \
+              : (total) + (factors)[v] * type##x_levels(block, (v)*f32x_lanes))
 
 #define q8_FACTORS BLOCK_VECTORS
 #define q8x_prepare(left, blocks, room) (left)
-#define q8x_dot(block, factors) DOT_OF_LEVELS(q8, block, factors)
+#define q8x_dot(block, factors, v, total) DOT_OF_LEVELS(q8, block, factors, v, total)
 
 #ifdef USE_AVX512
 #define q4_FACTORS BLOCK_VECTORS
 #define q4x_prepare(left, blocks, room) (left)
-#define q4x_dot(block, factors) DOT_OF_LEVELS(q4, block, factors)
+#define q4x_dot(block, factors, v, total) DOT_OF_LEVELS(q4, block, factors, v, total)
 #else
 /* Unpacking nibbles costs more than multiplying by them, so the left values do it, once for all
  * lines: a (low - 8) + b (high - 8) = (a - b / 16) low + (b / 16) byte - 8 (a + b). */
@@ -123,8 +119,8 @@ INLINE const f32x *q4x_prepare(const f32x *left, i64 blocks, f32x *room)
         for (int v = 0; v < BLOCK_VECTORS / 2; v++) {
             f32x a = left[v];
             f32x b = left[v + BLOCK_VECTORS / 2];
-            to[2 * v] = a - b / 16;
-            to[2 * v + 1] = b / 16;
+            to[2 * v] = b / 16;
+            to[2 * v + 1] = a - b / 16;
             sum += a + b;
         }
         to[BLOCK_VECTORS] = -8 * sum;
@@ -132,15 +128,10 @@ INLINE const f32x *q4x_prepare(const f32x *left, i64 blocks, f32x *room)
     return room;
 }
 
-INLINE f32x q4x_dot(const q4 *block, const f32x *factors)
+INLINE f32x q4x_dot(const q4 *block, const f32x *factors, int v, f32x total)
 {
-    f32x total = factors[BLOCK_VECTORS];
-    UNROLLED
-    for (int v = 0; v < BLOCK_VECTORS / 2; v++) {
-        f32x_mask pairs = WIDEN_BYTES(u8, "vpmovzxbd", block->levels + v * f32x_lanes);
-        total += factors[2 * v] * __builtin_convertvector(pairs & 0xf, f32x);
-        total += factors[2 * v + 1] * __builtin_convertvector(pairs, f32x);
-    }
-    return total;
+    f32x_mask pairs = WIDEN_BYTES(u8, "vpmovzxbd", block->levels + v / 2 * f32x_lanes);
+    f32x levels = __builtin_convertvector(v % 2 ? pairs & 0xf : pairs, f32x);
+    return (v == 0 ? factors[BLOCK_VECTORS] : total) + factors[v] * levels;
 }
 #endif

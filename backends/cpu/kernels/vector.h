@@ -140,6 +140,15 @@ INLINE VECTOR NAME(hidden)(VECTOR x)
     return x;
 }
 
+/* The compiler works out the values that pass through here in the order that they were written. */
+INLINE VECTOR NAME(in_order)(VECTOR x)
+{
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    __asm__ volatile("" : "+v"(x));
+#endif
+    return x;
+}
+
 INLINE VECTOR NAME(abs)(VECTOR x)
 {
     return (VECTOR)((MASK)x & ~(MASK)NAME(splat)(-0.0));
