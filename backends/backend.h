@@ -106,6 +106,9 @@ struct dref_backend {
     dref_gpu_info gpu;
     bool reads_may_stall; /* `read` goes through a driver, which other work can hold up */
 
+    /* The caller's to set. A `compile` that can stop for it fails with `cancelled`. */
+    dref_interruption interruption;
+
     /* The tickets of the latest work, and of the latest risk. They stay 0 without `wait`. */
     uint64_t queued;
     uint64_t last_risk;

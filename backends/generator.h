@@ -21,6 +21,12 @@ typedef enum dref_phase {
     DREF_PHASE_SYNC,
 } dref_phase;
 
+/* Asked now and then during a long wait, which it may end. A zeroed one never does. */
+typedef struct dref_interruption {
+    bool (*is_due)(void *context);
+    void *context;
+} dref_interruption;
+
 enum {
     DREF_MAX_SEEDS = 12
 };

@@ -23,6 +23,7 @@
 
 enum {
     PATIENCE_SECONDS = 300,
+    LOOK_MILLISECONDS = 50,
     WORDS_CAPACITY = 768,
 };
 
@@ -120,16 +121,20 @@ static int spawn(const char *const *arguments, const char *const *environment, i
     return failure;
 }
 
-/* Reads `input` to its end, and keeps the start. False if patience ran out first. */
-static bool listen_to(int input, char out_words[WORDS_CAPACITY])
+/* Reads `input` to its end, and keeps the start. It may fail with `timeout` or `cancelled` by
+ * `interruption`, which may be NULL. */
+static dref_status listen_to(int input, const dref_interruption *interruption,
+                             char out_words[WORDS_CAPACITY])
 {
     int64_t deadline = dref_clock_ns() + PATIENCE_SECONDS * DREF_SECOND;
     size_t length = 0;
-    ssize_t count = 1;
 
-    for (int64_t now = dref_clock_ns(); count != 0 && now < deadline; now = dref_clock_ns()) {
-        struct pollfd wanted = {.fd = input, .events = POLLIN};
-        if (poll(&wanted, 1, (int)((deadline - now) / DREF_MILLISECOND) + 1) <= 0)
+    for (ssize_t count = 1; count != 0;) {
+        if (dref_clock_ns() >= deadline)
+            return DREF_TIMEOUT;
+        if (interruption && interruption->is_due && interruption->is_due(interruption->context))
+            return DREF_CANCELLED;
+        if (poll(&(struct pollfd){.fd = input, .events = POLLIN}, 1, LOOK_MILLISECONDS) <= 0)
             continue;
 
         char chunk[PIPE_BUF];
@@ -142,21 +147,24 @@ static bool listen_to(int input, char out_words[WORDS_CAPACITY])
     while (length > 0 && isspace((unsigned char)out_words[length - 1]))
         length--;
     out_words[length] = '\0';
-    return count == 0;
+    return DREF_OK;
 }
 
-static dref_status await(const char *program, pid_t child, int output, dref_error *err)
+static dref_status await(const char *program, pid_t child, int output,
+                         const dref_interruption *interruption, dref_error *err)
 {
     char words[WORDS_CAPACITY];
-    bool ended = listen_to(output, words);
-    if (!ended)
+    dref_status ending = listen_to(output, interruption, words);
+    if (ending != DREF_OK)
         kill(-child, SIGKILL);
 
     /* Where SIGCHLD is ignored there is no status, and the compiler's product has to tell. */
     int status = 0;
     TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
 
-    if (!ended)
+    if (ending == DREF_CANCELLED)
+        return dref_fail(err, DREF_CANCELLED, "the compiler was stopped");
+    if (ending == DREF_TIMEOUT)
         return dref_fail(err, DREF_COMPILE_FAILED, "the compiler '%s' was stopped after %d seconds",
                          program, PATIENCE_SECONDS);
     if (status == 0)
@@ -168,7 +176,7 @@ static dref_status await(const char *program, pid_t child, int output, dref_erro
 }
 
 static dref_status run(const char *const *arguments, const char *const *environment,
-                       dref_error *err)
+                       const dref_interruption *interruption, dref_error *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
@@ -179,20 +187,21 @@ static dref_status run(const char *const *arguments, const char *const *environm
     close(ends[1]);
 
     dref_status status =
-        failure == 0 ? await(arguments[0], child, ends[0], err)
+        failure == 0 ? await(arguments[0], child, ends[0], interruption, err)
                      : dref_fail(err, DREF_COMPILE_FAILED, "the compiler '%s' cannot be run: %s",
                                  arguments[0], strerror(failure));
     close(ends[0]);
     return status;
 }
 
-dref_status dref_compiler_run(const char *const *arguments, dref_error *err)
+dref_status dref_compiler_run(const char *const *arguments, const dref_interruption *interruption,
+                              dref_error *err)
 {
     const char **environment = make_environment();
     if (!environment)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "starting the compiler");
 
-    dref_status status = run(arguments, environment, err);
+    dref_status status = run(arguments, environment, interruption, err);
     dref_dealloc((void *)environment);
     return status;
 }

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "common/status.h"
+#include "backends/generator.h"
 
 typedef struct dref_compiler {
     char path[PATH_MAX];
@@ -17,7 +17,9 @@ typedef struct dref_compiler {
 bool dref_compiler_find(dref_compiler *out_compiler);
 
 /* Runs the compiler and waits. `arguments` starts with its path and ends with NULL. A failure is
- * `compile_failed`, with the compiler's first words. */
-dref_status dref_compiler_run(const char *const *arguments, dref_error *err);
+ * `compile_failed`, with the compiler's first words, or `cancelled` by `interruption`, which may be
+ * NULL. */
+dref_status dref_compiler_run(const char *const *arguments, const dref_interruption *interruption,
+                              dref_error *err);
 
 #endif

@@ -146,6 +146,7 @@ static dref_status prepare_to_compile(cpu_backend *cpu, const dref_cpu_target *t
     int threads = cpu->base.threads;
     dref_cpu_target portable = dref_cpu_target_portable(target ? target : dref_cpu_target_best());
     dref_cpu_generator_init(&cpu->generator, &portable, threads, &cpu->base.compiles);
+    cpu->generator.toolchain.interruption = &cpu->base.interruption;
 
     const dref_compiler *compiler = &cpu->generator.toolchain.compiler;
     if (compiler->path[0])

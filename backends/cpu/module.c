@@ -116,7 +116,7 @@ static dref_status compile(build *b, const dref_cache_slot *slot, dref_error *er
     add_argument(b, b->binary_path);
     add_argument(b, b->source_path);
     ++*b->toolchain->compiles;
-    DREF_TRY(dref_compiler_run(b->arguments, err));
+    DREF_TRY(dref_compiler_run(b->arguments, b->toolchain->interruption, err));
     if (!b->module)
         return store(b, slot, err);
 

@@ -13,7 +13,8 @@ typedef struct dref_toolchain {
     dref_cpu_target target;
     dref_compiler compiler; /* its path is empty if there is none */
     dref_cache cache;
-    _Atomic uint64_t *compiles; /* counts the compiler's runs */
+    const dref_interruption *interruption; /* or NULL */
+    _Atomic uint64_t *compiles;            /* counts the compiler's runs */
 } dref_toolchain;
 
 typedef struct dref_cpu_module {

@@ -69,8 +69,9 @@ typedef struct dref_tune_options {
     /* Or 0: search though the cache has a winner. Workers that give one number search once. */
     uint64_t again;
 
-    /* Either may be NULL. The first is asked between any two steps. The second is called whenever
-     * a candidate has got an outcome, and now and then while another worker searches. */
+    /* Either may be NULL. The first is asked between any two steps, and during a compile. The
+     * second is called whenever a candidate has got an outcome, and now and then while another
+     * worker searches. */
     bool (*is_cancelled)(void *context);
     void (*progress)(void *context, const dref_tune_report *so_far);
     void *context;

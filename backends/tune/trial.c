@@ -74,6 +74,9 @@ static dref_status handle_failure(dref_trials *trials, int index, dref_error *er
 {
     dref_driver *driver = trials->driver;
     dref_failure *failure = &trials->failure;
+    if (failure->cause.code == DREF_CANCELLED)
+        DREF_TRY(dref_trials_check_cancel(trials, err));
+
     driver->ops->classify(driver, failure);
     disqualify(trials, index,
                failure->phase <= DREF_PHASE_LIMITS ? DREF_OUTCOME_DROPPED : DREF_OUTCOME_FAILED);

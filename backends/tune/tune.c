@@ -228,10 +228,12 @@ dref_status dref_library_tune(dref_library *library, const dref_plan_request *ca
     dref_ledger *ledger = dref_library_ledger(library);
     dref_device_driver driver;
     dref_device_driver_init(&driver, ledger->backend, binding, inputs, fork);
+    ledger->backend->interruption = (dref_interruption){options->is_cancelled, options->context};
     dref_status status =
         options->measure_only
             ? dref_driver_measure(&driver.base, &choice, options, out_report, err)
             : tune_and_settle(ledger, &driver.base, &choice, options, out_report, err);
+    ledger->backend->interruption = (dref_interruption){0};
     dref_binding_destroy(binding);
     return status;
 }

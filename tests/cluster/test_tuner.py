@@ -1,5 +1,6 @@
 """What a search promises a worker's data, its memory and its cache."""
 
+import concurrent.futures
 import contextlib
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 
 import devices
 from cli import Cli
-from support import raises
+from support import PATIENCE, raises, wait_until
 
 BUMP = "task bump(x: f32[M, N], by: f32) -> (y: f32[M, N] shares x) { y[i, j] = x[i, j] + by }"
 X = np.arange(64 * 96, dtype="f4").reshape(64, 96)
@@ -144,6 +145,31 @@ def test_a_toolchain_that_breaks_ends_a_search_and_caches_nothing(daemons, cache
         assert figure(s, "compiles") == [3]
         assert not entries(cache, "winner")
         np.testing.assert_array_equal(s.call("matmul", A, A).get(), A @ A)
+
+
+@devices.needs_cpu
+def test_a_cancel_stops_a_compiler_that_hangs(daemons, cache, tmp_path):
+    compiler, hangs, started = tmp_path / "cc", tmp_path / "hangs", tmp_path / "started"
+    compiler.write_text(
+        f'#!/bin/sh\nwhile [ -e {hangs} ]; do touch {started}; sleep 0.05; done\nexec cc "$@"\n'
+    )
+    compiler.chmod(0o700)
+
+    daemons.start(1, env={"DREF_CC": str(compiler)})
+    with daemons.connect() as s, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        bump, x = s.task(BUMP), s.put(X)
+        hangs.touch()
+        search = pool.submit(bump.tune, x, 1, **WHOLE)
+        try:
+            wait_until(started.exists, "the first compile")
+            s.cancel()
+            with raises("cancelled"):
+                search.result(PATIENCE)
+            assert figure(s, "compiles") == [1]
+        finally:
+            hangs.unlink()
+        np.testing.assert_array_equal(bump(x, 1).get(), X + 1)
+    assert not entries(cache, "winner")
 
 
 @devices.needs_cpu

@@ -5,6 +5,7 @@
 
 #include "backends/tune/ledger.h"
 #include "backends/tune/tune.h"
+#include "common/text.h"
 #include "common/type.h"
 #include "task/attr.h"
 #include "task/interpreter.h"
@@ -262,12 +263,12 @@ START_TEST(without_a_compiler_a_winner_that_lacks_its_binary_gives_way_to_the_de
     ck_assert(!wants_tuning());
     cache_winner(plain);
 
-    char *path = strdup(getenv("PATH"));
+    char path[8192];
+    dref_text_format(path, sizeof path, "%s", getenv("PATH"));
     setenv("PATH", "/nowhere", 1);
     unsetenv("DREF_CC");
     restart();
     setenv("PATH", path, 1);
-    free(path);
 
     ck_assert_str_eq(chooser(), "tuned");
     ck_assert(!wants_tuning());
