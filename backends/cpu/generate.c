@@ -2,6 +2,8 @@
  * Fixed text that serves several types is repeated for each, under other macros. */
 #include "backends/cpu/generate.h"
 
+#include <assert.h>
+
 #include "backends/cpu/emit.h"
 #include "common/memory.h"
 #include "common/type.h"
@@ -53,16 +55,17 @@ static const char panel_text[] = {
 
 dref_dtype dref_term_panel_dtype(const dref_schedule *schedule, const dref_dot *term)
 {
+    assert(term->right);
     return term->in_place ? schedule->task->tensors[term->right->load->tensor].dtype
                           : term->right->dtype;
 }
 
-/* A stage's sums as one contraction, which for a map has no terms. */
+/* The sums of a stage that is no map, as one contraction. */
 static dref_contraction sums_of(const dref_stage *stage)
 {
     const dref_attention *attention = stage->attention;
     if (!attention)
-        return stage->contraction ? *stage->contraction : (dref_contraction){0};
+        return *stage->contraction;
     return (dref_contraction){attention->dtype, .rows = attention->rows, .term_count = 2,
                               .terms = {attention->scores, attention->mean}};
 }
@@ -84,6 +87,9 @@ static uint32_t panel_dtypes(const dref_schedule *schedule, dref_dtype dtype)
 {
     uint32_t dtypes = 0;
     for (int i = 0; i < schedule->task->statement_count; i++) {
+        if (!schedule->stages[i].contraction && !schedule->stages[i].attention)
+            continue;
+
         dref_contraction sums = sums_of(&schedule->stages[i]);
         for (int term = 0; sums.dtype == dtype && term < sums.term_count; term++)
             dtypes |= 1U << dref_term_panel_dtype(schedule, &sums.terms[term]);

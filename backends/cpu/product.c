@@ -1,5 +1,7 @@
 #include "backends/cpu/product.h"
 
+#include <assert.h>
+
 #include "backends/extent.h"
 
 enum {
@@ -83,6 +85,8 @@ int64_t dref_block_stride(const dref_product *product, int64_t columns)
 int64_t dref_block_max_columns(const dref_product *product, int64_t rows)
 {
     int64_t held = product->tiled ? dref_round_up(rows, product->tile_rows) : rows;
+    assert(held > 0);
+
     int64_t room = product->sums_capacity / held - product->lanes;
     int64_t wanted = product->tiled ? product->slab_columns : MATVEC_COLUMNS;
     return DREF_MIN_OF(wanted, room) / product->tile_columns * product->tile_columns;

@@ -3,6 +3,7 @@
  * second. So no score leaves the first-level cache, and a row keeps only its running sums. */
 #include "backends/cpu/run_attention.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -160,7 +161,7 @@ void dref_cpu_cut_attention(const dref_cpu_launch *launch, const dref_attention 
 
     int64_t columns = dref_nest_steps(attention->columns, launch->binding, NULL);
     out_job->key_block = averaging->tiled ? choices->key_block : MATVEC_KEYS;
-    if (averaging->batches == 0 || averaging->rows == 0 || columns == 0)
+    if (averaging->batches <= 0 || averaging->rows <= 0 || columns == 0)
         return;
 
     dref_product_set_slab(scoring, SCORING_DEPTH_SIZE / scoring->element_size, choices->key_block);
@@ -169,6 +170,7 @@ void dref_cpu_cut_attention(const dref_cpu_launch *launch, const dref_attention 
     if (averaging->tiled)
         rows = dref_block_max_rows(averaging, dref_block_max_rows(scoring, choices->query_block));
     averaging->row_blocks = dref_divide_up(averaging->rows, rows);
+    assert(averaging->row_blocks > 0);
     averaging->batches = DREF_MIN_OF(averaging->batches, INT64_MAX / averaging->row_blocks);
     averaging->parts = 1;
     if (launch->threads > 1)

@@ -98,7 +98,7 @@ void dref_cpu_cut_contraction(const dref_cpu_launch *launch, const dref_contract
     /* An empty output may still have a vast number of rows. */
     bool has_no_columns = dref_expr_is_uniform(contraction->columns.loops[0].bound) &&
                           dref_nest_steps(contraction->columns, launch->binding, NULL) == 0;
-    if (product->batches == 0 || product->rows == 0 || has_no_columns)
+    if (product->batches <= 0 || product->rows <= 0 || has_no_columns)
         return;
 
     if (product->tiled) {

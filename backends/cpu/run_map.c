@@ -108,8 +108,8 @@ static int64_t rows_in_turn(const map_job *job)
     size_t widest = 1;
     for (int i = 0; i < binding->typed->tensor_count; i++) {
         const dref_type *type = &binding->types[i];
-        if (type->rank > 0 && type->shape[0] == job->total)
-            widest = DREF_MAX_OF(widest, dref_type_bytes(type) / (size_t)job->total);
+        if (type->rank > 0 && type->shape[0] > 0 && type->shape[0] == job->total)
+            widest = DREF_MAX_OF(widest, dref_type_bytes(type) / (size_t)type->shape[0]);
     }
     return (int64_t)DREF_MAX_OF(TURN_SIZE / widest, 1);
 }
