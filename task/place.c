@@ -49,3 +49,12 @@ dref_let_place dref_let_pinned(const dref_syntax *syntax, const char *name)
 {
     return find_let(syntax, name)->place;
 }
+
+const char *dref_let_name(const dref_task *task, int number)
+{
+    for (const dref_clause *clause = task->syntax->clauses; clause; clause = clause->next) {
+        if (clause->kind == DREF_CLAUSE_LET && number-- == 0)
+            return clause->target->name;
+    }
+    return NULL;
+}

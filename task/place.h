@@ -10,6 +10,9 @@
 /* "inlined", "scratch" or "stored"; "auto" for DREF_LET_AUTO. */
 const char *dref_let_place_name(dref_let_place place);
 
+/* Counts through the names of a task's lets. NULL after the last. */
+const char *dref_let_name(const dref_task *task, int number);
+
 /* Checks a pin that starts with DREF_LET_PIN, and notes it in its let's clause. */
 dref_status dref_let_pin(const dref_syntax *syntax, const dref_attr *pin, dref_error *err);
 

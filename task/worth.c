@@ -9,7 +9,7 @@ enum {
     FUNCTION_COST = 16,
     CHEAP = 12,     /* it may be worked out again at each use */
     TRIVIAL = 4,    /* and even at each step of a reduction */
-    ALL_LOADS = 48, /* the most that a cheap let may add to its readers together */
+    ALL_LOADS = 48, /* the most that the copies of a let may cost together */
 };
 
 static int cost_of_op(dref_op op)
@@ -23,15 +23,19 @@ static int cost_of_op(dref_op op)
     return 1;
 }
 
-/* Arithmetic on indices alone is free: most of it leaves the inner loops. */
+/* Subscripts and guards made of indices alone are free: most of their work leaves the inner loops.
+ * A reduction counts as the one step that uses its result. */
 static int cost_of(const dref_expr *expr)
 {
-    if (dref_expr_is_uniform(expr) || (!expr->reads && !dref_dtype_computes_float(expr->dtype)))
+    if (dref_expr_is_uniform(expr) || expr->op == DREF_OP_INDEX)
         return 0;
 
     int cost = cost_of_op(expr->op);
-    for (int i = 0; dref_expr_part(expr, i); i++)
-        cost += cost_of(dref_expr_part(expr, i));
+    for (int i = 0; expr->op != DREF_OP_REDUCE && dref_expr_part(expr, i); i++) {
+        const dref_expr *part = dref_expr_part(expr, i);
+        bool locates = expr->op == DREF_OP_LOAD || (expr->op == DREF_OP_SELECT && i == 0);
+        cost += locates && !part->reads ? 0 : cost_of(part);
+    }
     return cost;
 }
 
@@ -175,7 +179,7 @@ static bool is_worth_repeating(const dref_typed_task *typed, int number,
 {
     const dref_statement *definition = &typed->statements[number];
     int cost = cost_of(definition->value);
-    if (cost > CHEAP || cost * readers->load_count > ALL_LOADS)
+    if (cost > CHEAP)
         return false;
 
     bool is_slice =
@@ -194,6 +198,11 @@ bool dref_let_is_worth_inlining(const dref_typed_task *typed, int number,
     const dref_statement *definition = &typed->statements[number];
     if (readers->load_count == 0)
         return true;
+
+    /* Each load gets a copy, so a chain of lets that use the last one twice doubles at each link.
+     */
+    if (readers->load_count > 1 && cost_of(definition->value) > ALL_LOADS / readers->load_count)
+        return false;
     if (!definition->value->reduces)
         return readers->once || is_worth_repeating(typed, number, readers);
     if (readers->is_score)

@@ -23,6 +23,24 @@ static json_t *describe_kernel(const dref_typed_task *task, const dref_kernel_no
                      "units", note->units);
 }
 
+static json_t *describe_lets(const dref_typed_task *task, const dref_kernel_note *notes,
+                             size_t count)
+{
+    json_t *lets = json_array();
+    const char *name;
+    for (int number = 0; (name = dref_let_name(task->task, number)); number++) {
+        /* One that is no tensor is a number, known before the launch. */
+        dref_let_place place = DREF_LET_INLINED;
+        for (int i = 0; i < task->tensor_count; i++) {
+            if (task->tensors[i].role == DREF_ROLE_LET && strcmp(task->tensors[i].name, name) == 0)
+                place = dref_let_place_in(task, i, notes, count);
+        }
+        lets = dref_json_append(
+            lets, json_pack("{ss ss}", "name", name, "place", dref_let_place_name(place)));
+    }
+    return lets;
+}
+
 static json_t *describe_kernels(const dref_typed_task *task, const dref_kernel_note *notes,
                                 size_t count)
 {
@@ -30,15 +48,7 @@ static json_t *describe_kernels(const dref_typed_task *task, const dref_kernel_n
     for (size_t i = 0; i < count; i++)
         kernels = dref_json_append(kernels, describe_kernel(task, &notes[i]));
 
-    json_t *lets = json_array();
-    for (int i = 0; i < task->tensor_count; i++) {
-        const char *name = task->tensors[i].name;
-        if (task->tensors[i].role == DREF_ROLE_LET)
-            lets = dref_json_append(
-                lets, json_pack("{ss ss}", "name", name, "place",
-                                dref_let_place_name(dref_let_place_in(task, i, notes, count))));
-    }
-    return json_pack("{so so}", "kernels", kernels, "lets", lets);
+    return json_pack("{so so}", "kernels", kernels, "lets", describe_lets(task, notes, count));
 }
 
 static json_t *describe_knob(const dref_knob *knob)

@@ -57,7 +57,7 @@ static const struct {
     [CLI_SCALAR] = {"--scalar", 0, TEXT, "[NAME=]VALUE",
                     "an input that is a number; with no name, the next input"},
     [CLI_ATTR] = {"--attr", 0, TEXT, "NAME=VALUE", "a compile-time constant"},
-    [CLI_SCHEDULE] = {"--schedule", 0, TEXT, "KNOB=VALUE,...", "use this schedule, or fail"},
+    [CLI_SCHEDULE] = {"--schedule", 0, TEXT, "KNOB=N,...", "use this schedule, or fail"},
     [CLI_LET] = {"--let", 0, TEXT, "NAME=PLACE", "make a let inlined, scratch or stored"},
     [CLI_TARGET] = {"--target", 0, TEXT, "TARGET", "cpu (the default), cpu:SET or cuda:sm_NN"},
     [CLI_EMIT] = {"--emit", 0, SWITCH, "", "print the source instead"},

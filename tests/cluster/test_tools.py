@@ -179,6 +179,17 @@ def test_the_tools_in_python_take_a_built_in(dref_):
         dref.Task(OPS, "chain").explain(["f32[4, 8]"])
 
 
+def test_explain_has_every_let(dref_):
+    task = dref.Task("""
+        task t(x: f32[N], n: i64) -> (y: f32[N]) {
+            let twice = n * 2
+            let total = sum(i < N: x[i])
+            y[i] = x[i] * twice / total
+        }""")
+    places = {each["name"]: each["place"] for each in task.explain()["lets"]}
+    assert places == {"twice": "inlined", "total": "stored"}
+
+
 @devices.needs_cpu
 def test_a_build_has_both_forms_of_a_task_whichever_its_sizes_get(dref_):
     task = dref.Task("""
