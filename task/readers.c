@@ -88,6 +88,7 @@ static void note_load(survey *s, const dref_expr *load, context at)
         s->first_reader = is_outermost ? s->reader : NULL;
         s->covers = inverse.covers && dref_statement_has_exact_bounds(s->typed, s->reader);
         found->once = has_inverse;
+        found->inner_bound = at.depth > 0 ? s->bounds[at.depth - 1] : NULL;
         found->is_score = at.in_score && !at.aside && only_columns_repeat(s, &element, at.depth);
     } else {
         found->once &=

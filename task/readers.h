@@ -18,6 +18,8 @@ typedef struct dref_readers {
     bool whole;
     /* The one load is the score of a softmax_mean, and only the columns repeat it. */
     bool is_score;
+    /* The bound of the innermost loop around the first load; NULL if there is no loop. */
+    const dref_expr *inner_bound;
 
     /* Each load is in a reduction, and a loop of its statement leaves the element as it is. */
     bool all_reused;

@@ -12,6 +12,10 @@ enum {
     ALL_LOADS = 48, /* the most that the copies of a let may cost together */
 };
 
+enum {
+    FEWEST_LANES = 8
+};
+
 static int cost_of_op(dref_op op)
 {
     if (op >= DREF_OP_FLOOR && op <= DREF_OP_ROUND)
@@ -126,7 +130,40 @@ static bool is_attention(const dref_statement *statement)
     return found.count == 1 && found.list[0]->reducer == DREF_REDUCER_SOFTMAX_MEAN;
 }
 
-/* ---- Lets that would be worked out more than once ---- */
+/* ---- Costly lets, which must be worked out once ---- */
+
+/* True if all that is made of `tensor` has its dtype, or is a condition. */
+static bool stays_in_dtype(const dref_expr *expr, int tensor, dref_dtype dtype)
+{
+    if (!dref_expr_reads(expr, tensor))
+        return true;
+
+    for (int i = 0; dref_expr_part(expr, i); i++) {
+        if (!stays_in_dtype(dref_expr_part(expr, i), tensor, dtype))
+            return false;
+    }
+    return expr->dtype == dtype || expr->dtype == DREF_BOOL;
+}
+
+/* A costly let has vectors in a statement of its own. A scatter, an argmax, a change of width or a
+ * short loop would work it out an element at a time. */
+static bool keeps_vectors(const dref_typed_task *typed, const dref_statement *definition,
+                          const dref_readers *readers)
+{
+    const dref_statement *reader = &typed->statements[readers->last];
+    for (int i = 0; i < reader->loop_count; i++) {
+        if (!reader->loops[i].independent)
+            return false;
+    }
+
+    const dref_expr *steps = readers->inner_bound;
+    if (steps && steps->op == DREF_OP_CONSTANT && steps->constant.integer < FEWEST_LANES)
+        return false;
+    return reader->value->dtype == definition->value->dtype &&
+           stays_in_dtype(reader->value, definition->target.tensor, definition->value->dtype);
+}
+
+/* ---- Cheap lets, which may be worked out again ---- */
 
 /* A tile works a factor out as it fetches it, and then uses it for many sums. */
 static bool is_fetched_by_tiles(const dref_typed_task *typed, int number,
@@ -178,10 +215,6 @@ static bool is_worth_repeating(const dref_typed_task *typed, int number,
                                const dref_readers *readers)
 {
     const dref_statement *definition = &typed->statements[number];
-    int cost = cost_of(definition->value);
-    if (cost > CHEAP)
-        return false;
-
     bool is_slice =
         readers->load_count == 1 && !readers->broadcast && !readers->repeated_in_reduction;
     if (is_slice || is_fetched_by_tiles(typed, number, readers))
@@ -189,8 +222,10 @@ static bool is_worth_repeating(const dref_typed_task *typed, int number,
 
     uint32_t last_index = (1U << definition->loop_count) >> 1;
     return is_smooth(definition->value, last_index) &&
-           (cost <= TRIVIAL || !readers->repeated_in_reduction);
+           (cost_of(definition->value) <= TRIVIAL || !readers->repeated_in_reduction);
 }
+
+/* ---- Any let ---- */
 
 bool dref_let_is_worth_inlining(const dref_typed_task *typed, int number,
                                 const dref_readers *readers)
@@ -201,8 +236,11 @@ bool dref_let_is_worth_inlining(const dref_typed_task *typed, int number,
 
     /* Each load gets a copy, so a chain of lets that use the last one twice doubles at each link.
      */
-    if (readers->load_count > 1 && cost_of(definition->value) > ALL_LOADS / readers->load_count)
+    int cost = cost_of(definition->value);
+    if (readers->load_count > 1 && cost > ALL_LOADS / readers->load_count)
         return false;
+    if (!definition->value->reduces && cost > CHEAP)
+        return readers->once && keeps_vectors(typed, definition, readers);
     if (!definition->value->reduces)
         return readers->once || is_worth_repeating(typed, number, readers);
     if (readers->is_score)

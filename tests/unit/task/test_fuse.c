@@ -12,6 +12,7 @@
     "(" outputs ") {\n" body "\n}"
 #define SAME(body) TASK("y: f32[M, K]", body)
 #define PRODUCT "let p[i < M, j < H * D] = sum(k < K: x[i, k] * w[j, k]); "
+#define EXP "let a[i < M, k < K] = exp(x[i, k]); "
 #define HEADS "let o[h < H, i < M, d < D] = sum(k < K: x[i, k] * w[h * D + d, k]); "
 #define DOT(row) "sum(k < K: " row " * w[j, k])"
 
@@ -120,6 +121,15 @@ static const dref_test_row rows[] = {
     {SAME("let a[i < M, k < K] = x[i, k] / s; y[i, k] = max(r < M: a[r, k] + x[i, k])"), SIZES,
      .expected = "a[i0, i1]; y[i0, i1]"},
     {SAME("let a[i < M, k < K] = x[i, k] * s; y[i, k] = max(r < M: a[r, k] + x[i, k])"), SIZES,
+     .expected = "y[i0, i1]"},
+
+    /* Costly lets that would lose their vectors. */
+    {TASK("y: i64[M]", EXP "y[i] = argmax(k < K: a[i, k])"), SIZES, .expected = "a[i0, i1]; y[i0]"},
+    {TASK("y: f32[M]", EXP "for i < M, k < K: y[i] += a[i, k]"), SIZES,
+     .expected = "a[i0, i1]; y[i0]"},
+    {SAME(EXP "y[i, k] = f32(f64(a[i, k]) * i)"), SIZES, .expected = "a[i0, i1]; y[i0, i1]"},
+    {TASK("y: f32[M]", EXP "y[i] = max(k < 2: a[i, k])"), SIZES, .expected = "a[i0, i1]; y[i0]"},
+    {TASK("y: f16[M, K]", EXP "y[i, k] = a[i, k] > 1 ? a[i, k] : 0"), SIZES,
      .expected = "y[i0, i1]"},
 
     /* Chains whose copies would multiply. */
