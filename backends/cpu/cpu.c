@@ -140,11 +140,30 @@ static const dref_backend_ops ops = {
     .launch = launch,
 };
 
+/* A host with no compiler may have been given the cache of one with narrower vectors. */
+static const dref_cpu_target *choose_target(void)
+{
+    dref_compiler compiler;
+    if (dref_compiler_find(&compiler))
+        return dref_cpu_target_best();
+
+    dref_cache cache;
+    dref_cache_init(&cache);
+    const dref_cpu_target *target;
+    for (size_t i = 0; (target = dref_cpu_target_at(i)); i++) {
+        char name[sizeof((dref_generator){0}.target)];
+        dref_text_format(name, sizeof name, "cpu:%s", target->name);
+        if (target->runs_here() && dref_cache_serves(&cache, name))
+            return target;
+    }
+    return dref_cpu_target_best();
+}
+
 static dref_status prepare_to_compile(cpu_backend *cpu, const dref_cpu_target *target,
                                       dref_error *err)
 {
     int threads = cpu->base.threads;
-    dref_cpu_target portable = dref_cpu_target_portable(target ? target : dref_cpu_target_best());
+    dref_cpu_target portable = dref_cpu_target_portable(target ? target : choose_target());
     dref_cpu_generator_init(&cpu->generator, &portable, threads, &cpu->base.compiles);
     cpu->generator.toolchain.interruption = &cpu->base.interruption;
 

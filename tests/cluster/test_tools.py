@@ -80,9 +80,10 @@ def test_explain_and_emit_compile_nothing(dref_, target):
 
 
 @devices.needs_cpu
-def test_a_built_cache_serves_a_host_with_no_compiler(dref_, daemons, tmp_path, rng):
-    assert "cache" in dref_("task", "build", "ops.task", "--target", "cpu")
-    dref_("task", "build", "softmax", "f32[3,5]")
+@pytest.mark.parametrize("target", ["cpu", "cpu:generic"])
+def test_a_built_cache_serves_a_host_with_no_compiler(dref_, daemons, tmp_path, rng, target):
+    assert "cache" in dref_("task", "build", "ops.task", "--target", target)
+    dref_("task", "build", "softmax", "f32[3,5]", "--target", target)
     shutil.copytree(tmp_path / "cache", tmp_path / "copied")
 
     daemons.start_controller()
