@@ -122,7 +122,7 @@ static bool start(dref_cuda_blas *blas)
 
 /* ---- Products ---- */
 
-static void log_refusal(const dref_cuda_blas *blas, const dref_product *product,
+static void log_refusal(const dref_cuda_blas *blas, const dref_blas_product *product,
                         cublasStatus_t status)
 {
     dref_log(DREF_LOG_DEBUG, "cuBLASLt declined %s[%lld, %lld] by [%lld, %lld]: %s",
@@ -137,7 +137,7 @@ static dref_view key_of(const dref_blas_recipe *recipe)
 }
 
 /* NULL if memory is short, or the library would not start. */
-static dref_blas_plan *make_plan(dref_cuda_blas *blas, const dref_product *product,
+static dref_blas_plan *make_plan(dref_cuda_blas *blas, const dref_blas_product *product,
                                  const dref_blas_recipe *recipe, const dref_blas_addresses *first)
 {
     dref_blas_plan *plan = start(blas) ? dref_malloc(sizeof *plan) : NULL;
@@ -172,7 +172,7 @@ static bool is_refusal(cublasStatus_t status)
            status == CUBLAS_STATUS_ARCH_MISMATCH;
 }
 
-static dref_status run(dref_cuda_blas *blas, dref_blas_plan *plan, const dref_product *product,
+static dref_status run(dref_cuda_blas *blas, dref_blas_plan *plan, const dref_blas_product *product,
                        dref_blas_addresses at, dref_error *err)
 {
     for (int64_t call = 0; call < product->calls.size; call++, dref_blas_advance(product, &at)) {
@@ -195,7 +195,7 @@ static dref_status run(dref_cuda_blas *blas, dref_blas_plan *plan, const dref_pr
     return DREF_OK;
 }
 
-static dref_status offer(dref_cuda_blas *blas, const dref_product *product,
+static dref_status offer(dref_cuda_blas *blas, const dref_blas_product *product,
                          dref_blas_addresses first, int rank, bool *out_taken, dref_error *err)
 {
     *out_taken = false;
@@ -220,8 +220,8 @@ dref_status dref_cuda_blas_offer(dref_cuda_blas *blas, const dref_stage *stage,
                                  bool *out_taken, dref_error *err)
 {
     *out_taken = false;
-    dref_product product;
-    if (!blas || !dref_product_find(stage, binding, &product))
+    dref_blas_product product;
+    if (!blas || !dref_blas_product_find(stage, binding, &product))
         return DREF_OK;
     return offer(blas, &product, dref_blas_locate(&product, tensors, 0), rank, out_taken, err);
 }
@@ -232,8 +232,8 @@ dref_status dref_cuda_blas_offer_sums(dref_cuda_blas *blas, const dref_stage *st
 {
     *out_taken = true;
     for (int term = 0; *out_taken && term < stage->contraction->term_count; term++) {
-        dref_product product;
-        *out_taken = dref_product_find_term(stage, term, binding, &product);
+        dref_blas_product product;
+        *out_taken = dref_blas_product_find_term(stage, term, binding, &product);
         if (*out_taken)
             DREF_TRY(offer(blas, &product, dref_blas_locate(&product, tensors, sums), rank,
                            out_taken, err));

@@ -28,18 +28,19 @@ enum {
 
 /* ---- Recipes ---- */
 
-static dref_dtype dtype_of(const dref_product *product, dref_product_part part)
+static dref_dtype dtype_of(const dref_blas_product *product, dref_blas_product_part part)
 {
     bool is_factor = part == DREF_PRODUCT_LEFT || part == DREF_PRODUCT_RIGHT;
     return is_factor ? product->factor_dtype : product->result_dtype;
 }
 
-static size_t bytes_of(const dref_product *product, dref_product_part part, int64_t elements)
+static size_t bytes_of(const dref_blas_product *product, dref_blas_product_part part,
+                       int64_t elements)
 {
     return dref_dtype_size(dtype_of(product, part), (size_t)elements);
 }
 
-dref_blas_addresses dref_blas_locate(const dref_product *product, const CUdeviceptr *tensors,
+dref_blas_addresses dref_blas_locate(const dref_blas_product *product, const CUdeviceptr *tensors,
                                      CUdeviceptr sums)
 {
     dref_blas_addresses at = {0};
@@ -52,14 +53,14 @@ dref_blas_addresses dref_blas_locate(const dref_product *product, const CUdevice
     return at;
 }
 
-void dref_blas_advance(const dref_product *product, dref_blas_addresses *at)
+void dref_blas_advance(const dref_blas_product *product, dref_blas_addresses *at)
 {
     for (int part = 0; part < DREF_PRODUCT_PARTS; part++)
         at->parts[part] += bytes_of(product, part, product->calls.strides[part]);
 }
 
-static int64_t alignment_of(const dref_product *product, const dref_blas_addresses *first,
-                            dref_product_part part, int64_t leading)
+static int64_t alignment_of(const dref_blas_product *product, const dref_blas_addresses *first,
+                            dref_blas_product_part part, int64_t leading)
 {
     int64_t steps = leading | product->batch.strides[part] | product->calls.strides[part];
     uint64_t bits = FULL_ALIGNMENT | first->parts[part] | bytes_of(product, part, steps);
@@ -68,13 +69,14 @@ static int64_t alignment_of(const dref_product *product, const dref_blas_address
 
 /* The library's matrix has `down` for its rows and `across` for its columns, once it has been
  * transposed if need be. */
-static dref_blas_matrix matrix_of(const dref_product *product, const dref_blas_addresses *first,
-                                  dref_product_part part, const dref_product_axis *down,
-                                  const dref_product_axis *across)
+static dref_blas_matrix matrix_of(const dref_blas_product *product,
+                                  const dref_blas_addresses *first, dref_blas_product_part part,
+                                  const dref_blas_product_axis *down,
+                                  const dref_blas_product_axis *across)
 {
     bool transposed = down->strides[part] != 1;
-    const dref_product_axis *inner = transposed ? across : down;
-    const dref_product_axis *outer = transposed ? down : across;
+    const dref_blas_product_axis *inner = transposed ? across : down;
+    const dref_blas_product_axis *outer = transposed ? down : across;
     return (dref_blas_matrix){
         .dtype = dtype_of(product, part),
         .rows = inner->size,
@@ -87,17 +89,17 @@ static dref_blas_matrix matrix_of(const dref_product *product, const dref_blas_a
 }
 
 /* Without an addend, C is D, and is not read. */
-static dref_product_part part_for_c(const dref_blas_addresses *at)
+static dref_blas_product_part part_for_c(const dref_blas_addresses *at)
 {
     return at->parts[DREF_PRODUCT_ADDEND] ? DREF_PRODUCT_ADDEND : DREF_PRODUCT_RESULT;
 }
 
-dref_blas_recipe dref_blas_recipe_of(const dref_product *product, const dref_blas_addresses *first,
-                                     bool tf32)
+dref_blas_recipe dref_blas_recipe_of(const dref_blas_product *product,
+                                     const dref_blas_addresses *first, bool tf32)
 {
-    const dref_product_axis *rows = &product->rows;
-    const dref_product_axis *columns = &product->columns;
-    const dref_product_axis *depth = &product->depth;
+    const dref_blas_product_axis *rows = &product->rows;
+    const dref_blas_product_axis *columns = &product->columns;
+    const dref_blas_product_axis *depth = &product->depth;
     bool biased = first->parts[DREF_PRODUCT_BIAS] != 0;
 
     return (dref_blas_recipe){
@@ -247,7 +249,7 @@ cublasStatus_t dref_blas_plan_choose(dref_blas_plan *plan, cublasLtHandle_t hand
 }
 
 cublasStatus_t dref_blas_plan_call(dref_blas_plan *plan, const dref_blas_queue *queue,
-                                   const dref_product *product, const dref_blas_addresses *at)
+                                   const dref_blas_product *product, const dref_blas_addresses *at)
 {
     const CUdeviceptr *parts = at->parts;
     if (parts[DREF_PRODUCT_BIAS])

@@ -63,11 +63,11 @@ typedef struct dref_blas_addresses {
 } dref_blas_addresses;
 
 /* The first call's, given those of the task's tensors and of the bare sums; and the next call's. */
-dref_blas_addresses dref_blas_locate(const dref_product *product, const CUdeviceptr *tensors,
+dref_blas_addresses dref_blas_locate(const dref_blas_product *product, const CUdeviceptr *tensors,
                                      CUdeviceptr sums);
-void dref_blas_advance(const dref_product *product, dref_blas_addresses *at);
-dref_blas_recipe dref_blas_recipe_of(const dref_product *product, const dref_blas_addresses *first,
-                                     bool tf32);
+void dref_blas_advance(const dref_blas_product *product, dref_blas_addresses *at);
+dref_blas_recipe dref_blas_recipe_of(const dref_blas_product *product,
+                                     const dref_blas_addresses *first, bool tf32);
 
 typedef struct dref_blas_plan {
     const dref_cublaslt *lt;
@@ -95,6 +95,6 @@ typedef struct dref_blas_queue {
 } dref_blas_queue;
 
 cublasStatus_t dref_blas_plan_call(dref_blas_plan *plan, const dref_blas_queue *queue,
-                                   const dref_product *product, const dref_blas_addresses *at);
+                                   const dref_blas_product *product, const dref_blas_addresses *at);
 
 #endif

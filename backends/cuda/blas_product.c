@@ -28,13 +28,13 @@ typedef struct reading {
     const dref_access *accesses[PARTS]; /* NULL for a part that is not there */
     const dref_contraction *sums;       /* or NULL; the result is the bare sum of its `term` */
     int term;
-    dref_product *product;
+    dref_blas_product *product;
 } reading;
 
 /* Loops that have not been given their place yet. None has a single step. */
 typedef struct axes {
     int count;
-    dref_product_axis items[DREF_MAX_LOOP_DEPTH];
+    dref_blas_product_axis items[DREF_MAX_LOOP_DEPTH];
 } axes;
 
 /* ---- The form of the value ---- */
@@ -174,7 +174,7 @@ static bool read_axes(const reading *r, dref_nest nest, axes *out_axes)
 
         int64_t indices[DREF_MAX_LOOP_DEPTH] = {0};
         indices[nest.loops[i].index] = 1;
-        dref_product_axis *axis = &out_axes->items[out_axes->count++];
+        dref_blas_product_axis *axis = &out_axes->items[out_axes->count++];
         axis->size = size;
         for (int part = 0; part < PARTS; part++) {
             axis->strides[part] = offset_at(r, part, indices) - r->product->starts[part];
@@ -187,15 +187,15 @@ static bool read_axes(const reading *r, dref_nest nest, axes *out_axes)
 
 /* ---- Giving each loop its place ---- */
 
-static dref_product_axis remove_axis(axes *from, int number)
+static dref_blas_product_axis remove_axis(axes *from, int number)
 {
-    dref_product_axis removed = from->items[number];
+    dref_blas_product_axis removed = from->items[number];
     from->items[number] = from->items[--from->count];
     return removed;
 }
 
 /* True if a step of `outer` goes on just where all the steps of `inner` end. */
-static bool continues(const dref_product_axis *outer, const dref_product_axis *inner)
+static bool continues(const dref_blas_product_axis *outer, const dref_blas_product_axis *inner)
 {
     for (int part = 0; part < PARTS; part++) {
         if (outer->strides[part] != inner->strides[part] * inner->size)
@@ -206,7 +206,7 @@ static bool continues(const dref_product_axis *outer, const dref_product_axis *i
 
 /* Takes the loop that moves least in `moving` among those that leave `fixed` alone, and all that
  * continue it. If there is none, the axis has one step. */
-static dref_product_axis take_axis(axes *from, int moving, int fixed)
+static dref_blas_product_axis take_axis(axes *from, int moving, int fixed)
 {
     int least = -1;
     for (int i = 0; i < from->count; i++) {
@@ -216,9 +216,9 @@ static dref_product_axis take_axis(axes *from, int moving, int fixed)
             least = i;
     }
     if (least < 0)
-        return (dref_product_axis){.size = 1};
+        return (dref_blas_product_axis){.size = 1};
 
-    dref_product_axis axis = remove_axis(from, least);
+    dref_blas_product_axis axis = remove_axis(from, least);
     for (int i = 0; i < from->count; i++) {
         if (continues(&from->items[i], &axis)) {
             axis.size *= remove_axis(from, i).size;
@@ -228,16 +228,16 @@ static dref_product_axis take_axis(axes *from, int moving, int fixed)
     return axis;
 }
 
-static void swap_axes(dref_product_axis *a, dref_product_axis *b)
+static void swap_axes(dref_blas_product_axis *a, dref_blas_product_axis *b)
 {
-    dref_product_axis first = *a;
+    dref_blas_product_axis first = *a;
     *a = *b;
     *b = first;
 }
 
 static bool place_loops(reading *r, dref_nest outer, dref_nest inner)
 {
-    dref_product *product = r->product;
+    dref_blas_product *product = r->product;
     axes depth;
     axes rest;
     if (!read_starts(r) || !read_axes(r, inner, &depth) || !read_axes(r, outer, &rest))
@@ -256,19 +256,20 @@ static bool place_loops(reading *r, dref_nest outer, dref_nest inner)
 /* ---- What a library accepts ---- */
 
 /* Contiguous along `inner`, with the steps of `outer` clear of one another. */
-static bool lies_along(const dref_product_axis *inner, const dref_product_axis *outer, int part)
+static bool lies_along(const dref_blas_product_axis *inner, const dref_blas_product_axis *outer,
+                       int part)
 {
     return inner->strides[part] == 1 && outer->strides[part] >= inner->size &&
            outer->strides[part] <= INT32_MAX && outer->size <= INT32_MAX;
 }
 
-static bool is_matrix(const dref_product_axis *a, const dref_product_axis *b, int part)
+static bool is_matrix(const dref_blas_product_axis *a, const dref_blas_product_axis *b, int part)
 {
     return lies_along(a, b, part) || lies_along(b, a, part);
 }
 
 /* An axis of one step has no strides, so a product with a vector is refused here. */
-static bool suits_library(const dref_product *p)
+static bool suits_library(const dref_blas_product *p)
 {
     double work = (double)p->rows.size * (double)p->columns.size * (double)p->depth.size;
     bool bias_suits = p->columns.strides[BIAS] == 1 && p->rows.strides[BIAS] == 0;
@@ -289,7 +290,7 @@ static bool is_large(dref_nest outer, dref_nest inner, const dref_binding *bindi
 
 static bool read_factors(reading *r, const dref_stage *stage, const dref_dot *term)
 {
-    *r->product = (dref_product){.scale = 1};
+    *r->product = (dref_blas_product){.scale = 1};
     r->accesses[LEFT] = as_load(term->left);
     r->accesses[RIGHT] = as_load(term->right);
     if (!r->accesses[LEFT] || !r->accesses[RIGHT] || dtype_of(r, LEFT) != dtype_of(r, RIGHT))
@@ -301,8 +302,8 @@ static bool read_factors(reading *r, const dref_stage *stage, const dref_dot *te
            is_large(dref_statement_nest(stage->statement), term->depth, r->binding);
 }
 
-bool dref_product_find(const dref_stage *stage, const dref_binding *binding,
-                       dref_product *out_product)
+bool dref_blas_product_find(const dref_stage *stage, const dref_binding *binding,
+                            dref_blas_product *out_product)
 {
     if (!stage->contraction || stage->contraction->term_count != 1)
         return false;
@@ -323,8 +324,8 @@ bool dref_product_find(const dref_stage *stage, const dref_binding *binding,
     return suits_library(out_product);
 }
 
-bool dref_product_find_term(const dref_stage *stage, int term, const dref_binding *binding,
-                            dref_product *out_product)
+bool dref_blas_product_find_term(const dref_stage *stage, int term, const dref_binding *binding,
+                                 dref_blas_product *out_product)
 {
     const dref_dot *dot = &stage->contraction->terms[term];
     reading r = {

@@ -55,11 +55,11 @@ static void bound_fini(bound *b)
     dref_task_destroy(b->task);
 }
 
-static bool find(const char *text, const char *types, dref_product *out_product)
+static bool find(const char *text, const char *types, dref_blas_product *out_product)
 {
     bound b;
     bound_init(&b, text, types);
-    bool found = dref_product_find(b.schedule.stages, b.binding, out_product);
+    bool found = dref_blas_product_find(b.schedule.stages, b.binding, out_product);
     bound_fini(&b);
     return found;
 }
@@ -107,7 +107,7 @@ static const struct {
 
 START_TEST(only_what_the_library_computes_exactly_so_is_a_product)
 {
-    dref_product product;
+    dref_blas_product product;
     ck_assert_msg(find(forms[_i].text, forms[_i].types, &product) == forms[_i].is_product,
                   "%s on %s", forms[_i].text, forms[_i].types);
 }
@@ -115,7 +115,7 @@ END_TEST
 
 START_TEST(loops_that_continue_one_another_are_one_axis)
 {
-    dref_product p;
+    dref_blas_product p;
     ck_assert(find("task t(x: f32[B, S, H, D], w: f32[G, E, H * D]) -> (y: f32[B, S, G, E]) {"
                    "y[b, s, g, e] = sum(h < H, d < D: x[b, s, h, d] * w[g, e, h * D + d]) }",
                    "f32[3, 50, 5, 20]; f32[7, 30, 100]", &p));
@@ -146,7 +146,7 @@ START_TEST(the_real_library_accepts_the_descriptors)
     static const char *const dtypes[] = {"f16", "bf16", "f32", "f32", "f64"};
     for (size_t i = 0; i < DREF_COUNT(dtypes); i++) {
         char types[128];
-        dref_product product;
+        dref_blas_product product;
         snprintf(types, sizeof types, "%s[3, 99, 65]; %s[3, 65, 77]; %s[77]", dtypes[i], dtypes[i],
                  dtypes[i]);
         ck_assert(find(batched, types, &product));
@@ -282,7 +282,7 @@ static void call_directly(mistake made)
                                        &lt, &err));
     ASSERT_OK(b.backend->ops->alloc(b.backend, DREF_BLAS_WORKSPACE, &workspace, &err));
 
-    dref_product product;
+    dref_blas_product product;
     ck_assert(find(biased, SQUARE, &product));
     dref_blas_addresses at = dref_blas_locate(&product, b.tensors, 0);
     dref_blas_recipe recipe = dref_blas_recipe_of(&product, &at, false);
