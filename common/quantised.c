@@ -70,11 +70,19 @@ static uint8_t q4_level(float steps)
     return isnan(steps) ? 0 : (uint8_t)((steps < highest ? steps : highest) + (Q4_OFFSET + 0.5F));
 }
 
+/* A scale too small to invert leaves levels of 0, as gguf's overflow does. */
+static float inverse_of(float scale)
+{
+    if (scale == 0)
+        return 0;
+    return isinf(1 / scale) ? NAN : 1 / scale;
+}
+
 void dref_quantise_block(dref_dtype dtype, const float *values, void *block)
 {
     float extreme = find_extreme(values);
     float scale = dtype == DREF_Q8 ? fabsf(extreme) / Q8_HIGHEST : extreme / -Q4_OFFSET;
-    float inverse = isfinite(1 / scale) ? 1 / scale : 0;
+    float inverse = inverse_of(scale);
 
     uint16_t narrow = dref_f16_narrow(isnan(scale) ? NAN : scale);
     memcpy(block, &narrow, sizeof narrow);

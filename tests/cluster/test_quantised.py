@@ -31,8 +31,8 @@ def assert_same_bits(got, expected):
 
 
 def awkward_blocks(rng):
-    """Every size of scale that f16 holds, and values at and beside the halves between levels."""
-    sizes = 2.0 ** np.linspace(-27, 18, 200)[:, None]
+    """Scales from subnormal up, and values at and beside the halves between levels."""
+    sizes = 2.0 ** np.r_[np.linspace(-149, -110, 40), np.linspace(-27, 18, 160)][:, None]
     halves = rng.integers(-254, 255, (40, 32)) / 2
     halves[:, 5] = 127
     sixteenths = rng.integers(-16, 17, (40, 32)) / 16
