@@ -29,14 +29,14 @@ static void *allocate(search *s, size_t count, size_t size)
 
 /* ---- Terms ---- */
 
-/* NULL is an empty product. */
-static const dref_expr *times(search *s, const dref_expr *a, const dref_expr *b)
+/* `a` times or over `b`. NULL is an empty product, which only a multiplication takes. */
+static const dref_expr *join(search *s, dref_op op, const dref_expr *a, const dref_expr *b)
 {
     dref_expr *product = a && b ? allocate(s, 1, sizeof *product) : NULL;
     if (!product)
         return a ? a : b;
 
-    *product = (dref_expr){.op = DREF_OP_MULTIPLY,
+    *product = (dref_expr){.op = op,
                            .dtype = b->dtype,
                            .indices = a->indices | b->indices,
                            .reads = a->reads || b->reads,
@@ -54,16 +54,29 @@ static const dref_expr *one_of(dref_dtype dtype)
     return dtype == DREF_F32 ? &narrow : &wide;
 }
 
-/* The product of the factors of `expr` that do or do not use the column. It is grouped as `expr`
- * is, and so no higher. */
-static const dref_expr *factors_of(search *s, const dref_expr *expr, bool use_column)
-{
-    bool uses_column = dref_expr_uses(expr, s->column);
-    if (!uses_column || expr->op != DREF_OP_MULTIPLY)
-        return uses_column == use_column ? expr : NULL;
+/* The products of the factors that do not use the column, and of those that do. */
+typedef struct factors {
+    const dref_expr *left;
+    const dref_expr *right;
+} factors;
 
-    const dref_expr *first = factors_of(s, expr->operands[0], use_column);
-    return times(s, first, factors_of(s, expr->operands[1], use_column));
+/* They are grouped as `expr` is, and so no higher. A divisor goes to the left if it can. */
+static factors factors_of(search *s, const dref_expr *expr, uint32_t depth)
+{
+    if (!dref_expr_uses(expr, s->column))
+        return (factors){.left = expr};
+
+    if (expr->op == DREF_OP_MULTIPLY) {
+        factors a = factors_of(s, expr->operands[0], depth);
+        factors b = factors_of(s, expr->operands[1], depth);
+        return (factors){join(s, expr->op, a.left, b.left), join(s, expr->op, a.right, b.right)};
+    }
+    if (expr->op == DREF_OP_DIVIDE && !dref_expr_uses(expr->operands[1], s->column)) {
+        factors a = factors_of(s, expr->operands[0], depth);
+        if (a.left && (a.left->indices & depth))
+            return (factors){join(s, expr->op, a.left, expr->operands[1]), a.right};
+    }
+    return (factors){.right = expr};
 }
 
 /* The host must be able to count the steps, and they must be the same for every column. */
@@ -127,9 +140,10 @@ static void consider_sum(search *s, const dref_expr *sum)
         dref_expr_reads(sum, s->statement->target.tensor))
         return;
 
-    term.left = factors_of(s, sum->reduce->body, false);
-    term.right = factors_of(s, sum->reduce->body, true);
     uint32_t depth = dref_nest_indices(term.depth);
+    factors split = factors_of(s, sum->reduce->body, depth);
+    term.left = split.left;
+    term.right = split.right;
     if (!term.right || !(term.right->indices & depth))
         return;
 

@@ -37,7 +37,8 @@ static const struct {
 };
 
 static const char *const products[] = {"let t[g < G, r < R, i < M, j < N] = @D"};
-static const char *const dots[] = {"(sum(k < @K: @L * @W) / 8)", "sum(k < @K: @W * 0.125 * @L)"};
+static const char *const dots[] = {"(sum(k < @K: @L * @W) / 8)", "sum(k < @K: @W * 0.125 * @L)",
+                                   "sum(k < @K: @L * @W / (7 + k % 2))"};
 static const char *const depths[] = {"K", "K", "K", "K", "K - 3", "minimum(K, i + s)"};
 static const char *const keys[] = {"N", "N - 1", "minimum(N, i + s)", "minimum(N, s + M - i - r)"};
 static const char *const functions[] = {"", "", "gelu", "relu", "tanh", "f32"};
