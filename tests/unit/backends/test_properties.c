@@ -273,6 +273,9 @@ static bool is_admitted(const call *c, dref_generator *generator, const dref_set
     bound_call bound = call_bind(c);
     dref_status status = generator->ops->admit(generator, bound.binding, setting, &phase, &err);
     bound_call_fini(&bound);
+
+    bool is_refusal = status == DREF_UNSUPPORTED || status == DREF_LIMIT_EXCEEDED;
+    ck_assert_msg(status == DREF_OK || is_refusal, "%s", err.message);
     return status == DREF_OK;
 }
 
@@ -304,12 +307,14 @@ static void try_all(subject *s, rig *r)
     add_trials(s, r->backend->generator);
 
     ck_assert_msg(try(s, r, &s->trials[0]) == s->call_count, "refused: %s", s->calls[0].what);
-    int wanted = dref_test_scale(1, MAX_TRIALS);
-    for (int left = s->trial_count - 1; left > 0 && wanted > 0; left--) {
+    int ran = 0;
+    for (int left = s->trial_count - 1; left > 0 && ran < dref_test_scale(1, MAX_TRIALS); left--) {
         trial *chosen = &s->trials[1 + draw(s, (size_t)left)];
-        wanted -= try(s, r, chosen) > 0;
+        ran += try(s, r, chosen) > 0;
         *chosen = s->trials[left];
     }
+    ck_assert_msg(ran >= dref_test_scale(1, s->trial_count / 4),
+                  "only %d of %d trials were admitted: %s", ran, s->trial_count, s->calls[0].what);
 
     for (int i = 0; i < s->call_count; i++) {
         result_fini(&s->expected[i]);
