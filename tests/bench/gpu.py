@@ -271,6 +271,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False  # so that f32 is f32 on both sides
+    torch.backends.cudnn.benchmark = True  # since dref is tuned too
     device, sizes = ("cpu", TINY) if args.rehearse else ("cuda:0", FULL)
     with contextlib.closing(dref.local(1, "cuda")) as session:
         setting = describe_setting(session, args.rehearse)
