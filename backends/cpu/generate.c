@@ -199,9 +199,10 @@ static void append_contraction_entry(dref_bytes *source, const dref_schedule *sc
     if (tiled)
         dref_bytes_printf(source, "        .multiply = %s_multiply_tiles,\n", type);
     if (schedule->stages[stage].attention)
-        dref_bytes_printf(
-            source, "        .score = stage%d_score, .weigh = %s_weigh, .average = %s_average,\n",
-            stage, type, type);
+        dref_bytes_printf(source,
+                          "        .score = stage%d_score, .weigh = %s_weigh, .join = %s_join,\n"
+                          "        .average = %s_average,\n",
+                          stage, type, type, type);
     dref_bytes_printf(source, "        .finish = stage%d_finish,\n    },\n", stage);
 }
 

@@ -15,9 +15,11 @@ typedef struct dref_attention_job {
     dref_product scoring;
     dref_product averaging; /* its batches, rows and parts are the job's */
     int64_t key_block;
+    int64_t key_shares; /* of each block of rows; if more than 1, each share is a part */
+    dref_cpu_thread *threads;
 } dref_attention_job;
 
-/* Sets all of the job but its code. It has no parts if there is nothing to do. */
+/* Sets all of the job but its code and threads. It has no parts if there is nothing to do. */
 void dref_cpu_cut_attention(const dref_cpu_launch *launch, const dref_attention *attention,
                             dref_attention_job *out_job);
 

@@ -89,9 +89,11 @@ typedef struct dref_stage_code {
 
     /* Attention's first term gives sums, which `score` turns into scores where they lie. `weigh`
      * turns a row of those, at least one, into left values for the second term. Both arrays have
-     * room for whole vectors. `average` makes a row's totals ready for `finish`. */
+     * room for whole vectors. `join` adds the same row's sums over other keys. `average` makes a
+     * row's totals ready for `finish`. */
     dref_window_code *score;
     void (*weigh)(dref_weighing *row, void *scores, int64_t keys, void *weights);
+    void (*join)(dref_weighing *row, const dref_weighing *other);
     void (*average)(const dref_weighing *row);
 } dref_stage_code;
 

@@ -25,14 +25,9 @@ INLINE T NAME(highest)(const VECTOR *scores, i64 count, T top)
     return FOLD(all, NAME(greater))[0];
 }
 
-static void NAME(weigh)(dref_weighing *row, void *scores, i64 keys, void *weights)
+/* Makes the row's sums relative to `top`, if that is higher than its own. */
+INLINE void NAME(raise_top)(dref_weighing *row, T top)
 {
-    VECTOR *from = scores;
-    i64 count = (keys + LANES - 1) / LANES;
-    from[count - 1] =
-        NAME(padded)(from[count - 1], keys - (count - 1) * LANES, NAME(splat)(-INFINITE));
-
-    T top = NAME(highest)(from, count, row->top);
     if (top > (T)row->top) {
         VECTOR decay = NAME(decay)(NAME(splat)((T)row->top - top));
         for (i64 at = 0; at < row->columns; at += LANES)
@@ -40,12 +35,38 @@ static void NAME(weigh)(dref_weighing *row, void *scores, i64 keys, void *weight
         row->weights *= decay[0];
         row->top = top;
     }
+}
 
-    VECTOR base = NAME(splat)(top == -INFINITE ? 0 : top);
+/* What scores are taken from, to become weights. */
+INLINE VECTOR NAME(base_of)(const dref_weighing *row)
+{
+    return NAME(splat)(row->top == -INFINITE ? 0 : row->top);
+}
+
+static void NAME(weigh)(dref_weighing *row, void *scores, i64 keys, void *weights)
+{
+    VECTOR *from = scores;
+    i64 count = (keys + LANES - 1) / LANES;
+    from[count - 1] =
+        NAME(padded)(from[count - 1], keys - (count - 1) * LANES, NAME(splat)(-INFINITE));
+
+    NAME(raise_top)(row, NAME(highest)(from, count, row->top));
+
+    VECTOR base = NAME(base_of)(row);
     VECTOR sum = {0};
     for (i64 at = 0; at < count; at++)
         sum += ((VECTOR *)weights)[at] = NAME(decay)(from[at] - base);
     row->weights += NAME(fold_sum)(sum);
+}
+
+static void NAME(join)(dref_weighing *row, const dref_weighing *other)
+{
+    NAME(raise_top)(row, other->top);
+
+    VECTOR decay = NAME(decay)(NAME(splat)(other->top) - NAME(base_of)(row));
+    for (i64 at = 0; at < row->columns; at += LANES)
+        *(VECTOR *)((T *)row->totals + at) += *(const VECTOR *)((T *)other->totals + at) * decay;
+    row->weights += other->weights * decay[0];
 }
 
 static void NAME(average)(const dref_weighing *row)

@@ -100,6 +100,32 @@ START_TEST(what_is_not_finite_spoils_only_the_rows_that_see_it)
 }
 END_TEST
 
+/* On a CPU, threads share out the keys of so few rows. Rows that grow shorter leave some shares
+ * with none of their keys, and a window with only scores of -inf. */
+START_TEST(shares_of_the_keys_agree)
+{
+    static const char *const tasks[] = {
+        OVER_Q_K_V("f32", "y[g, r, i, e] = " MEAN("T - 1100 * i", DOT " + (j < 900 ? -inf : 0)")),
+        OVER_Q_K_V("f64", "y[g, r, i, e] = " MEAN("T - 1100 * i",
+                                                  "f64(k[g, j, 0]) + "
+                                                  "sum(d < D: f64(q[g, r, i, d]) * k[g, j, d])")),
+    };
+    static const float odd[] = {1, 60, NAN, INFINITY, -INFINITY};
+
+    rig r = rig_open_chosen(-1, 16);
+    for (size_t i = 0; i < 2 * DREF_COUNT(odd); i++) {
+        call c;
+        call_init(&c, tasks[_i], FILL_TAME, "f32[1, %d, 2, 64]; f32[1, 2100, 64]; f32[1, 2100, 1]",
+                  i % 2 ? 5 : 1);
+        float *keys = c.data[1];
+        keys[(i % 2 ? 1500 : 2099) * 64] = odd[i / 2];
+        ck_assert_int_eq(rig_compare(&r, &c, 10 * ROUNDED), DREF_OK);
+        call_fini(&c);
+    }
+    rig_close(&r);
+}
+END_TEST
+
 START_TEST(a_quantised_cache_agrees)
 {
     rig r = rig_open_chosen(-1, 2);
@@ -118,6 +144,8 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, empty_and_long_sides_agree, dref_test_scale(1, 0), 2);
     tcase_add_loop_test(tests, what_is_not_finite_spoils_only_the_rows_that_see_it, 0,
                         dref_test_scale(1, rig_targets()));
+    if (!rig_is_on_card())
+        tcase_add_loop_test(tests, shares_of_the_keys_agree, 0, dref_test_scale(1, 2));
     tcase_add_test(tests, a_quantised_cache_agrees);
     return suite;
 }

@@ -50,6 +50,10 @@ static const struct {
     {"avx2", "attention", "f64[4, 512, 8]; f64[4, 512, 8]; f64[4, 512, 8]", "",
      "attention; 4 threads, 4 parts; tiles of 6 x 8, avx2 vectors of 4 f64, "
      "some values one at a time\n"},
+    {"avx2", "attention", "f32[1, 1, 64]; f32[1, 8192, 64]; f32[1, 8192, 64]", "",
+     "attention; 4 threads, 4 parts; matrix-vector, avx2 vectors of 8 f32\n"},
+    {"avx2", "attention", "f32[32, 1, 64]; f32[1, 800, 64]; f32[1, 800, 64]", "",
+     "attention; 3 threads, 3 parts; tiles of 6 x 16, avx2 vectors of 8 f32\n"},
     {"avx2", "layer_norm", "f32[2, 8]", "", "map; 1 thread; avx2 vectors of 8 f32\n"},
     {"avx2", "sin", "f32[8]", "",
      "map; 1 thread; avx2 vectors of 8 f32, some values one at a time\n"},
