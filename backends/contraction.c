@@ -270,6 +270,24 @@ static void find_masked_sums(search *s, const dref_expr *expr)
         find_masked_sums(s, expr->operands[i]);
 }
 
+static const dref_expr *widened(search *s, const dref_expr *factor)
+{
+    dref_expr *cast = allocate(s, 1, sizeof *cast);
+    if (!cast)
+        return factor;
+
+    *cast = (dref_expr){.op = DREF_OP_CAST,
+                        .dtype = DREF_F64,
+                        .indices = factor->indices,
+                        .reads = factor->reads,
+                        .reduces = factor->reduces,
+                        .height = factor->height + 1,
+                        .operand_count = 1,
+                        .operands = {factor},
+                        .storage = DREF_F64};
+    return cast;
+}
+
 /* Gives the first product in the score whose columns are the keys, if its depth is uniform. */
 static bool find_scores(search *s, const dref_reduce *mean, dref_dot *out_scores)
 {
@@ -286,8 +304,16 @@ static bool find_scores(search *s, const dref_reduce *mean, dref_dot *out_scores
     s->out_of_memory |= within.out_of_memory;
 
     *out_scores = within.found.terms[0];
-    return within.found.term_count > 0 && within.found.dtype == score->dtype &&
-           dref_nest_is_uniform(out_scores->depth);
+    if (within.found.term_count == 0 || !dref_nest_is_uniform(out_scores->depth))
+        return false;
+
+    /* An f64 scale or value makes the score f64, and the tiles with it. */
+    if (within.found.dtype == DREF_F32 && score->dtype == DREF_F64) {
+        out_scores->left = widened(s, out_scores->left);
+        out_scores->right = widened(s, out_scores->right);
+        out_scores->in_place = false;
+    }
+    return out_scores->right->dtype == score->dtype;
 }
 
 static void consider_mean(search *s, const dref_expr *mean)

@@ -89,7 +89,8 @@ typedef struct dref_attention {
     dref_nest keys; /* one loop, whose bound reads no tensor; it may use the batch and the rows */
     bool ragged;    /* it does use the rows, as a causal bound does. It need not rise with them */
 
-    /* Queries (`left`) times keys (`right`), over a uniform depth. Its columns are `keys`. */
+    /* Queries (`left`) times keys (`right`), over a uniform depth. Its columns are `keys`.
+     * Its `sum` may be f32 where its factors are f64. */
     dref_dot scores;
     /* Given `scores.sum`: a scale, a mask, a bias or a cap. The sum may lie in a side of a select,
      * but can then be worked out for every row and key all the same. */

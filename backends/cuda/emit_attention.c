@@ -10,6 +10,11 @@ static const char *type_of(const dref_emitter *e)
     return dref_c_type(e->stage->attention->dtype);
 }
 
+static const char *product_type_of(const dref_emitter *e)
+{
+    return dref_c_type(e->stage->attention->scores.sum->dtype);
+}
+
 /* Given the product of the current row and key. */
 static dref_code emit_score(dref_emitter *e, dref_code product)
 {
@@ -38,7 +43,7 @@ static void emit_values(dref_emitter *e, int width)
 static dref_code emit_shared_product(dref_emitter *e, int width)
 {
     const dref_dot *scores = &e->stage->attention->scores;
-    dref_code product = dref_emit_variable(e, type_of(e), "0");
+    dref_code product = dref_emit_variable(e, product_type_of(e), "0");
     dref_code depth = dref_cuda_emit_steps(e, scores->depth);
     uint32_t scope = e->scope;
 
@@ -51,7 +56,7 @@ static dref_code emit_shared_product(dref_emitter *e, int width)
     dref_cuda_emit_accumulate_along(e, scores->sum->reduce, width, product);
     dref_emit_line(e, "}");
     e->scope = scope;
-    return dref_emit_variable(e, type_of(e), "sum_crew(me, %s)", product.text);
+    return dref_emit_variable(e, product_type_of(e), "sum_crew(me, %s)", product.text);
 }
 
 /* The values are asked for first, so that they arrive while the score is worked out. A crew stays
@@ -107,7 +112,7 @@ static void emit_scores(dref_emitter *e)
     dref_emit_line(e, "const i64 k%d = first_key + tile::column(lane);", key);
     e->scope |= dref_index_bit(key);
 
-    dref_code product = dref_emit_variable(e, type_of(e), "scores.at[n][lane]");
+    dref_code product = dref_emit_variable(e, product_type_of(e), "scores.at[n][lane]");
     dref_emit_line(e, "scores.at[n][lane] = -INFINITE;");
     dref_emit_line(e, "if (k%d < memory.lengths[tile::row(n)]) {", key);
     dref_emit_line(e, "scores.at[n][lane] = %s;", emit_score(e, product).text);

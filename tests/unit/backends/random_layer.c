@@ -70,6 +70,7 @@ static const char *const values[] = {
 static const char *const scores[] = {
     "@D",
     "@D * 3",
+    "@D * f64(3)",
     "@D + (j - i) / 16",
     "5 * tanh(@D / 5)",
     "(@D + (j % 3 == i % 4 or j < s ? -inf : b[j]))",

@@ -26,6 +26,8 @@ static const char *const means[] = {
                       "    v[g, minimum(e, T - 1), j] + 1)"),
     OVER_Q_K_V("f64", "y[g, r, i, e] = softmax_mean(j < minimum(i + 1, T):\n"
                       "    sum(d < D: f64(q[g, r, i, d]) * k[g, j, d]), f64(v[g, j, e]))"),
+    /* An f32 product in an f64 score. */
+    OVER_Q_K_V("f32", "y[g, r, i, e] = " MEAN("T - i", "tanh(" DOT " / 8) * f64(3)")),
     /* A mask around the sum, and a value that is the same in all columns. */
     OVER_Q_K_V("f32",
                "y[g, r, i, e] = softmax_mean(j < T: j <= i ? " DOT " : log(0.0), v[g, j, 0])"),

@@ -65,6 +65,8 @@ static const char *const builtins[][3] = {
     {"add", "f32[3, 4]; f32[4]", "map 4"},
     {"transpose", "f32[3, 4]", "map 1 transposes"},
     {"attention", "f32[4, 3, 8]; f32[2, 9, 8]; f32[2, 9, 8]; 2", "attention batch 1 rows 2 ragged"},
+    {"attention", "f32[4, 3, 32]; q8[2, 3, 32]; f64[2, 3, 8]",
+     "attention batch 1 rows 2 ragged gathered keys"},
 };
 
 START_TEST(built_ins_are_recognised)
