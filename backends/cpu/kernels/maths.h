@@ -67,6 +67,21 @@ FUNCTION f32x f32x_exp(f32x x)
     return f32x_select(vanishes, f32x_splat(0), y);
 }
 
+/* e^-x, for NaN and x >= 0. It cannot overflow, so one fixed scale keeps 2^n normal. */
+INLINE f32x f32x_decay(f32x x)
+{
+#ifdef USE_AVX512
+    return f32x_exp(-x);
+#else
+    f32x_mask vanishes = x > 104.0F;
+    x = (f32x)((f32x_mask)x & ~vanishes);
+
+    f32x shifted = x * -LOG2_E + (ROUNDER + 64);
+    f32x scale = (f32x)((f32x_mask)shifted << 23 & ~vanishes);
+    return f32x_exp_reduced(-x, shifted - (ROUNDER + 64)) * 0x1p-64F * scale;
+#endif
+}
+
 /* x = 2^n m, with m within a factor of sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
 FUNCTION f32x f32x_log(f32x x)
 {
@@ -97,15 +112,18 @@ FUNCTION f32x f32x_tanh(f32x x)
     return f32x_with_sign(f32x_select(size < 0.625F, near, far), x);
 }
 
-/* erfc(a) = e^(-a^2) t P(t) for a >= 0, with t = 2 / (2 + a). The caller squares `a`. */
+/* erfc(a) = e^(-a^2) t P(t) for a >= 0, with t = 2 / (2 + a). The caller squares `a`.
+ * P's odd and even powers are summed side by side, since one long chain would stall. */
 INLINE f32x f32x_erfc(f32x a, f32x square)
 {
     f32x t = 2 / (2 + a);
     f32x centred = t - 0.5F;
-    return f32x_exp(-square) *
-           (t * POLYNOMIAL(centred, 0.0108135501F, -0.066798076F, 0.0465885773F, 0.0971735194F,
-                           -0.102954268F, -0.172008857F, 0.145742744F, 0.558942735F, 0.687160909F,
-                           0.510791361F));
+    f32x paired = centred * centred;
+    f32x odd =
+        POLYNOMIAL(paired, 0.0108135501F, 0.0465885773F, -0.102954268F, 0.145742744F, 0.687160909F);
+    f32x even =
+        POLYNOMIAL(paired, -0.066798076F, 0.0971735194F, -0.172008857F, 0.558942735F, 0.510791361F);
+    return f32x_decay(square) * (t * (odd * centred + even));
 }
 
 FUNCTION f32x f32x_erf(f32x x)
@@ -120,7 +138,7 @@ FUNCTION f32x f32x_erf(f32x x)
 /* x / (1 + e^-t), by way of e^-|t|, which cannot overflow. */
 INLINE f32x f32x_gated(f32x x, f32x t)
 {
-    f32x small = f32x_exp(-f32x_abs(t));
+    f32x small = f32x_decay(f32x_abs(t));
     return x * f32x_select(t < 0, small, f32x_splat(1)) / (1 + small);
 }
 
