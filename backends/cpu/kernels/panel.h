@@ -124,6 +124,14 @@ static void ROUTINE(matvec_depth)(const dref_panel *right, const void *left, voi
         ROUTINE(dots)(1, 0, &panel, line, left, factors, sums);
 }
 
+INLINE void ROUTINE(store_turned)(VECTOR *square, T *to)
+{
+    NAME(transpose)(square);
+    UNROLLED
+    for (int line = 0; line < LANES; line++)
+        *(VECTOR *)(to + line * TILE_COLUMNS) = square[line];
+}
+
 static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_stride)
 {
     const dref_panel panel = *right;
@@ -133,8 +141,21 @@ static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_
         T *to = (T *)packed + column / TILE_COLUMNS * tile_stride + column % TILE_COLUMNS;
         const STORED *from = (const STORED *)panel.data + column * panel.stride;
 
+        /* Whole squares stay in registers. */
+        i64 k = 0;
+        for (; !QUANTISED && column + LANES <= panel.lines && k + LANES <= panel.length;
+             k += LANES) {
+            VECTOR square[LANES];
+            UNROLLED
+            for (int line = 0; line < LANES; line++) {
+                __builtin_prefetch(PLACE(from + (line + LANES) * panel.stride, k), 0, 2);
+                square[line] = FETCH(panel, from + line * panel.stride, k, LANES);
+            }
+            ROUTINE(store_turned)(square, to + k * TILE_COLUMNS);
+        }
+
         /* What this writes past the end of the depth lies in the tile's padding. */
-        for (i64 k = 0; k < panel.length; k += LANES) {
+        for (; k < panel.length; k += LANES) {
             int count = i64_minimum(panel.length - k, LANES);
             VECTOR square[LANES];
             ROLLED
@@ -144,11 +165,7 @@ static void ROUTINE(pack_depth)(const dref_panel *right, void *packed, i64 tile_
                 square[line] =
                     exists ? FETCH(panel, from + line * panel.stride, k, count) : (VECTOR){0};
             }
-
-            NAME(transpose)(square);
-            UNROLLED
-            for (int line = 0; line < LANES; line++)
-                *(VECTOR *)(to + (k + line) * TILE_COLUMNS) = square[line];
+            ROUTINE(store_turned)(square, to + k * TILE_COLUMNS);
         }
     }
 }

@@ -2,6 +2,9 @@
  * registers while a packed tile of the right matrix streams past. Follows vector.h. */
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 
+/* The last rows of a block, if they are this few, get a tile of their own. */
+#define SHORT_ROWS (TILE_ROWS * 2 / 3)
+
 /* `rows` and `vectors` are constants, so that the loops over them unroll. */
 INLINE void NAME(tile)(int rows, int vectors, const T *left, const T *right, i64 depth, T *sums,
                        i64 stride, bool adds)
@@ -56,6 +59,8 @@ static void NAME(multiply_tiles)(const void *left, const void *packed, i64 tile_
 
         if (sums->lines == 1) {
             NAME(tile)(1, TILE_VECTORS, left, right, depth, to, 0, adds);
+        } else if (sums->lines <= SHORT_ROWS) {
+            NAME(tile)(SHORT_ROWS, TILE_VECTORS, left, right, depth, to, sums->stride, adds);
         } else if (rest > TILE_COLUMNS / 2) {
             NAME(tile)(TILE_ROWS, TILE_VECTORS, left, right, depth, to, sums->stride, adds);
         } else {
