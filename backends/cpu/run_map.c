@@ -144,11 +144,20 @@ static void do_rows(const void *context, int64_t part, dref_cpu_thread *thread)
     fence_stores(job);
 }
 
+/* Empty rows may be vast in number. */
+static bool has_steps(const map_job *job)
+{
+    bool found = false;
+    for (int i = 0; i < job->count && !found; i++)
+        found = dref_nest_steps(job->stages[i].parallel, job->binding, NULL) > 0;
+    return found;
+}
+
 /* It has no parts if the rows are too few, and the stages had better run one by one. */
 static map_job cut_rows(const dref_cpu_launch *launch, const dref_stage *stages, int count)
 {
     map_job job = {launch->binding, stages, .count = count};
-    if (count > 1)
+    if (count > 1 && has_steps(&job))
         job.total = dref_nest_steps((dref_nest){1, stages->parallel.loops}, launch->binding, NULL);
     if (job.total > launch->threads) {
         int64_t wanted = parts_wanted(launch, &job);
