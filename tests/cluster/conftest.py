@@ -120,10 +120,12 @@ def connect(shared_cluster):
 
     try:
         shared_cluster.check_running()
+        shared_cluster.check_defaults_held()
     except AssertionError:
-        # A crash fails the test that caused it, and not all that follow.
+        # A fault fails the test that caused it, and not all that follow.
         for name in list(shared_cluster.processes):
             shared_cluster.kill(name)
+            shared_cluster.clear_log(name)
         shared_cluster.start(SHARED_WORKERS)
         raise
 

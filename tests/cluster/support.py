@@ -152,6 +152,9 @@ class Daemons:
     def log(self, name):
         return (self.folder / f"{name}.log").read_text(errors="replace")
 
+    def clear_log(self, name):
+        (self.folder / f"{name}.log").write_bytes(b"")
+
     def signal(self, name, number):
         self.processes[name].send_signal(number)
 
@@ -174,6 +177,11 @@ class Daemons:
     def check_running(self):
         for name, process in self.processes.items():
             assert process.poll() is None, f"{name} exited with {process.poll()}:\n{self.log(name)}"
+
+    def check_defaults_held(self):
+        """The plain schedule gives right results too, and so would hide a broken default."""
+        for name in self.processes:
+            assert "gets the plain schedule" not in self.log(name), self.log(name)
 
     def close(self):
         """Stops all that still run, the last started first."""

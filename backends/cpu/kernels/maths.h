@@ -68,7 +68,7 @@ FUNCTION f32x f32x_exp(f32x x)
 }
 
 /* e^-x, for NaN and x >= 0. It cannot overflow, so one fixed scale keeps 2^n normal. */
-INLINE f32x f32x_decay(f32x x)
+INLINE f32x f32x_exp_falling(f32x x)
 {
 #ifdef USE_AVX512
     return f32x_exp(-x);
@@ -123,7 +123,7 @@ INLINE f32x f32x_erfc(f32x a, f32x square)
         POLYNOMIAL(paired, 0.0108135501F, 0.0465885773F, -0.102954268F, 0.145742744F, 0.687160909F);
     f32x even =
         POLYNOMIAL(paired, -0.066798076F, 0.0971735194F, -0.172008857F, 0.558942735F, 0.510791361F);
-    return f32x_decay(square) * (t * (odd * centred + even));
+    return f32x_exp_falling(square) * (t * (odd * centred + even));
 }
 
 FUNCTION f32x f32x_erf(f32x x)
@@ -138,7 +138,7 @@ FUNCTION f32x f32x_erf(f32x x)
 /* x / (1 + e^-t), by way of e^-|t|, which cannot overflow. */
 INLINE f32x f32x_gated(f32x x, f32x t)
 {
-    f32x small = f32x_decay(f32x_abs(t));
+    f32x small = f32x_exp_falling(f32x_abs(t));
     return x * f32x_select(t < 0, small, f32x_splat(1)) / (1 + small);
 }
 

@@ -300,12 +300,9 @@ static dref_status define(rig *r, const call *c, dref_error *err)
                                 err);
 }
 
-dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_error *err)
+static dref_plan_request request_of(const rig *r, const call *c)
 {
-    if (is_task(c))
-        DREF_TRY(define(r, c, err));
-
-    dref_plan_request request = {
+    return (dref_plan_request){
         .function = is_task(c) ? r->function : NULL,
         .builtin = c->what,
         .attrs = c->attrs,
@@ -315,7 +312,27 @@ dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_err
         .worker_rank = WORKER_RANK,
         .num_workers = NUM_WORKERS,
     };
+}
+
+dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_error *err)
+{
+    if (is_task(c))
+        DREF_TRY(define(r, c, err));
+
+    dref_plan_request request = request_of(r, c);
     return dref_library_plan(r->library, &request, out_plan, err);
+}
+
+/* The plain schedule gives right results too, and so would hide a default that is broken. */
+static void assert_no_fallback(rig *r, const call *c)
+{
+    dref_error err;
+    dref_binding *binding;
+    dref_choice choice;
+    dref_plan_request request = request_of(r, c);
+    ASSERT_OK(dref_library_bind(r->library, &request, &binding, &choice, &err));
+    dref_binding_destroy(binding);
+    ck_assert_msg(choice.chooser != DREF_CHOOSER_FALLBACK, "the default failed: %.900s", c->what);
 }
 
 /* ---- Cards ----
@@ -510,8 +527,10 @@ dref_status rig_compare(rig *r, const call *c, double tolerance)
         ck_abort_msg("compiled: '%s'; interpreted: '%s'", got_error.message,
                      expected_error.message);
     }
-    if (status == DREF_OK)
+    if (status == DREF_OK) {
         rig_assert_same(r, c, &got, &expected, tolerance);
+        assert_no_fallback(r, c);
+    }
     if (status == DREF_OK && is_task(c) && !dref_is_gpu(&r->backend->gpu))
         assert_kernel_serves(c);
 
