@@ -95,7 +95,8 @@ dref_status rig_plan(rig *r, const call *c, const dref_plan **out_plan, dref_err
 dref_status rig_run(rig *r, const call *c, result *out_result, dref_error *err);
 
 /* Asserts that the call ends as it does in the interpreter, and returns how. Each float must be
- * within `tolerance` times (1 + the expected size), or both must be NaN; all else must be equal. */
+ * within `tolerance` times (1 + the expected size), or both must be NaN; all else must be equal. It
+ * must not have fallen back to the plain schedule. */
 dref_status rig_compare(rig *r, const call *c, double tolerance);
 
 /* The comparison of rig_compare, for results of `c` that are at hand. */

@@ -324,8 +324,11 @@ START_TEST(a_default_that_fails_in_two_launches_running_gives_way)
         result_fini(&got);
     }
 
+    result got;
     script.launches_fail = false;
-    ck_assert_int_eq(rig_compare(&r, &c, 0), DREF_OK);
+    ASSERT_OK(rig_run(&r, &c, &got, &err));
+    ck_assert_float_eq(((float *)got.data[0])[1], 3 * ((float *)c.data[0])[1]);
+    result_fini(&got);
     ck_assert(dref_setting_equal(&script.latest, &plain));
 }
 END_TEST
