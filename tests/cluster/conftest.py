@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import signal
 import tempfile
 import zlib
 
@@ -26,6 +27,9 @@ def pytest_report_header():
 
 
 def pytest_sessionstart():
+    # A shell's background job ignores Ctrl-C, and so would every program that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
     if objection := devices.objection():
         raise pytest.UsageError(f"DREF_TEST_DEVICE={devices.KIND}, but {objection}")
 

@@ -242,6 +242,7 @@ def test_guards_that_could_be_proved_for_ever_are_checked_instead(session):
 # ---- Frames and counts, by a socket of the test's own ----
 
 HELLO, JOIN, WELCOME, CONNECT, SESSION, ANSWER, KEEP, OPEN, SYNC = 0, 2, 3, 4, 5, 15, 19, 20, 79
+REVISION = int(re.search(r"\*revision\*.*? now (\d+)", (ROOT / "docs/protocol.md").read_text())[1])
 
 
 def frame(*fields):
@@ -361,7 +362,7 @@ def links():
 def test_workers(daemons, path, links, limit):
     names = [f"w{rank}" for rank in range(limit + 1)]
     for name in names:
-        assert hear(links(path, GREETING + frame(JOIN, [name, *[None] * 7, 1])), WELCOME)
+        assert hear(links(path, GREETING + frame(JOIN, [name, *[None] * 7, REVISION])), WELCOME)
 
     with contextlib.closing(daemons.connect(workers=names[:limit])) as most:
         assert most.num_workers == limit

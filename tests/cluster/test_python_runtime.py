@@ -52,14 +52,12 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_session_usable(cluster, wait):
         x = s.put([1, 2])
         # The timer's thread can run only if the wait has released the GIL.
         ctrl_c = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             with stopped(cluster, "w0"), pytest.raises(KeyboardInterrupt):
                 ctrl_c.start()
                 WAITS[wait](x)
         finally:
             ctrl_c.cancel()
-            signal.signal(signal.SIGINT, handler)
         assert (x + 1).get().tolist() == [2, 3]
 
 

@@ -187,14 +187,12 @@ def start_gated_worker(daemons, name, gate):
 
 def interrupt(wait):
     ctrl_c = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             ctrl_c.start()
             wait()
     finally:
         ctrl_c.cancel()
-        signal.signal(signal.SIGINT, handler)
 
 
 def test_scenario_4_a_command_may_take_far_longer_than_the_heartbeat_limit(daemons, tmp_path):
