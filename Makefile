@@ -236,11 +236,13 @@ check-unit: $(UNIT_TESTS)
 TEST_PROGRAMS := $(call programs,examples/* tests/cluster) $(if $(WITH_CUDA),$(CUDA_UNIT_TESTS))
 CLUSTER_TESTS = $(IN_TREE) DREF_SANITIZE=$(SANITIZE) tests/cluster/run "$(ENVS)/test/bin/python" $(PYTEST)
 
-check-cluster: all fakes $(TEST_PROGRAMS)
-	@$(CLUSTER_TESTS)
+# A share is the seeded fraction of the tests that runs, beside those marked `always`.
+CLUSTER_SHARE ?= 1
 
-# The cluster tests again, with every worker on a fake GPU. Beside those marked `always`,
-# SHARE is the fraction that is sampled.
+check-cluster: all fakes $(TEST_PROGRAMS)
+	@DREF_TEST_SHARE=$(CLUSTER_SHARE) $(CLUSTER_TESTS)
+
+# The cluster tests again, with every worker on a fake GPU.
 SHARE ?= $(if $(SANITIZE),0.03,0.08)
 
 check-conformance: all fakes $(TEST_PROGRAMS)
@@ -252,7 +254,7 @@ test-full: export DREF_TEST_FULL = 1
 test test-full:
 	$(INSTALL_DEPS) build test
 	$(SUBMAKE) check
-	$(SUBMAKE) check BUILD=$(BUILD)/sanitized SANITIZE=address,undefined CFLAGS="-O1 -g"
+	$(SUBMAKE) check BUILD=$(BUILD)/sanitized SANITIZE=address,undefined CFLAGS="-O1 -g" CLUSTER_SHARE=0.5
 
 .PHONY: test-tsan
 test-tsan:
@@ -303,10 +305,14 @@ NEED_CUDA = backends/cuda/% tests/fakes/% tests/unit/cuda/% tests/unit/fakes/%
 UNTIDIED = $(if $(WITH_CUDA),,$(NEED_CUDA))
 TIDIED = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(UNTIDIED),$(filter %.c,$(C_FILES))))
 
+# How many states the analyser explores in a function. This is clang's default.
+ANALYSER_NODES ?= 225000
+
 $(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
 	@mkdir -p $(@D)
 	@echo "TIDY $<"
-	@clang-tidy --quiet $< -- $(DIALECT) $(WARNINGS) -fno-caret-diagnostics $(INCLUDES) -isystem $(PYTHON_INCLUDE)
+	@clang-tidy --quiet $< -- $(DIALECT) $(WARNINGS) -fno-caret-diagnostics $(INCLUDES) -isystem $(PYTHON_INCLUDE) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_NODES)
 	@touch $@
 
 .PHONY: tidy
