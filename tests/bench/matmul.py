@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from contest import arena
-from kernels import compare, matmul
 from measure import Row
+from operators import compare, matmul
 
 SIZES = (1024, 2048)
 TARGET = 0.8

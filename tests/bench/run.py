@@ -15,8 +15,8 @@ from pathlib import Path
 import dref
 from measure import Row, describe_processor, format_table
 
-BENCHMARKS = ["matmul", "kernels", "matvec", "decode", "calls", "scale", "tls", "idle"]
-SELECTIVE = ["kernels", "matvec"]  # as NAME:WORD, these run only the rows that have the word
+BENCHMARKS = ["matmul", "operators", "matvec", "decode", "calls", "scale", "tls", "idle"]
+SELECTIVE = ["operators", "matvec"]  # as NAME:WORD, these run only the rows that have the word
 QUIET = 0.2  # of a core
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
