@@ -10,6 +10,7 @@ enum {
     MATVEC_PART_WORK = 1 << 16,
     LONG_MATVEC_PART = 32, /* times that */
     PARTS_PER_THREAD = 4,
+    FREE_PARTS_PER_THREAD = 16,
 };
 
 /* ---- Doing a part ---- */
@@ -85,6 +86,11 @@ static void share_out(dref_product *product, const dref_cpu_choices *choices, in
     while (pieces < wanted && (choices->thread_parts || cuts_freely || pieces % threads != 0) &&
            cut_again(product, columns, choices->split))
         pieces = product->batches * product->row_blocks * product->column_shares;
+
+    /* Pieces that there are anyway are dealt out in small parts, so that threads end together. */
+    if (product->tiled && !choices->thread_parts)
+        most =
+            DREF_MAX_OF(most, (int64_t)DREF_MIN_OF(worth, (double)threads * FREE_PARTS_PER_THREAD));
     product->parts = wanted > 1 ? DREF_MIN_OF(pieces, most) : 1;
 }
 
