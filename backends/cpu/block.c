@@ -7,6 +7,7 @@
  * Matvec: each weight is used a few times at most, so it is read where it lies. */
 #include "backends/cpu/block.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "backends/extent.h"
@@ -113,6 +114,13 @@ static dref_panel gather_left(const dref_block *block, dref_slab slab, int64_t r
     return window.ahead;
 }
 
+/* Elements from one line of the staging area to the next. */
+static int64_t staging_stride(const dref_product *product, int term, int64_t length)
+{
+    bool along_depth = product->contraction->terms[term].along_depth;
+    return along_depth ? length : dref_round_up(length, product->tile_columns);
+}
+
 /* The right panel for `slab` and `columns` of the block's columns. It must fit the staging area,
  * unless the term is in place. */
 static dref_panel find_right(const dref_block *block, dref_slab slab, int64_t column,
@@ -125,7 +133,8 @@ static dref_panel find_right(const dref_block *block, dref_slab slab, int64_t co
         window = (dref_window){block->indices, block->first_column + column, slab.first,
                                .panel = {block->space->staging, 0, columns, .length = slab.count}};
 
-    window.panel.stride = window.panel.length;
+    window.panel.stride = staging_stride(product, slab.term, window.panel.length);
+    window.tile_stride = product->tile_columns;
     block->terms[slab.term].right(block->frame, &window);
     return window.panel;
 }
@@ -151,6 +160,14 @@ void dref_block_pack(const dref_block *block, dref_slab slab)
     const dref_term_code *code = &block->terms[slab.term];
     int64_t stride = tile_stride(block, slab);
     int64_t width = product->tile_columns;
+
+    if (!code->pack) {
+        dref_window window = {block->indices, slab.first, block->first_column,
+                              .panel = {block->operands->packed, width, slab.count, block->columns},
+                              .tile_stride = stride};
+        code->right(block->frame, &window);
+        return;
+    }
 
     if (product->contraction->terms[slab.term].along_depth) {
         for (int64_t at = 0; at < block->columns && !block->frame->faulted; at += width) {
@@ -286,7 +303,10 @@ static void apply_slab(const dref_block *block, dref_slab slab, const dref_panel
 
     int64_t length = term->along_depth ? slab.count : block->columns;
     int64_t total = term->along_depth ? block->columns : slab.count;
-    int64_t most = DREF_STAGING_SIZE / block->product->element_size / length;
+    int64_t stride = staging_stride(block->product, slab.term, length);
+    assert(stride > 0);
+
+    int64_t most = DREF_STAGING_SIZE / block->product->element_size / stride;
     most = most > STAGED_LINES ? most / STAGED_LINES * STAGED_LINES : most;
 
     for (int64_t at = 0; at < total && !block->frame->faulted; at += most) {

@@ -161,6 +161,22 @@ static void emit_left(dref_emitter *e, const dref_dot *term)
     dref_emit_walk_end(e, &rows);
 }
 
+/* Fills the current line of whole tiles, with zeros past the window's last column. */
+static void emit_fill_tiles(dref_emitter *e, const dref_expr *factor)
+{
+    dref_nest columns = contraction_of(e)->columns;
+    const char *type = dref_vector_type(factor->dtype);
+    dref_code end = emit_line_end(e, columns, false);
+    dref_range range = dref_emit_range(e, columns.loops[0].index, (dref_code){"w.first"}, end,
+                                       &(dref_loop_body){.value = factor, .lanes = factor->dtype});
+
+    dref_code value = dref_emit_vector(e, factor, &range.lanes);
+    dref_emit_line(e, "*%s_in_tiles(&w, line, k%d) = %s_padded(%s, %s, (%s){0});", type,
+                   range.lanes.index, type, value.text, range.lanes.count.text, type);
+    dref_emit_range_end(e, &range);
+    dref_emit_line(e, "%s_pad_tile(&w, line);", type);
+}
+
 static void emit_right(dref_emitter *e, const dref_dot *term)
 {
     dref_nest columns = contraction_of(e)->columns;
@@ -170,7 +186,10 @@ static void emit_right(dref_emitter *e, const dref_dot *term)
     if (!term->in_place) {
         dref_walk walk;
         open_lines(e, lines, &walk);
-        emit_fill_line(e, along, false, term->right);
+        if (term->along_depth)
+            emit_fill_line(e, along, false, term->right);
+        else
+            emit_fill_tiles(e, term->right);
         dref_emit_walk_end(e, &walk);
         return;
     }

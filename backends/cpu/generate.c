@@ -192,7 +192,7 @@ static void append_contraction_entry(dref_bytes *source, const dref_schedule *sc
         dref_bytes_printf(source, "        .terms[%d] = {%s, stage%d_right%d, ", i, left.text,
                           stage, i);
         dref_bytes_printf(source, "%s_%s_matvec_%s", type, stored, form);
-        if (tiled)
+        if (tiled && (term->in_place || term->along_depth))
             dref_bytes_printf(source, ", %s_%s_pack_%s", type, stored, form);
         dref_bytes_printf(source, "},\n");
     }

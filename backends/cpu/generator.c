@@ -10,7 +10,7 @@
 #include "common/text.h"
 
 enum {
-    VERSION = 1
+    VERSION = 2
 };
 
 /* One that no backend owns. */

@@ -45,6 +45,7 @@ typedef struct dref_window {
     int64_t first;
     dref_panel panel;
     int64_t term_stride; /* in `finish`: elements from one term's sums to the next's */
+    int64_t tile_stride; /* in `right`: elements from one tile's worth of a line to the next */
     dref_panel ahead;    /* `left` may say, in bytes, what it expects to read for the next tile */
 } dref_window;
 
@@ -53,14 +54,16 @@ typedef void dref_window_code(dref_frame *frame, dref_window *window);
 /* One sum of a contraction: left[row, depth] times right[depth, column]. */
 typedef struct dref_term_code {
     /* These fill the window's panel. Left lines are rows. Right lines are columns if the term runs
-     * along its depth, and else steps of depth. `right` may instead point the panel at a tensor. */
+     * along its depth, and else steps of depth, which are written in whole tiles. `right` may
+     * instead point the panel at a tensor. */
     dref_window_code *left;
     dref_window_code *right;
 
     /* Adds to one row of sums, which has room for whole vectors. */
     void (*matvec)(const dref_panel *right, const void *left, void *sums);
 
-    /* Lays a right panel out in tiles of [depth][tile columns], `tile_stride` elements apart. */
+    /* Lays a right panel out in tiles of [depth][tile columns], `tile_stride` elements apart.
+     * It is null where `right` writes tiles itself. */
     void (*pack)(const dref_panel *right, void *packed, int64_t tile_stride);
 } dref_term_code;
 

@@ -5,6 +5,22 @@
 /* The last rows of a block, if they are this few, get a tile of their own. */
 #define SHORT_ROWS (TILE_ROWS * 2 / 3)
 
+/* The vector from `column` on, in a line of the right matrix that is cut into tiles. */
+INLINE VECTOR *NAME(in_tiles)(const dref_window *window, T *line, i64 column)
+{
+    u64 at = column - window->first;
+    return (VECTOR *)(line + window->first + at / TILE_COLUMNS * window->tile_stride +
+                      at % TILE_COLUMNS);
+}
+
+/* No sum that is stored depends on the rest of a last tile, but subnormals there would be slow. */
+INLINE void NAME(pad_tile)(const dref_window *window, T *line)
+{
+    ROLLED
+    for (u64 v = (window->panel.length + LANES - 1) / LANES; v % TILE_VECTORS != 0; v++)
+        *NAME(in_tiles)(window, line, window->first + v * LANES) = (VECTOR){0};
+}
+
 /* `rows` and `vectors` are constants, so that the loops over them unroll. */
 INLINE void NAME(tile)(int rows, int vectors, const T *left, const T *right, i64 depth, T *sums,
                        i64 stride, bool adds)

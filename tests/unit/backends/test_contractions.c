@@ -173,6 +173,26 @@ START_TEST(a_padded_convolution_agrees)
 }
 END_TEST
 
+/* The image is written straight into tiles, or for a few filters into the staging area. */
+START_TEST(images_of_every_width_agree)
+{
+    const dref_attr padding = {"padding", {DREF_KIND_INT, .integer = 1}};
+    rig r = rig_open_chosen(_i, 1);
+    for (size_t i = 0; i < DREF_COUNT(column_counts); i++) {
+        for (int filters = 3; filters < 10 && column_counts[i] > 0; filters += 4) {
+            call c;
+            call_init(&c, "conv2d", FILL_TAME, "f32[1, 30, 1, %d]; f32[%d, 30, 3, 3]",
+                      column_counts[i], filters);
+            c.attrs = &padding;
+            c.attr_count = 1;
+            ck_assert_int_eq(rig_compare(&r, &c, EXACT), DREF_OK);
+            call_fini(&c);
+        }
+    }
+    rig_close(&r);
+}
+END_TEST
+
 /* Two loops are read as one run only where they cover their axes. */
 START_TEST(a_depth_of_whole_axes_agrees_with_one_of_parts)
 {
@@ -226,6 +246,7 @@ Suite *dref_test_suite(void)
                         dref_test_scale(2, rig_targets()));
     tcase_add_loop_test(tests, attention_never_reads_past_its_position, 0, rig_targets());
     tcase_add_loop_test(tests, a_padded_convolution_agrees, 0, 2);
+    tcase_add_loop_test(tests, images_of_every_width_agree, 0, dref_test_scale(1, rig_targets()));
     tcase_add_test(tests, a_depth_of_whole_axes_agrees_with_one_of_parts);
     tcase_add_test(tests, a_bad_index_in_any_operand_is_reported);
     return suite;
