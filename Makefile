@@ -237,7 +237,7 @@ TEST_PROGRAMS := $(call programs,examples/* tests/cluster) $(if $(WITH_CUDA),$(C
 CLUSTER_TESTS = $(IN_TREE) DREF_SANITIZE=$(SANITIZE) tests/cluster/run "$(ENVS)/test/bin/python" $(PYTEST)
 
 # A share is the seeded fraction of the tests that runs, beside those marked `always`.
-CLUSTER_SHARE ?= 1
+CLUSTER_SHARE ?= $(or $(DREF_TEST_SHARE),1)
 
 check-cluster: all fakes $(TEST_PROGRAMS)
 	@DREF_TEST_SHARE=$(CLUSTER_SHARE) $(CLUSTER_TESTS)

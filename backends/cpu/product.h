@@ -26,7 +26,7 @@ typedef struct dref_operands {
 /* A thread's workspace. Any of it may hold garbage, which never reaches a stored sum. */
 typedef struct dref_workspace {
     dref_operands operands[2];            /* attention has two products under way */
-    char staging[DREF_STAGING_SIZE];      /* a right panel that is not in place */
+    char staging[DREF_STAGING_SIZE];      /* a right panel not yet in tiles or in place */
     int64_t extents[DREF_BLOCK_MAX_ROWS]; /* each row's columns or depth, whichever is ragged */
     dref_weighing weighings[DREF_BLOCK_MAX_ROWS];
     char sums[];
