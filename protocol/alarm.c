@@ -2,11 +2,11 @@
 
 #include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "common/clock.h"
 #include "common/memory.h"
+#include "common/signals.h"
 
 struct dref_alarm {
     struct timespec delay;
@@ -32,15 +32,11 @@ static void *run(void *context)
     }
 }
 
-/* The program's signals are not this thread's to take. */
 static bool start_deaf(dref_alarm *alarm)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = dref_signals_block();
     int result = pthread_create(&alarm->thread, NULL, run, alarm);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    dref_signals_restore(&before);
     return result == 0;
 }
 

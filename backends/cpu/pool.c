@@ -4,11 +4,11 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "common/clock.h"
 #include "common/memory.h"
+#include "common/signals.h"
 
 /* Longer than the gap between two kernels of a model, and short enough to go unnoticed. */
 #define SPIN_TIME (100 * DREF_MICROSECOND)
@@ -97,14 +97,10 @@ static void *help(void *argument)
     return NULL;
 }
 
-/* Helpers block all signals, which belong to the daemon's own threads. Returns an errno. */
+/* Returns an errno. */
 static int start_helpers(dref_thread_pool *pool, int count)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
+    sigset_t before = dref_signals_block();
     int failure = 0;
     while (failure == 0 && pool->helper_count < count) {
         helper *next = &pool->helpers[pool->helper_count];
@@ -113,7 +109,7 @@ static int start_helpers(dref_thread_pool *pool, int count)
         pool->helper_count += failure == 0;
     }
 
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    dref_signals_restore(&before);
     return failure;
 }
 

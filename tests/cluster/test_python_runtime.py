@@ -79,6 +79,21 @@ def is_interrupted(wait, nth):
     return False
 
 
+def test_a_signal_that_the_program_blocks_waits_for_it(cluster):
+    code = """
+        import os, signal, sys, dref
+        with dref.connect(sys.argv[1]) as s:
+            s.zeros(4).get()
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+            os.kill(os.getpid(), signal.SIGUSR1)
+            s.sync()
+            print(signal.sigwait([signal.SIGUSR1]).name)
+    """
+    # OpenBLAS's threads would take it otherwise.
+    with support.start_python(code, cluster.url, env={"OPENBLAS_NUM_THREADS": "1"}) as client:
+        assert (client.stdout.read(), client.wait()) == ("SIGUSR1\n", 0)
+
+
 def test_ctrl_c_anywhere_in_result_leaves_the_future_usable(session):
     x = session.put([1, 2])
     with ThreadPoolExecutor(1) as other_thread:
