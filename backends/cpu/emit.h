@@ -61,9 +61,9 @@ typedef struct dref_cpu_emitter {
     bool *uses_tensor;
     const dref_contraction *contraction; /* that it has a window on */
     int vector_loops;
-    bool step_is_guarded; /* the last of those has a guarded load */
-    bool *fetched;        /* the tensors whose next rows it asks for */
-    bool has_sums;        /* the contraction's terms are in memory, at sum0 and so on */
+    bool gathers_image; /* the last of those reads a contraction's padded operand */
+    bool *fetched;      /* the tensors whose next rows it asks for */
+    bool has_sums;      /* the contraction's terms are in memory, at sum0 and so on */
 } dref_cpu_emitter;
 
 static inline dref_cpu_emitter *dref_cpu_emitter_of(dref_emitter *e)

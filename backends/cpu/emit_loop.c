@@ -55,7 +55,7 @@ dref_range dref_emit_range(dref_emitter *e, int index, dref_code start, dref_cod
     range.end = end;
     range.turns = DREF_MAX_OF(body->turns, 1);
     range.vector_loops = ++dref_cpu_emitter_of(e)->vector_loops;
-    dref_cpu_emitter_of(e)->step_is_guarded = false;
+    dref_cpu_emitter_of(e)->gathers_image = false;
     dref_emit_line(e, "i64 k%d = %s;", index, start.text);
     range.body_start = e->body.size;
     e->indent++;
@@ -82,8 +82,8 @@ static void emit_whole_vectors(dref_emitter *e, const dref_range *range, dref_vi
 }
 
 /* Puts a loop around the step that has been written. A short innermost one is written again for
- * whole vectors, so that most of its steps need not count their lanes. A guarded load is not
- * worth that: each copy would prepare its tests again, for every line of an image. */
+ * whole vectors, so that most of its steps need not count their lanes. A padded image's
+ * lines are too short for that: each copy would prepare its tests again. */
 static void wrap_vector_loop(dref_emitter *e, const dref_range *range)
 {
     dref_bytes step = {0};
@@ -98,7 +98,7 @@ static void wrap_vector_loop(dref_emitter *e, const dref_range *range)
     e->indent--;
 
     const dref_cpu_emitter *cpu = dref_cpu_emitter_of(e);
-    if (range->vector_loops == cpu->vector_loops && !cpu->step_is_guarded && step.size < SHORT_LOOP)
+    if (range->vector_loops == cpu->vector_loops && !cpu->gathers_image && step.size < SHORT_LOOP)
         emit_whole_vectors(e, range, dref_bytes_view(&step));
 
     int index = range->lanes.index;

@@ -159,8 +159,6 @@ static void test_limits(dref_emitter *e, const dref_expr *condition, const lane_
 static dref_code emit_guarded_load(dref_emitter *e, const dref_expr *expr, const dref_lanes *lanes)
 {
     const dref_access *load = expr->operands[1]->load;
-    dref_cpu_emitter_of(e)->step_is_guarded = true;
-
     lane_test test;
     test.steady = dref_emit_variable(e, "bool", "true");
     test.moving = dref_emit_variable(e, "bool", "true");
@@ -177,8 +175,12 @@ static dref_code emit_guarded_load(dref_emitter *e, const dref_expr *expr, const
     dref_code value = dref_emit_fetch(e, stored_dtype(e, load), &element, lanes);
     dref_emit_line(e, "%s = %s;", result.text, value.text);
 
-    /* A window that slides down a padded image will soon want the rows below. */
-    dref_emit_line(e, "__builtin_prefetch((const char *)%s + 512, 0, 2);", element.address.text);
+    /* A convolution slides down its image, and will soon want the rows below. */
+    if (e->stage->contraction) {
+        dref_cpu_emitter_of(e)->gathers_image = true;
+        dref_emit_line(e, "__builtin_prefetch((const char *)%s + 512, 0, 2);",
+                       element.address.text);
+    }
     dref_emit_line(e, "} else {");
     value = emit_blend(e, expr, lanes);
     dref_emit_line(e, "%s = %s;", result.text, value.text);
