@@ -12,11 +12,9 @@ static void declare_tensors(dref_emitter *e)
 
         dref_emit_line(e, "%s *const t%d = frame->tensors[%d];", dref_c_stored_type(tensor->dtype),
                        i, i);
-        dref_emit_line(e, "i64 elements%d = 1;", i);
         for (int axis = 0; axis < tensor->rank; axis++) {
             dref_code size = dref_emit_scalar(e, tensor->sizes[axis]);
             dref_emit_line(e, "const i64 s%d_%d = %s;", i, axis, size.text);
-            dref_emit_line(e, "elements%d *= s%d_%d;", i, i, axis);
         }
         dref_cpu_emitter_of(e)->uses_tensor[i] = false;
         dref_cpu_emitter_of(e)->fetched[i] = false;

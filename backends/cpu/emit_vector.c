@@ -93,8 +93,10 @@ static void open_if_loadable(dref_emitter *e, const dref_access *load, const dre
     const char *last = element->last.text;
     const char *size = element->last_size.text;
     const char *offset = element->offset.text;
-    dref_code room =
-        dref_emit_variable(e, "i64", "elements%d - %s", load->tensor, lanes->count.text);
+    dref_code room = dref_emit_variable(e, "i64", "1");
+    for (int axis = 0; axis < load->rank; axis++)
+        dref_emit_line(e, "%s *= s%d_%d;", room.text, load->tensor, axis);
+    dref_emit_line(e, "%s -= %s;", room.text, lanes->count.text);
 
     dref_emit_line(e, "if (LIKELY(%s >= 0 && %s <= %s - %s) ||", last, last, size,
                    lanes->count.text);
