@@ -1,6 +1,7 @@
 """Local clusters: `dref up`, `dref run` and dref.local(). However they end, nothing is left."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -45,6 +46,15 @@ class Sandbox:
         (pid,) = self.pids_of(word)
         return pid
 
+    def is_locked(self):
+        """Whether `dref up`'s lock is held. A dying process keeps it after its environment goes."""
+        with contextlib.suppress(FileNotFoundError), (self.folder / "dref/lock").open() as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
     def leftovers(self):
         walked = os.walk(self.folder)  # unlike rglob, it bears a folder that goes meanwhile
         return [
@@ -55,6 +65,7 @@ class Sandbox:
 
     def wait_until_empty(self):
         wait_until(lambda: not self.leftovers(), "the cluster's processes and folder to go")
+        wait_until(lambda: not self.is_locked(), "the supervisor's lock to go")
 
 
 @pytest.fixture
@@ -216,7 +227,12 @@ def test_a_killed_owner_leaves_no_stuck_worker_and_no_compiler(sandbox, tmp_path
         f'#!/bin/sh\ncase "$*" in *-shared*) touch {tmp_path}/busy; sleep 600;; esac\ncc "$@"\n'
     )
     compiler.chmod(0o700)
-    code = "import dref; s = dref.local(workers=1); s.call('exp', s.put([1.0])).get()"
+    code = """
+        import os, dref
+        os.environ.pop("LD_PRELOAD", None)  # a shell crashes under ThreadSanitizer's runtime
+        s = dref.local(workers=1)
+        s.call("exp", s.put([1.0])).get()
+    """
     settings = {"DREF_CC": str(compiler), "DREF_CACHE_DIR": str(tmp_path), "DREF_INTERPRET": "0"}
 
     with support.start_python(code, env=settings) as owner:
