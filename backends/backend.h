@@ -32,7 +32,8 @@ typedef struct dref_launch_memory {
 } dref_launch_memory;
 
 enum {
-    DREF_MAX_RISKS = 256
+    DREF_MAX_RISKS = 256,
+    DREF_VIEW_ALIGNMENT = 256,
 };
 
 typedef struct dref_stream_progress {
@@ -48,6 +49,11 @@ typedef struct dref_backend_ops {
     dref_status (*alloc)(dref_backend *backend, size_t size, dref_memory **out_memory,
                          dref_error *err);
     void (*release)(dref_backend *backend, dref_memory *memory, size_t size);
+
+    /* Optional: `size` bytes of `memory`, from an `offset` that is a multiple of
+     * DREF_VIEW_ALIGNMENT, as memory in their own right. A view is never released, and lasts as
+     * long as `memory` does. */
+    dref_memory *(*view)(dref_backend *backend, dref_memory *memory, size_t offset, size_t size);
 
     /* Optional: gives released memory back to the system. It waits for all queued work. */
     void (*trim)(dref_backend *backend);

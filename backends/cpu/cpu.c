@@ -36,6 +36,13 @@ static void release(dref_backend *backend, dref_memory *memory, size_t size)
     dref_pages_release(memory, size);
 }
 
+static dref_memory *view(dref_backend *backend, dref_memory *memory, size_t offset, size_t size)
+{
+    (void)backend;
+    (void)size;
+    return (dref_memory *)((char *)memory + offset);
+}
+
 static void *host_address(dref_backend *backend, dref_memory *memory)
 {
     (void)backend;
@@ -129,6 +136,7 @@ static const dref_backend_ops ops = {
     .destroy = destroy,
     .alloc = alloc,
     .release = release,
+    .view = view,
     .host_address = host_address,
     .zero = zero,
     .copy = copy,

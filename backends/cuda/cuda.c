@@ -17,6 +17,13 @@
 #include "common/memory.h"
 #include "common/text.h"
 
+static dref_memory *view(dref_backend *backend, dref_memory *memory, size_t offset, size_t size)
+{
+    (void)backend;
+    (void)size;
+    return dref_cuda_memory(dref_cuda_address(memory) + offset);
+}
+
 static dref_status zero(dref_backend *backend, dref_memory *target, size_t size, dref_error *err)
 {
     return dref_cuda_zero(dref_cuda_device_of(backend), dref_cuda_address(target), size, err);
@@ -49,6 +56,7 @@ static const dref_backend_ops ops = {
     .destroy = destroy,
     .alloc = dref_cuda_alloc,
     .release = dref_cuda_release,
+    .view = view,
     .trim = dref_cuda_trim,
     .zero = zero,
     .copy = copy,

@@ -42,7 +42,8 @@ static dref_status alloc(dref_backend *backend, size_t size, dref_memory **out_m
 {
     DREF_TRY(check(backend, err));
     dref_memory *memory = *out_memory = sim_alloc(sizeof *memory);
-    *memory = (dref_memory){.references = 1, .size = size, .bytes = calloc(1, size)};
+    *memory =
+        (dref_memory){.whole = memory, .references = 1, .size = size, .bytes = calloc(1, size)};
     fill_with_garbage(memory);
     device_of(backend)->memory_count++;
     return DREF_OK;
@@ -50,8 +51,8 @@ static dref_status alloc(dref_backend *backend, size_t size, dref_memory **out_m
 
 static void let_go(dref_memory *memory)
 {
-    if (memory && --memory->references == 0)
-        free(memory->bytes);
+    if (memory && --memory->whole->references == 0)
+        free(memory->whole->bytes);
 }
 
 static void release(dref_backend *backend, dref_memory *memory, size_t size)
@@ -59,6 +60,17 @@ static void release(dref_backend *backend, dref_memory *memory, size_t size)
     (void)size;
     device_of(backend)->memory_count--;
     let_go(memory);
+}
+
+static dref_memory *view(dref_backend *backend, dref_memory *memory, size_t offset, size_t size)
+{
+    if (offset % DREF_VIEW_ALIGNMENT != 0 || offset + size > memory->size)
+        sim_fail("w%d took a view of %zu bytes at %zu, in memory of %zu",
+                 device_of(backend)->worker->index, size, offset, memory->size);
+
+    dref_memory *part = sim_alloc(sizeof *part);
+    *part = (dref_memory){.whole = memory->whole, .size = size, .bytes = memory->bytes + offset};
+    return part;
 }
 
 static void *host_address(dref_backend *backend, dref_memory *memory)
@@ -124,7 +136,7 @@ dref_status sim_device_queue(dref_backend *backend, const sim_work *work, bool i
     backend->last_risk = is_risk ? queued->ticket : backend->last_risk;
     for (int i = 0; i < SIM_WORK_MEMORIES; i++) {
         if (queued->memories[i])
-            queued->memories[i]->references++;
+            queued->memories[i]->whole->references++;
     }
 
     if (self->last)
@@ -296,9 +308,9 @@ static void destroy(dref_backend *backend)
 }
 
 #define COMMON_OPS                                                                                 \
-    .destroy = destroy, .alloc = alloc, .release = release, .copy = copy, .write = write_memory,   \
-    .read = read_memory, .compile = compile, .destroy_kernel = destroy_kernel,                     \
-    .scratch_size = scratch_size, .launch = launch
+    .destroy = destroy, .alloc = alloc, .release = release, .view = view, .copy = copy,            \
+    .write = write_memory, .read = read_memory, .compile = compile,                                \
+    .destroy_kernel = destroy_kernel, .scratch_size = scratch_size, .launch = launch
 
 static const dref_backend_ops cpu_ops = {COMMON_OPS, .host_address = host_address};
 static const dref_backend_ops gpu_ops = {COMMON_OPS, .wait = wait_for, .progress = progress};

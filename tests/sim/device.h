@@ -7,7 +7,8 @@
 #include "tests/sim/world.h"
 
 struct dref_memory {
-    int references; /* the worker's, and those of queued work */
+    dref_memory *whole; /* itself, unless it is a view */
+    int references;     /* to a whole: the worker's, and those of queued work */
     size_t size;
     char *bytes;
 };
