@@ -268,8 +268,9 @@ test-models:
 
 bench:
 	$(INSTALL_DEPS) build peers
+	$(INSTALL_DEPS) bench || echo "Rows whose peers are missing will not be measured."
 	$(SUBMAKE) all $(call programs,tests/bench)
-	@$(IN_TREE) "$(ENVS)/peers/bin/python" tests/bench/run.py $(BENCH)
+	@$(IN_TREE) ENVS="$(ENVS)" "$(ENVS)/peers/bin/python" tests/bench/run.py $(BENCH)
 
 -include tests/fakes/fakes.mk
 -include tests/sim/sim.mk

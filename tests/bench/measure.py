@@ -12,6 +12,23 @@ from pathlib import Path
 
 PROGRAMS = Path(os.environ.get("DREF_BUILD", "build")).resolve() / "programs/tests/bench"
 
+# Where deploy/install-deps puts the peers.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+ENVS = Path(os.environ.get("ENVS") or CACHE / "dref-dev")
+LLAMA_CPP = ENVS / "bench.conda/bin"
+
+
+class Missing(Exception):
+    """A peer is not installed. If a benchmark raises it, the rest of its rows are skipped."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """What a benchmark gives in place of a row that it could not measure."""
+
+    work: str
+    reason: str
+
 
 @dataclass(frozen=True)
 class Row:
@@ -38,7 +55,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def cells_of(row: Row) -> list[str]:
+def cells_of(row: Row | Skipped) -> list[str]:
+    if isinstance(row, Skipped):
+        return [row.work, "", "", "", "", "not measured"]
+
     figures = [
         row.work,
         f"{number(row.ours)} {row.unit}",
@@ -54,7 +74,7 @@ def cells_of(row: Row) -> list[str]:
     ]
 
 
-def format_table(rows: list[Row]) -> str:
+def format_table(rows: list[Row | Skipped]) -> str:
     lines = [["Work", "dref", "Beside", "Ratio", "Target", "Reached"], *map(cells_of, rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

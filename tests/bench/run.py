@@ -13,21 +13,36 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import dref
-from measure import Row, describe_processor, format_table
+from measure import Missing, Row, Skipped, describe_processor, format_table
 
-BENCHMARKS = ["matmul", "operators", "matvec", "decode", "calls", "scale", "tls", "idle"]
+BENCHMARKS = [
+    "calls",
+    "matmul",
+    "operators",
+    "matvec",
+    "decode",
+    "scale",
+    "tls",
+    "idle",
+]
 SELECTIVE = ["operators", "matvec"]  # as NAME:WORD, these run only the rows that have the word
 QUIET = 0.2  # of a core
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
 
 
-def rows_of(name: str) -> list[Row]:
+def rows_of(name: str) -> list[Row | Skipped]:
     module, *word = name.split(":", 1)
-    return list(importlib.import_module(module).rows(*word))
+    rows = []
+    try:
+        for row in importlib.import_module(module).rows(*word):
+            rows.append(row)
+    except Missing as missing:
+        rows.append(Skipped(f"the rest of {name}" if rows else name, str(missing)))
+    return rows
 
 
-def run_apart(name: str) -> list[Row]:
+def run_apart(name: str) -> list[Row | Skipped]:
     """In a process of its own, so that no peer's threads or settings reach the next benchmark."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(rows_of, name).result()
@@ -76,6 +91,9 @@ def main() -> None:
         others.append(busy_cores())
 
     print(f"\n{describe_setting()}\n\n{format_table(rows)}")
+    for row in rows:
+        if isinstance(row, Skipped):
+            print(f"\nNot measured: {row.work}: {row.reason}")
     if max(others) > QUIET:
         print(f"\nOther programs kept up to {max(others):.1f} cores busy: distrust these ratios.")
 

@@ -68,3 +68,22 @@ def test_an_environment_is_filled_again_after_a_failure_or_a_change(install, tmp
     assert steps() == (0, [])
     (tmp_path / "deploy/requirements/test.txt").write_text("numpy==1.0\n")
     assert steps() == (0, ["pip"])
+
+
+def test_programs_from_conda_forge_are_optional(install, tmp_path):
+    if shutil.which("micromamba", path=os.defpath):
+        pytest.skip("the system's own micromamba would be found")
+
+    status, said, _ = install("bench")
+    assert status == 0
+    assert "no micromamba on the PATH, so this is not installed: llama.cpp" in said
+
+    def attempt(script):
+        (tmp_path / "micromamba").write_text(f'#!/bin/sh\necho "$1" >> "$HOME/calls"\n{script}\n')
+        (tmp_path / "micromamba").chmod(0o700)
+        status, said, calls = install("bench")
+        return status, "micromamba failed" in said, calls
+
+    assert attempt("exit 1") == (0, True, ["create"])
+    assert attempt('mkdir "$5"') == (0, False, ["create"])
+    assert attempt("exit 1") == (0, False, [])
