@@ -14,7 +14,7 @@ enum {
     DREF_MAX_FRAME = 2 << 20,
     DREF_MAX_URL = 255,
     DREF_MAX_FETCHES = 16,       /* that a session may have unanswered */
-    DREF_PIECE = 64 << 10,       /* bytes of a tensor in one message between workers */
+    DREF_MAX_PIECE = 1 << 20,    /* bytes of a tensor in one message between workers */
     DREF_MAX_PROGRESS = 4 << 10, /* bytes of JSON in a PROGRESS */
     DREF_PROOF_SIZE = 32,        /* bytes in a nonce, and in a MAC */
     DREF_TOKEN = 32,             /* hexadecimal digits in a random token */
@@ -223,6 +223,7 @@ typedef struct dref_worker_state {
     char doing[32];          /* empty when idle */
     const uint64_t *awaited; /* incarnations, since the command's session may have ended */
     size_t awaited_count;
+    uint64_t peer_bytes_sent;
 } dref_worker_state;
 
 /* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at

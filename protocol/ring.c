@@ -217,6 +217,11 @@ void dref_ring_consume(dref_ring *ring, size_t size)
     grant(ring, WISH_ROOM);
 }
 
+char *dref_ring_annex(const dref_ring *ring)
+{
+    return ring->mapping + DREF_RING_HEAD - DREF_RING_ANNEX;
+}
+
 /* ---- Sleeping ---- */
 
 int dref_ring_arm(dref_ring *ring)

@@ -14,7 +14,9 @@
 
 enum {
     DREF_RING_CAPACITY = 256 << 10, /* bytes in each direction */
-    DREF_RING_HEAD = 64 << 10,      /* bytes before them: whole pages on every host */
+    DREF_RING_ANNEX = 256 << 10,
+    DREF_RING_HEAD =
+        (64 << 10) + DREF_RING_ANNEX, /* bytes before them: whole pages on every host */
     DREF_RING_MEMORY = DREF_RING_HEAD + 2 * DREF_RING_CAPACITY,
 };
 
@@ -64,6 +66,9 @@ dref_status dref_ring_peek(dref_ring *ring, dref_view *out_bytes, dref_error *er
 
 /* Gives the room of the first `size` unread bytes back. */
 void dref_ring_consume(dref_ring *ring, size_t size);
+
+/* DREF_RING_ANNEX bytes that both ends may write, as they agree. Only those in use take memory. */
+char *dref_ring_annex(const dref_ring *ring);
 
 /* ---- Sleeping: arm, try once more, poll the doorbell for input, disarm ---- */
 

@@ -219,6 +219,7 @@ static void answer_ping(dref_incarnation *self)
     message.state.ping = self->ping;
     message.state.awaited = awaited;
     message.state.awaited_count = dref_peers_awaited(self->peers, awaited);
+    message.state.peer_bytes_sent = dref_peers_bytes_sent(self->peers);
     dref_link_send(self->link, &message);
     self->owes_word = false;
 }

@@ -329,6 +329,13 @@ const char *dref_source_view(const dref_source *source, size_t offset, size_t si
     return spare;
 }
 
+/* Only the executor sends, so no update is lost. */
+static void count_sent(dref_peer *peer, size_t size)
+{
+    _Atomic uint64_t *total = &peer->self->bytes_sent;
+    atomic_store_explicit(total, *total + size, memory_order_relaxed);
+}
+
 static dref_status post_on_link(dref_peer *peer, dref_message message, const dref_source *source,
                                 bool *out_posted, dref_error *err)
 {
@@ -341,7 +348,8 @@ static dref_status post_on_link(dref_peer *peer, dref_message message, const dre
         message.parcel.data =
             (dref_view){dref_source_view(source, message.parcel.offset, size, spare), size};
 
-    DREF_TRY(dref_link_queue(peer->link, &message, NULL, err));
+    DREF_TRY(dref_link_queue(peer->link, &message, &size, err));
+    count_sent(peer, size);
     *out_posted = true;
     return DREF_OK;
 }
@@ -364,6 +372,7 @@ static dref_status post_on_ring(dref_peer *peer, const dref_message *message,
         dref_stripe_pack(&source->stripe, source->whole, message->parcel.offset, size,
                          room + data_start);
     dref_ring_commit(peer->ring, data_start + whole_lines(size));
+    count_sent(peer, data_start + whole_lines(size));
     *out_posted = true;
     return DREF_OK;
 }

@@ -8,6 +8,10 @@
 #include "protocol/ring.h"
 #include "worker/peer_pulse.h"
 
+enum {
+    DREF_PIECE = 64 << 10
+};
+
 typedef struct dref_peer dref_peer;
 
 /* This worker's end of its connections. */
@@ -15,6 +19,7 @@ typedef struct dref_peer_self {
     uint64_t incarnation;
     bool shares_memory;
     dref_waker waker; /* for all that happens on links; a ring has its own doorbell */
+    _Atomic uint64_t bytes_sent;
 
     /* On TCP: */
     dref_scheme scheme;

@@ -309,6 +309,11 @@ const char *dref_peers_url(const dref_peers *peers)
     return peers->callers.url;
 }
 
+uint64_t dref_peers_bytes_sent(const dref_peers *peers)
+{
+    return peers->self.bytes_sent;
+}
+
 void dref_peers_start(dref_peers *peers, uint64_t incarnation)
 {
     peers->self.incarnation = incarnation;

@@ -60,6 +60,9 @@ bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause);
 void dref_peers_await(dref_peers *peers, const uint64_t *incarnations, size_t count);
 size_t dref_peers_awaited(dref_peers *peers, uint64_t out_incarnations[DREF_MAX_WORKERS]);
 
+/* Any thread: the bytes of all votes and pieces so far, with their framing. */
+uint64_t dref_peers_bytes_sent(const dref_peers *peers);
+
 /* The doorbell for news and for all that happens on links. It is used as a ring's is. */
 int dref_peers_arm(dref_peers *peers);
 void dref_peers_disarm(dref_peers *peers, bool rung);

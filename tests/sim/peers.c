@@ -332,6 +332,12 @@ const char *dref_peers_url(const dref_peers *peers)
     return peers->url;
 }
 
+uint64_t dref_peers_bytes_sent(const dref_peers *peers)
+{
+    (void)peers;
+    return 0;
+}
+
 void dref_peers_start(dref_peers *peers, uint64_t incarnation)
 {
     peers->incarnation = incarnation;
