@@ -6,7 +6,9 @@
 #include "common/memory.h"
 
 enum {
-    FIRST_CAPACITY = 16
+    FIRST_CAPACITY = 16,
+    CACHED_CAPACITY = 1 << 14, /* a larger table will not stay in the processor's cache */
+    LOOK_AHEAD = 4,
 };
 
 static uint64_t mix(uint64_t bits)
@@ -65,6 +67,10 @@ dref_map_entry *dref_map_insert(dref_map *map, uint64_t key)
     entry = probe(map, key);
     *entry = (dref_map_entry){.key = key};
     map->count++;
+
+    /* Most keys are ids, which rise, so this spares a later insertion its wait for memory. */
+    if (map->capacity > CACHED_CAPACITY)
+        __builtin_prefetch(&map->entries[home_of(map, key + LOOK_AHEAD)], 1);
     return entry;
 }
 
