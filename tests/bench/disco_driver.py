@@ -13,10 +13,12 @@ WORKERS = 2
 
 
 def load_disco():
-    """The wheel does not load the library that has Disco in it. The compiler is not needed."""
-    import tvm_ffi  # noqa: F401
-
+    """The wheel does not load the library that has Disco in it."""
+    # Disco needs neither the compiler nor ml_dtypes, which would treble its time to start.
     os.environ["TVM_USE_RUNTIME_LIB"] = "1"
+    sys.modules["ml_dtypes"] = None
+
+    importlib.import_module("tvm_ffi")
     folder = Path(importlib.util.find_spec("tvm").origin).parent / "lib"
     for name in ("libtvm_runtime.so", "libtvm_runtime_extra.so"):
         ctypes.CDLL(folder / name, ctypes.RTLD_GLOBAL)

@@ -1,16 +1,19 @@
 """What the benchmarks share: the table and its rows, and timing contestants in turns."""
 
+import contextlib
 import ctypes
 import math
 import os
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
-PROGRAMS = Path(os.environ.get("DREF_BUILD", "build")).resolve() / "programs/tests/bench"
+BUILD = Path(os.environ.get("DREF_BUILD", "build")).resolve()
+PROGRAMS = BUILD / "programs/tests/bench"
 
 # Where deploy/install-deps puts the peers.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -49,6 +52,11 @@ class Row:
     @property
     def reached(self) -> bool:
         return self.ratio <= self.target if self.lower_is_better else self.ratio >= self.target
+
+    @property
+    def margin(self) -> float:
+        """How many times better than its target the row is."""
+        return self.target / self.ratio if self.lower_is_better else self.ratio / self.target
 
 
 def number(value: float) -> str:
@@ -92,6 +100,13 @@ def cpu_seconds(pid: int) -> float:
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))
     return time.clock_gettime(clock.value)
+
+
+@contextlib.contextmanager
+def shared_memory(allowed: bool) -> Iterator[None]:
+    """For the clusters and the clients that are started inside."""
+    with mock.patch.dict(os.environ, DREF_NO_SHM="0" if allowed else "1"):
+        yield
 
 
 def best_of(contestants: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:

@@ -1,22 +1,20 @@
-"""Runs the benchmarks, each beside its peer, and prints a table: `make bench [BENCH=decode]`."""
+"""Runs the benchmarks, each beside its peer, and reports them: `make bench [BENCH=decode]`."""
 
 import argparse
 import importlib
-import importlib.metadata
 import multiprocessing
 import os
-import platform
-import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import dref
-from measure import Missing, Row, Skipped, describe_processor, format_table
+import report
+from measure import BUILD, Missing, Row, Skipped
 
 BENCHMARKS = [
     "calls",
+    "registers",
     "matmul",
     "operators",
     "matvec",
@@ -26,7 +24,6 @@ BENCHMARKS = [
     "idle",
 ]
 SELECTIVE = ["operators", "matvec"]  # as NAME:WORD, these run only the rows that have the word
-QUIET = 0.2  # of a core
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
 
@@ -60,17 +57,6 @@ def busy_cores() -> float:
     return (busy_ticks() - before) / os.sysconf("SC_CLK_TCK") / seconds
 
 
-def describe_setting() -> str:
-    compiler = subprocess.check_output(["cc", "--version"], text=True).splitlines()[0]
-    peers = [
-        f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "torch", "transformers")
-    ]
-    return (
-        f"{describe_processor()}; {platform.system()} {platform.release()}; {compiler}\n"
-        f"dref {dref.__version__}, Python {platform.python_version()}, {', '.join(peers)}"
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all")
@@ -84,18 +70,14 @@ def main() -> None:
     for pin in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(pin, None)
 
-    rows, others = [], [busy_cores()]
+    results, others = {}, [busy_cores()]
     for name in names:
         print(f"Measuring {name}...", file=sys.stderr, flush=True)
-        rows += run_apart(name)
+        results[name] = run_apart(name)
         others.append(busy_cores())
+        text = report.write(BUILD / "bench", results, max(others))
 
-    print(f"\n{describe_setting()}\n\n{format_table(rows)}")
-    for row in rows:
-        if isinstance(row, Skipped):
-            print(f"\nNot measured: {row.work}: {row.reason}")
-    if max(others) > QUIET:
-        print(f"\nOther programs kept up to {max(others):.1f} cores busy: distrust these ratios.")
+    print(f"\n{text}\nThe same is in {BUILD / 'bench'}, with JSON and a chart.")
 
 
 if __name__ == "__main__":
