@@ -96,6 +96,33 @@ static bool is_interrupted(dref_session *session, const dref_wait *wait)
     return interrupted;
 }
 
+static void hear_or_end(dref_session *session);
+
+/* Listens for a short while on this thread. False if nothing has changed. */
+static bool spin_for_news(dref_session *session)
+{
+    if (session->is_spinning || !dref_spin_begin(&session->spin) || !dref_link_watch(session->link))
+        return false;
+
+    uint64_t heard = session->heard;
+    session->is_spinning = true;
+    for (bool goes_on = true; goes_on && session->heard == heard;) {
+        pthread_mutex_unlock(&session->lock);
+        goes_on = dref_spin_turn(&session->spin);
+        pthread_mutex_lock(&session->lock);
+        hear_or_end(session);
+    }
+    session->is_spinning = false;
+
+    dref_link_unwatch(session->link);
+    hear_or_end(session);
+    if (session->heard == heard)
+        return session->ending.code != DREF_OK;
+
+    pthread_cond_broadcast(&session->changed);
+    return true;
+}
+
 dref_status dref_session_wait(dref_session *session, dref_wait *wait, dref_error *err)
 {
     int64_t now = dref_clock_ns();
@@ -118,6 +145,9 @@ dref_status dref_session_wait(dref_session *session, dref_wait *wait, dref_error
             return dref_fail(err, DREF_CANCELLED, "the wait was interrupted");
         return DREF_OK;
     }
+
+    if (spin_for_news(session))
+        return DREF_OK;
 
     struct timespec until = dref_clock_timespec(DREF_MIN_OF(wait->deadline, wait->next_check));
     pthread_cond_clockwait(&session->changed, &session->lock, CLOCK_MONOTONIC, &until);
@@ -200,20 +230,25 @@ static dref_status hear(dref_session *session, dref_error *err)
         if (received.frame.size == 0)
             break;
 
+        session->heard++;
         session->silence_ns = 0;
         DREF_TRY(handle(session, &received.message, err));
     }
     return DREF_OK;
 }
 
+static void hear_or_end(dref_session *session)
+{
+    dref_error cause;
+    if (hear(session, &cause) != DREF_OK)
+        lose_controller(session, &cause);
+}
+
 static void on_wake(void *context)
 {
     dref_session *session = context;
-    dref_error cause;
-
     pthread_mutex_lock(&session->lock);
-    if (hear(session, &cause) != DREF_OK)
-        lose_controller(session, &cause);
+    hear_or_end(session);
     pthread_mutex_unlock(&session->lock);
     pthread_cond_broadcast(&session->changed);
 }
@@ -241,13 +276,14 @@ static dref_status dial(dref_session *session, const char *key_file, dref_error 
 static dref_status introduce(dref_session *session, const dref_session_options *options,
                              dref_error *err)
 {
+    DREF_TRY(dial(session, options->key_file, err));
+
     dref_message hello = dref_hello_message();
     dref_message request = {
         .kind = DREF_MESSAGE_CONNECT,
-        .connect = {options->workers, options->worker_count, options->like, options->check_finite},
+        .connect = {options->workers, options->worker_count, options->like, options->check_finite,
+                    dref_link_offer_ring(session->link, NULL)},
     };
-
-    DREF_TRY(dial(session, options->key_file, err));
     DREF_TRY(dref_link_queue(session->link, &hello, NULL, err));
     DREF_TRY(dref_link_queue(session->link, &request, NULL, err));
 

@@ -1,7 +1,8 @@
 /* The inside of a session.
  *
  * One lock guards it all. Callers' threads take it to send, and wait on `changed`. What comes from
- * the controller is handled on nng's threads, under the same lock.
+ * the controller is handled under the same lock: on the link's threads, or by a caller that has
+ * just begun to wait.
  * Every function here but dref_session_enter is called with the lock held. */
 #ifndef DREF_CLIENT_SESSION_H
 #define DREF_CLIENT_SESSION_H
@@ -12,6 +13,7 @@
 #include "client/dref.h"
 #include "client/failures.h"
 #include "protocol/link.h"
+#include "protocol/spin.h"
 
 typedef struct dref_session_rank {
     char name[DREF_MAX_WORKER_NAME + 1];
@@ -31,6 +33,10 @@ struct dref_session {
     bool greeted;
     bool closing;
     dref_error ending; /* why the session is over, once it is */
+
+    uint64_t heard;   /* messages */
+    bool is_spinning; /* a caller is, and has `spin` to itself */
+    dref_spin spin;
 
     int64_t silence_ns; /* since the last message, as counted by dref_session_look */
     int64_t silence_limit_ns;

@@ -31,6 +31,11 @@ typedef struct dref_action {
     const dref_message *message;
 } dref_action;
 
+typedef struct dref_link_info {
+    const char *transport; /* as dref_link_transport has it; NULL if the connection has ended */
+    int32_t pid;           /* at its other end, or 0 */
+} dref_link_info;
+
 /* Zero stands for the default. */
 typedef struct dref_quotas {
     uint64_t sessions;
@@ -59,6 +64,9 @@ typedef struct dref_core_config {
     /* Optional: whether so much waits to be read on a connection that its commands should be held
      * back. After a yes, a QUIET event must follow once that may have changed. */
     bool (*is_clogged)(void *context, uint64_t connection);
+
+    /* Optional, for reports. */
+    dref_link_info (*describe_link)(void *context, uint64_t connection);
 } dref_core_config;
 
 /* A session has at most DREF_OPEN_SLICES slices of commands at a worker. */

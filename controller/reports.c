@@ -55,13 +55,33 @@ static json_t *describe_awaited(const dref_core *core, const dref_worker_state *
     return names;
 }
 
+static dref_link_info find_link(const dref_core *core, uint64_t connection)
+{
+    const dref_core_config *config = &core->config;
+    return config->describe_link ? config->describe_link(config->context, connection)
+                                 : (dref_link_info){0};
+}
+
+static json_t *describe_clients(const dref_core *core)
+{
+    json_t *clients = json_array();
+    DREF_MAP_EACH (entry, &core->clients) {
+        const dref_client *client = entry->value;
+        dref_link_info link = find_link(core, client->connection);
+        clients = append(clients, json_pack("{sI so? ss?}", "session", (json_int_t)client->id,
+                                            "pid", link.pid ? json_integer(link.pid) : NULL, "link",
+                                            link.transport));
+    }
+    return clients;
+}
+
 static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
 {
     const dref_join *info = &worker->info;
     const dref_worker_state *state = &worker->state;
 
     /* clang-format off */
-    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI so ss? so*}",
+    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI so ss? ss? so*}",
         "name", info->name,
         "state", worker->connection ? "ready" : "lost",
         "cause", worker->connection ? NULL : worker->loss.message,
@@ -81,6 +101,7 @@ static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
         "finished", (json_int_t)state->finished,
         "waiting_for", describe_awaited(core, state),
         "doing", state->doing[0] ? state->doing : NULL,
+        "link", find_link(core, worker->connection).transport,
         "gpu", dref_is_gpu(&info->gpu) ? dref_gpu_json(&info->gpu) : NULL);
     /* clang-format on */
 }
@@ -92,10 +113,10 @@ static json_t *describe_status(const dref_core *core)
     TAILQ_FOREACH (worker, &core->workers, in_order)
         workers = append(workers, describe_worker(core, worker));
 
-    return json_pack("{ss si si sI sI so}", "version", DREF_VERSION, "protocol",
+    return json_pack("{ss si si sI sI so so}", "version", DREF_VERSION, "protocol",
                      DREF_PROTOCOL_VERSION, "pid", core->config.pid, "sessions",
                      (json_int_t)core->clients.count, "names", (json_int_t)core->name_count,
-                     "workers", workers);
+                     "workers", workers, "clients", describe_clients(core));
 }
 
 static json_t *describe_names(const dref_core *core)

@@ -24,6 +24,7 @@ typedef struct server {
     dref_listener *listeners[DREF_MAX_LISTENERS];
     dref_map connections;
     uint64_t last_connection;
+    bool has_heard; /* anything, in this turn */
 } server;
 
 typedef struct connection {
@@ -32,6 +33,8 @@ typedef struct connection {
     dref_link *link;
     int process; /* a pidfd for the other end, or -1 */
     atomic_bool readable;
+    bool was_asked_for_ring;
+    bool is_watched; /* it is asked at every turn, until the loop stops spinning */
     bool unflushed;
     bool ended;
 } connection;
@@ -67,6 +70,15 @@ static bool is_clogged(void *context, uint64_t id)
     server *self = context;
     connection *peer = dref_map_get(&self->connections, id);
     return peer && dref_link_await_backlog(peer->link, FULL_BACKLOG);
+}
+
+static dref_link_info describe_link(void *context, uint64_t id)
+{
+    server *self = context;
+    connection *peer = dref_map_get(&self->connections, id);
+    if (!peer)
+        return (dref_link_info){0};
+    return (dref_link_info){dref_link_transport(peer->link), dref_link_pid(peer->link)};
 }
 
 static void destroy_connection(connection *peer)
@@ -130,6 +142,38 @@ static void accept_some(server *self, dref_listener *listener)
     }
 }
 
+static void consider_ring(server *self, connection *peer, const dref_message *message)
+{
+    bool is_join = message->kind == DREF_MESSAGE_JOIN;
+    if (peer->was_asked_for_ring || (!is_join && message->kind != DREF_MESSAGE_CONNECT))
+        return;
+
+    peer->was_asked_for_ring = true;
+    dref_link_join_ring(peer->link, is_join ? &message->join->ticket : &message->connect.ticket,
+                        &self->loop.porter);
+}
+
+/* Whoever has just spoken is likely to speak again. */
+static void watch(server *self, connection *peer)
+{
+    if (!self->has_heard)
+        dref_loop_spin(&self->loop);
+    self->has_heard = true;
+
+    if (self->loop.is_spinning && !peer->is_watched)
+        peer->is_watched = dref_link_watch(peer->link);
+}
+
+static bool is_worth_asking(const server *self, connection *peer)
+{
+    bool was_watched = peer->is_watched;
+    if (was_watched && !self->loop.is_spinning) {
+        dref_link_unwatch(peer->link);
+        peer->is_watched = false;
+    }
+    return (peer->readable && atomic_exchange(&peer->readable, false)) || was_watched;
+}
+
 /* Gives the core one message, or the end of the connection. Returns how much of a turn that has
  * taken, which is 0 if there is nothing more to hear. */
 static int hear_one(server *self, connection *peer)
@@ -148,6 +192,8 @@ static int hear_one(server *self, connection *peer)
         event.kind = DREF_EVENT_MESSAGE;
         event.message = &received.message;
         event.frame = received.frame;
+        consider_ring(self, peer, event.message);
+        watch(self, peer);
     } else {
         return 0;
     }
@@ -162,7 +208,7 @@ static int hear_one(server *self, connection *peer)
 /* One that the core has no room for stays readable, and is tried again at the next wake-up. */
 static void hear_some(server *self, connection *peer)
 {
-    if (peer->ended || !atomic_exchange(&peer->readable, false))
+    if (peer->ended || !is_worth_asking(self, peer))
         return;
 
     for (int heard = 0; heard < MESSAGES_IN_TURN;) {
@@ -185,6 +231,7 @@ static void hear_some(server *self, connection *peer)
 static void serve(void *context)
 {
     server *self = context;
+    self->has_heard = false;
     for (size_t i = 0; i < DREF_MAX_LISTENERS && self->listeners[i]; i++)
         accept_some(self, self->listeners[i]);
     DREF_MAP_EACH (entry, &self->connections)
@@ -261,6 +308,7 @@ static dref_status start(server *self, const dref_server_config *config, dref_er
         .quotas = config->quotas,
         .perform = perform,
         .is_clogged = is_clogged,
+        .describe_link = describe_link,
         .context = self,
     };
     DREF_TRY(dref_core_create(&core, &self->core, err));

@@ -20,6 +20,16 @@ const char *dref_scheme_prefix(dref_scheme scheme)
     return prefixes[scheme];
 }
 
+const char *dref_scheme_name(dref_scheme scheme)
+{
+    static const char *const names[] = {
+        [DREF_SCHEME_IPC] = "ipc",
+        [DREF_SCHEME_TCP] = "tcp",
+        [DREF_SCHEME_TLS] = "tls+tcp",
+    };
+    return names[scheme];
+}
+
 static bool has_scheme(const char *url, dref_scheme scheme)
 {
     return strncmp(url, prefixes[scheme], strlen(prefixes[scheme])) == 0;

@@ -38,6 +38,7 @@ bool dref_address_is_wildcard(const dref_address *address);
 
 /* "tcp://", for one. */
 const char *dref_scheme_prefix(dref_scheme scheme);
+const char *dref_scheme_name(dref_scheme scheme);
 
 /* The scheme that a URL starts with; ipc if it starts with none. */
 dref_scheme dref_scheme_of(const char *url);

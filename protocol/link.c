@@ -4,6 +4,9 @@
  * Receiving: `inbox` belongs to nng while a read is in flight, and otherwise to the receiver, who
  * starts the next read on finding no whole frame.
  *
+ * On a ring, the lane keeps the frames to send, and the receiver fills the inbox itself. The stream
+ * is then left idle: the doorbell shows when the other end has gone.
+ *
  * A failure on either side closes the stream, which ends the other side's operation too. */
 #include "protocol/link.h"
 
@@ -16,6 +19,7 @@
 #include "protocol/alarm.h"
 #include "protocol/codec.h"
 #include "protocol/handshake.h"
+#include "protocol/lane.h"
 #include "protocol/stream.h"
 
 enum {
@@ -44,6 +48,7 @@ struct dref_link {
     nng_stream *stream;   /* NULL until connected */
     bool is_proving;      /* the stream is the handshake's */
     dref_error failure;
+    dref_lane lane; /* only the receiver changes its stage */
 
     dref_bytes waiting;
     dref_bytes leaving;
@@ -69,6 +74,7 @@ static void fail(dref_link *link, const dref_error *cause)
         return;
 
     link->failure = *cause;
+    dref_lane_close(&link->lane);
     if (link->dialer)
         nng_stream_dialer_close(link->dialer);
     if (link->is_proving && dref_handshake_abort(link->handshake, cause))
@@ -124,10 +130,19 @@ static void write_flushed(dref_link *link)
     write_rest(link);
 }
 
-static void flush(dref_link *link)
+static void flush_stream(dref_link *link)
 {
     link->flushed = link->waiting.size > 0;
     write_flushed(link);
+}
+
+static void flush(dref_link *link)
+{
+    dref_error cause;
+    if (!dref_lane_sends(&link->lane))
+        flush_stream(link);
+    else if (dref_lane_flush(&link->lane, &cause) != DREF_OK)
+        fail(link, &cause);
 }
 
 static void on_written(void *context)
@@ -169,12 +184,13 @@ dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t
                             dref_error *err)
 {
     pthread_mutex_lock(&link->lock);
-    size_t start = link->waiting.size;
-    dref_status status = dref_encode(&link->waiting, message, err);
+    dref_bytes *frames = dref_lane_sends(&link->lane) ? &link->lane.frames : &link->waiting;
+    size_t start = frames->size;
+    dref_status status = dref_encode(frames, message, err);
     if (out_size)
-        *out_size = link->waiting.size - start;
+        *out_size = frames->size - start;
     if (link->failure.code != DREF_OK)
-        dref_bytes_truncate(&link->waiting, 0);
+        dref_bytes_truncate(frames, start);
     pthread_mutex_unlock(&link->lock);
     return status;
 }
@@ -192,7 +208,8 @@ void dref_link_flush_soon(dref_link *link)
     if (!link->linger)
         link->linger = dref_alarm_create(LINGER, (dref_waker){on_lingered, link});
 
-    if (link->waiting.size >= WORTH_SENDING || !link->linger) {
+    size_t gathered = link->waiting.size + link->lane.frames.size - link->lane.flushed;
+    if (gathered >= WORTH_SENDING || !link->linger) {
         flush(link);
     } else if (!link->lingering) {
         link->lingering = true;
@@ -222,7 +239,8 @@ static size_t backlog(const dref_link *link)
 {
     if (link->failure.code != DREF_OK)
         return 0;
-    return link->waiting.size + link->leaving.size - link->sent;
+    return link->waiting.size + link->leaving.size - link->sent + link->lane.frames.size -
+           link->lane.sent;
 }
 
 size_t dref_link_backlog(dref_link *link)
@@ -236,11 +254,11 @@ size_t dref_link_backlog(dref_link *link)
 bool dref_link_await_backlog(dref_link *link, size_t size)
 {
     pthread_mutex_lock(&link->lock);
-    bool awaited = backlog(link) > size;
-    if (awaited) {
-        link->backlog_awaited = true;
+    if (backlog(link) > size)
         flush(link);
-    }
+
+    bool awaited = backlog(link) > size;
+    link->backlog_awaited |= awaited;
     pthread_mutex_unlock(&link->lock);
     return awaited;
 }
@@ -304,6 +322,19 @@ static void on_read(void *context)
     unlock_and_wake(link, !link->reading);
 }
 
+static void read_ring(dref_link *link)
+{
+    dref_error cause;
+    for (size_t count = 1; count > 0 && link->filled < wanted(link) && is_open(link);) {
+        if (make_room(link, &cause) != DREF_OK ||
+            dref_lane_read(&link->lane, link->inbox + link->filled, link->capacity - link->filled,
+                           &count, &cause) != DREF_OK)
+            fail(link, &cause);
+        else
+            link->filled += count;
+    }
+}
+
 /* Hands the receiver the inbox if it starts with a whole frame, and otherwise hands it to nng. */
 static dref_status refill(dref_link *link, dref_error *err)
 {
@@ -315,16 +346,29 @@ static dref_status refill(dref_link *link, dref_error *err)
 
     if (link->reading)
         return DREF_OK;
+    if (dref_lane_receives(&link->lane))
+        read_ring(link);
     if (link->filled >= wanted(link)) {
         link->unread = (dref_view){link->inbox, link->filled};
         return DREF_OK;
     }
 
-    read_more(link);
+    if (!dref_lane_receives(&link->lane))
+        read_more(link);
     return link->failure.code == DREF_OK ? DREF_OK : dref_error_copy(err, &link->failure);
 }
 
-dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err)
+/* Breaks the link because of what has come, and drops the rest of that. */
+static dref_status refuse(dref_link *link, const dref_error *cause, dref_error *err)
+{
+    link->unread.size = 0;
+    pthread_mutex_lock(&link->lock);
+    fail(link, cause);
+    pthread_mutex_unlock(&link->lock);
+    return dref_error_copy(err, cause);
+}
+
+static dref_status take_message(dref_link *link, dref_received *out_received, dref_error *err)
 {
     out_received->frame = (dref_view){0};
     if (!dref_frame_take(&link->unread, &out_received->frame)) {
@@ -339,12 +383,138 @@ dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref
     if (dref_decode(&link->decoder, out_received->frame, &out_received->message, &cause) == DREF_OK)
         return DREF_OK;
 
-    link->unread.size = 0;
     out_received->frame = (dref_view){0};
+    return refuse(link, &cause, err);
+}
+
+static dref_status move_on(dref_link *link, dref_received *received, dref_error *err);
+
+dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err)
+{
+    DREF_TRY(take_message(link, out_received, err));
+    return dref_lane_is_moving(&link->lane) ? move_on(link, out_received, err) : DREF_OK;
+}
+
+/* ---- Moving to a ring ---- */
+
+static bool on_doorbell(void *context)
+{
+    dref_link *link = context;
+    dref_error cause;
     pthread_mutex_lock(&link->lock);
-    fail(link, &cause);
+    if (dref_lane_answer(&link->lane, &cause) != DREF_OK)
+        fail(link, &cause);
+
+    bool is_whole = dref_ring_doorbell(link->lane.ring) >= 0;
+    unlock_and_wake(link, true);
+    return is_whole;
+}
+
+static void lock_lane(dref_link *link, dref_porter *porter)
+{
+    pthread_mutex_lock(&link->lock);
+    link->lane.doorbell = (dref_doorbell){.porter = porter, .answer = on_doorbell, .context = link};
+}
+
+static dref_lane_view view_stream(dref_link *link)
+{
+    if (link->scheme == DREF_SCHEME_IPC)
+        return (dref_lane_view){.far_pid = dref_link_pid(link)};
+
+    const char *caller = link->dialer ? NNG_OPT_LOCADDR : NNG_OPT_REMADDR;
+    return (dref_lane_view){.caller_port = dref_stream_port(link->stream, caller)};
+}
+
+/* This goes by the stream, even as the last word there. */
+static void tell_of_ring(dref_link *link, bool has_ring)
+{
+    dref_error cause;
+    dref_message message = {
+        .kind = DREF_MESSAGE_RING,
+        .has_ring = has_ring,
+        .caller_port = view_stream(link).caller_port,
+    };
+    if (dref_encode(&link->waiting, &message, &cause) != DREF_OK)
+        fail(link, &cause);
+    flush_stream(link);
+}
+
+dref_ring_ticket dref_link_offer_ring(dref_link *link, dref_porter *porter)
+{
+    lock_lane(link, porter);
+    dref_ring_ticket ticket = dref_lane_offer(&link->lane);
     pthread_mutex_unlock(&link->lock);
-    return dref_error_copy(err, &cause);
+    return ticket;
+}
+
+void dref_link_join_ring(dref_link *link, const dref_ring_ticket *ticket, dref_porter *porter)
+{
+    lock_lane(link, porter);
+    if (is_open(link) && dref_lane_join(&link->lane, ticket))
+        tell_of_ring(link, true);
+    pthread_mutex_unlock(&link->lock);
+}
+
+static dref_status hear_of_ring(dref_link *link, const dref_message *message, dref_error *err)
+{
+    if (!is_open(link))
+        return dref_error_copy(err, &link->failure);
+
+    bool answers;
+    DREF_TRY(dref_lane_hear(&link->lane, message, view_stream(link), &answers, err));
+    if (dref_lane_receives(&link->lane) && link->unread.size > 0)
+        return dref_fail(err, DREF_INVALID_ARGUMENT, "bytes followed the move to shared memory");
+
+    if (answers)
+        tell_of_ring(link, dref_lane_sends(&link->lane));
+    return DREF_OK;
+}
+
+/* Shows the lane what was received, and takes the next message in place of one that is its own. */
+static dref_status move_on(dref_link *link, dref_received *received, dref_error *err)
+{
+    if (received->frame.size == 0)
+        return DREF_OK;
+
+    dref_error cause;
+    dref_status status = DREF_OK;
+    bool is_own = received->message.kind == DREF_MESSAGE_RING;
+    pthread_mutex_lock(&link->lock);
+    if (is_own)
+        status = hear_of_ring(link, &received->message, &cause);
+    else
+        dref_lane_note(&link->lane, &received->message);
+    pthread_mutex_unlock(&link->lock);
+
+    if (!is_own)
+        return DREF_OK;
+    received->frame = (dref_view){0};
+    return status == DREF_OK ? dref_link_receive(link, received, err) : refuse(link, &cause, err);
+}
+
+const char *dref_link_transport(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    bool is_on_ring = dref_lane_sends(&link->lane);
+    pthread_mutex_unlock(&link->lock);
+    return is_on_ring ? "shm" : dref_scheme_name(link->scheme);
+}
+
+bool dref_link_watch(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    bool is_on_ring = dref_lane_receives(&link->lane);
+    if (is_on_ring)
+        dref_lane_watch(&link->lane);
+    pthread_mutex_unlock(&link->lock);
+    return is_on_ring;
+}
+
+void dref_link_unwatch(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    link->lane.watchers--;
+    pthread_mutex_unlock(&link->lock);
 }
 
 /* ---- Lifetime ---- */
@@ -522,6 +692,7 @@ void dref_link_destroy(dref_link *link)
     for (size_t i = 0; i < DREF_COUNT(operations); i++)
         nng_aio_free(operations[i]);
     dref_alarm_destroy(link->linger);
+    dref_lane_fini(&link->lane);
 
     if (link->stream)
         nng_stream_free(link->stream);

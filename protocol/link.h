@@ -1,5 +1,5 @@
-/* A link carries messages both ways, in order, over an nng stream. Nothing here blocks but the
- * destructors.
+/* A link carries messages both ways, in order, over an nng stream; or, once its two ends have
+ * found that they share a host, over a ring. Nothing here blocks but the destructors.
  *
  * Any thread may send. One thread at a time receives, by asking until nothing is left; the waker
  * then says when to ask again. A link that nobody asks reads nothing, which holds its sender back.
@@ -12,13 +12,14 @@
 #define DREF_PROTOCOL_LINK_H
 
 #include "protocol/address.h"
+#include "protocol/porter.h"
 #include "protocol/proof.h"
 
 typedef struct dref_link dref_link;
 typedef struct dref_listener dref_listener;
 
-/* Called on one of nng's threads, with no lock held, from the creation of its owner until the
- * destructor returns. It may send and receive, but not destroy. */
+/* Called on one of nng's threads or the porter's, with no lock held, from the creation of its owner
+ * until the destructor returns. It may send and receive, but not destroy. */
 typedef struct dref_waker {
     void (*wake)(void *context);
     void *context;
@@ -76,6 +77,26 @@ typedef struct dref_received {
 
 /* Gives the next message, if one has come. It lasts until the next call. */
 dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err);
+
+/* ---- Shared memory. The move happens as both ends receive, and loses no message. ---- */
+
+/* For a caller: gives the ticket that its next message is to carry. It is empty if the link is to
+ * stay on nng. `porter` may be NULL; otherwise the link must be destroyed on its thread. */
+dref_ring_ticket dref_link_offer_ring(dref_link *link, dref_porter *porter);
+
+/* For the listener, once, before it answers that message. */
+void dref_link_join_ring(dref_link *link, const dref_ring_ticket *ticket, dref_porter *porter);
+
+/* "shm", or the scheme of its address. */
+const char *dref_link_transport(dref_link *link);
+
+/* A thread that is about to ask for messages again and again says so, which saves the other end a
+ * system call and this one a wake-up. False, and there is nothing to undo, on nng. After
+ * `unwatch`, the waker is called again only once a receive has found nothing. */
+bool dref_link_watch(dref_link *link);
+void dref_link_unwatch(dref_link *link);
+
+/* ---- Listeners ---- */
 
 /* On ipc, listens on a socket that only its owner and group may open. A live socket or another kind
  * of file at the address is an error; a dead socket is replaced. TCP needs `credentials`. */

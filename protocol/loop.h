@@ -1,14 +1,17 @@
-/* The event loop of a daemon: wake-ups from its links, one timer, and the signals that stop it.
+/* The event loop of a daemon: wake-ups and doorbells of its links, one timer, and the signals that
+ * stop it.
  *
  * It is all in this header because libdref, which has the rest of this layer, does without libuv.
  */
 #ifndef DREF_PROTOCOL_LOOP_H
 #define DREF_PROTOCOL_LOOP_H
 
+#include <stdatomic.h>
 #include <uv.h>
 
 #include "common/log.h"
 #include "protocol/link.h"
+#include "protocol/spin.h"
 
 /* All are called on the loop's thread. Wake-ups that come close together make one call. */
 typedef struct dref_loop_handlers {
@@ -24,12 +27,40 @@ typedef struct dref_loop {
     uv_timer_t timer;
     uv_signal_t signals[2];
     dref_loop_handlers handlers;
+
+    dref_porter porter;
+    uv_poll_t doorbells;
+    uv_idle_t turns;
+    dref_spin spin;
+    bool is_spinning;
+    atomic_bool is_awake; /* on_wake is sure to be called, so there is no need to ask for that */
 } dref_loop;
 
 static inline void dref_loop_woken(uv_async_t *wakeup)
 {
     const dref_loop_handlers *handlers = wakeup->loop->data;
     handlers->on_wake(handlers->context);
+}
+
+static inline void dref_loop_rung(uv_poll_t *doorbells, int status, int events)
+{
+    (void)status;
+    (void)events;
+    dref_loop *loop = doorbells->data;
+    loop->is_awake = true;
+    dref_porter_attend(&loop->porter);
+    loop->is_awake = loop->is_spinning;
+    loop->handlers.on_wake(loop->handlers.context);
+}
+
+static inline void dref_loop_turned(uv_idle_t *turns)
+{
+    dref_loop *loop = turns->data;
+    if (!dref_spin_turn(&loop->spin)) {
+        uv_idle_stop(turns);
+        loop->is_awake = loop->is_spinning = false;
+    }
+    loop->handlers.on_wake(loop->handlers.context);
 }
 
 static inline void dref_loop_timed(uv_timer_t *timer)
@@ -60,24 +91,42 @@ static inline void dref_loop_fini(dref_loop *loop)
     signal(SIGINT, SIG_IGN);
     uv_run(&loop->uv, UV_RUN_DEFAULT);
     uv_loop_close(&loop->uv);
+    dref_porter_fini(&loop->porter);
 }
 
-static inline dref_status dref_loop_init(dref_loop *loop, dref_loop_handlers handlers,
-                                         dref_error *err)
+static inline int dref_loop_start_handles(dref_loop *loop)
 {
-    int result = uv_loop_init(&loop->uv);
-    if (result != 0)
-        return dref_fail_errno(err, -result, "cannot start the event loop");
-
-    loop->handlers = handlers;
-    loop->uv.data = &loop->handlers;
     uv_timer_init(&loop->uv, &loop->timer);
-    result = uv_async_init(&loop->uv, &loop->wakeup, dref_loop_woken);
+    uv_idle_init(&loop->uv, &loop->turns);
+    loop->turns.data = loop->doorbells.data = loop;
+
+    int result = uv_async_init(&loop->uv, &loop->wakeup, dref_loop_woken);
+    if (result == 0)
+        result = uv_poll_init(&loop->uv, &loop->doorbells, loop->porter.descriptor);
+    if (result == 0)
+        result = uv_poll_start(&loop->doorbells, UV_READABLE, dref_loop_rung);
     for (int i = 0; result == 0 && i < 2; i++) {
         result = uv_signal_init(&loop->uv, &loop->signals[i]);
         if (result == 0)
             result = uv_signal_start(&loop->signals[i], dref_loop_signalled, i ? SIGINT : SIGTERM);
     }
+    return result;
+}
+
+static inline dref_status dref_loop_init(dref_loop *loop, dref_loop_handlers handlers,
+                                         dref_error *err)
+{
+    *loop = (dref_loop){.handlers = handlers};
+    DREF_TRY(dref_porter_init(&loop->porter, err));
+
+    int result = uv_loop_init(&loop->uv);
+    if (result != 0) {
+        dref_porter_fini(&loop->porter);
+        return dref_fail_errno(err, -result, "cannot start the event loop");
+    }
+
+    loop->uv.data = &loop->handlers;
+    result = dref_loop_start_handles(loop);
     if (result == 0)
         return DREF_OK;
 
@@ -86,9 +135,21 @@ static inline dref_status dref_loop_init(dref_loop *loop, dref_loop_handlers han
 }
 
 /* Any thread. */
-static inline void dref_loop_wake(void *loop)
+static inline void dref_loop_wake(void *context)
 {
-    uv_async_send(&((dref_loop *)loop)->wakeup);
+    dref_loop *loop = context;
+    if (!loop->is_awake)
+        uv_async_send(&loop->wakeup);
+}
+
+/* More is likely to come soon. While `is_spinning`, on_wake is called over and over, and then once
+ * more. */
+static inline void dref_loop_spin(dref_loop *loop)
+{
+    if (dref_spin_begin(&loop->spin)) {
+        uv_idle_start(&loop->turns, dref_loop_turned);
+        loop->is_awake = loop->is_spinning = true;
+    }
 }
 
 static inline dref_waker dref_loop_waker(dref_loop *loop)

@@ -85,6 +85,12 @@ typedef struct dref_evidence {
     dref_caller_role role;
 } dref_evidence;
 
+/* Where to bring shared memory, and the proof of having been asked. Empty if none is wanted. */
+typedef struct dref_ring_ticket {
+    char address[DREF_TOKEN + 1];
+    char nonce[DREF_TOKEN + 1];
+} dref_ring_ticket;
+
 /* A worker offers itself. */
 typedef struct dref_join {
     char name[DREF_MAX_WORKER_NAME + 1];
@@ -100,6 +106,7 @@ typedef struct dref_join {
     uint64_t controller; /* the last that welcomed it, or 0 */
     uint64_t heirlooms;  /* the HEIRLOOM messages that follow, and complete the join */
     bool is_remote; /* on TCP, where the controller may not know that its last life has ended */
+    dref_ring_ticket ticket;
 } dref_join;
 
 typedef struct dref_welcome {
@@ -116,6 +123,7 @@ typedef struct dref_connect_request {
     size_t worker_count;
     const char *like;
     bool check_finite;
+    dref_ring_ticket ticket;
 } dref_connect_request;
 
 typedef struct dref_member_info {
@@ -282,12 +290,6 @@ typedef struct dref_tool_request {
     int32_t threads;
 } dref_tool_request;
 
-/* Where to bring shared memory, and the proof of having been asked. Empty if none is wanted. */
-typedef struct dref_ring_ticket {
-    char address[DREF_TOKEN + 1];
-    char nonce[DREF_TOKEN + 1];
-} dref_ring_ticket;
-
 /* A worker that has dialled another says which two incarnations the link joins. In a SEVER, `from`
  * tells `to` that it has given that link up. */
 typedef struct dref_introduction {
@@ -360,7 +362,10 @@ typedef struct dref_message {
         dref_request request;
         const dref_tool_request *tool;
         dref_introduction introduction;
-        bool has_ring;
+        struct {
+            bool has_ring;
+            uint32_t caller_port; /* on TCP, as the controller sees it */
+        };
         dref_parcel parcel;
         dref_command command;
     };

@@ -10,6 +10,7 @@
 #include <linux/magic.h>
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -119,6 +120,13 @@ dref_status dref_ring_create(int memory, int doorbell, int end, dref_ring **out_
     return DREF_OK;
 }
 
+int dref_ring_far_pid(const dref_ring *ring)
+{
+    struct ucred far = {0};
+    getsockopt(ring->doorbell, SOL_SOCKET, SO_PEERCRED, &far, &(socklen_t){sizeof far});
+    return far.pid;
+}
+
 void dref_ring_close(dref_ring *ring)
 {
     if (!ring->failure)
@@ -197,6 +205,19 @@ void dref_ring_flush(dref_ring *ring)
     grant(ring, WISH_BYTES);
 }
 
+dref_status dref_ring_write(dref_ring *ring, dref_view bytes, size_t *out_count, dref_error *err)
+{
+    *out_count = 0;
+    char *whole;
+    DREF_TRY(dref_ring_reserve(ring, bytes.size, &whole, err));
+
+    *out_count = whole ? bytes.size : room(ring);
+    memcpy(ring->outgoing + ring->written % DREF_RING_CAPACITY, bytes.data, *out_count);
+    dref_ring_commit(ring, *out_count);
+    dref_ring_flush(ring);
+    return DREF_OK;
+}
+
 dref_status dref_ring_peek(dref_ring *ring, dref_view *out_bytes, dref_error *err)
 {
     *out_bytes = (dref_view){0};
@@ -227,6 +248,11 @@ char *dref_ring_annex(const dref_ring *ring)
 int dref_ring_arm(dref_ring *ring)
 {
     atomic_store(&ring->ours->wishes, WISH_BYTES | (ring->lacks_room ? WISH_ROOM : 0));
+    return dref_ring_doorbell(ring);
+}
+
+int dref_ring_doorbell(const dref_ring *ring)
+{
     return ring->failure ? -1 : ring->doorbell;
 }
 

@@ -24,6 +24,9 @@ typedef struct dref_ring dref_ring;
 
 /* ---- Meeting ---- */
 
+/* False under DREF_NO_SHM=1. */
+bool dref_ring_is_allowed(void);
+
 /* A zeroed offer is none. */
 typedef struct dref_ring_offer {
     dref_ring_ticket ticket;
@@ -45,6 +48,9 @@ dref_status dref_ring_accept(const dref_ring_offer *offer, dref_ring **out_ring,
 dref_status dref_ring_create(int memory, int doorbell, int end, dref_ring **out_ring,
                              dref_error *err);
 
+/* The process at the other end, or 0 if that cannot be seen from here. */
+int dref_ring_far_pid(const dref_ring *ring);
+
 /* Breaks the ring, so that the other end knows at once. */
 void dref_ring_close(dref_ring *ring);
 
@@ -59,6 +65,9 @@ dref_status dref_ring_reserve(dref_ring *ring, size_t size, char **out_room, dre
 /* Adds reserved bytes to those that the next flush shows to the other end. */
 void dref_ring_commit(dref_ring *ring, size_t size);
 void dref_ring_flush(dref_ring *ring);
+
+/* All three at once, for as many of `bytes` as there is room for. */
+dref_status dref_ring_write(dref_ring *ring, dref_view bytes, size_t *out_count, dref_error *err);
 
 /* Gives all unread bytes, in a row. Copy them out before parsing them. That the other end has gone
  * is a failure only when none are left. */
@@ -75,6 +84,9 @@ char *dref_ring_annex(const dref_ring *ring);
 /* Asks for the doorbell when bytes come, or room that a reservation lacked. Returns its descriptor,
  * or -1 if the ring is broken. */
 int dref_ring_arm(dref_ring *ring);
+
+/* The same result, without asking. Breaking the ring rings its doorbell for good. */
+int dref_ring_doorbell(const dref_ring *ring);
 
 /* `rung` says whether poll reported anything for the doorbell. */
 void dref_ring_disarm(dref_ring *ring, bool rung);

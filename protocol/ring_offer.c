@@ -11,6 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "common/config.h"
 #include "protocol/ring.h"
 #include "protocol/token.h"
 
@@ -55,6 +56,11 @@ static dref_status give_up(int descriptor, const char *what, dref_error *err)
     if (descriptor >= 0)
         close(descriptor);
     return status;
+}
+
+bool dref_ring_is_allowed(void)
+{
+    return !dref_config_flag("DREF_NO_SHM");
 }
 
 /* ---- The end that offers ---- */

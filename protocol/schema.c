@@ -81,11 +81,15 @@ static const dref_record member_info =
 static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = &member_info);
 #undef OWNER
 
+#define OWNER dref_ring_ticket
+static const dref_record ticket = RECORD(CHARS(address), CHARS(nonce));
+#undef OWNER
+
 #define OWNER dref_join
 static const dref_record join_info = RECORD(
     CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend), PLAIN(I32, pid),
     PLAIN(I32, threads), PLAIN(U64, memory_limit), PLAIN(U64, revision), NESTED(gpu, gpu_info),
-    PLAIN(U64, controller), PLAIN(U64, heirlooms), PLAIN(BOOL, is_remote));
+    PLAIN(U64, controller), PLAIN(U64, heirlooms), PLAIN(BOOL, is_remote), NESTED(ticket, ticket));
 #undef OWNER
 
 #define OWNER dref_holding
@@ -140,7 +144,8 @@ static const dref_record messages[] = {
                PLAIN(I64, welcome.tick_ns)),
     [DREF_MESSAGE_CONNECT] =
         RECORD(LIST(connect.workers, connect.worker_count, worker_name_item, DREF_MAX_WORKERS),
-               MAYBE_TEXT(connect.like, DREF_MAX_NAME), PLAIN(BOOL, connect.check_finite)),
+               MAYBE_TEXT(connect.like, DREF_MAX_NAME), PLAIN(BOOL, connect.check_finite),
+               NESTED(connect.ticket, ticket)),
     [DREF_MESSAGE_SESSION] =
         RECORD(PLAIN(U64, session.id),
                LIST(session.members, session.member_count, member_item, DREF_MAX_WORKERS),
@@ -177,7 +182,7 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_PEER] = RECORD(PLAIN(U64, introduction.from), PLAIN(U64, introduction.to),
                                  CHARS(introduction.ticket.address),
                                  CHARS(introduction.ticket.nonce), PLAIN(U64, introduction.link)),
-    [DREF_MESSAGE_RING] = RECORD(PLAIN(BOOL, has_ring)),
+    [DREF_MESSAGE_RING] = RECORD(PLAIN(BOOL, has_ring), UP_TO(U32, caller_port, UINT16_MAX)),
     [DREF_MESSAGE_VOTE] = RECORD(TAG, MAYBE(parcel.claim, error), PLAIN(TYPE, parcel.type),
                                  MAYBE(parcel.holding, holding), PLAIN(U64, parcel.faulted_at),
                                  PLAIN(BOOL, parcel.unsettled), PLAIN(U64, parcel.origin),

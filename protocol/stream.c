@@ -65,6 +65,14 @@ bool dref_stream_host(nng_stream *stream, const char *option, dref_host_text *ou
     return true;
 }
 
+uint16_t dref_stream_port(nng_stream *stream, const char *option)
+{
+    nng_sockaddr address;
+    if (nng_stream_get_addr(stream, option, &address) != 0)
+        return 0;
+    return ntohs(address.s_family == NNG_AF_INET ? address.s_in.sa_port : address.s_in6.sa_port);
+}
+
 dref_status dref_stream_fail(dref_error *err, int result)
 {
     switch (result) {

@@ -28,6 +28,9 @@ typedef struct dref_host_text {
  * False, with an empty text, once the connection is gone. */
 bool dref_stream_host(struct nng_stream *stream, const char *option, dref_host_text *out_host);
 
+/* The same for its port, or 0. */
+uint16_t dref_stream_port(struct nng_stream *stream, const char *option);
+
 dref_status dref_stream_make_dialer(const dref_address *address,
                                     const dref_credentials *credentials,
                                     struct nng_stream_dialer **out_dialer, dref_error *err);

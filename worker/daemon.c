@@ -45,8 +45,8 @@ static void keep_ticking(io_thread *self)
 static void dial(io_thread *self)
 {
     dref_error cause;
-    if (dref_incarnation_create(self->setup, dref_loop_waker(&self->loop), &self->incarnation,
-                                &cause) != DREF_OK)
+    if (dref_incarnation_create(self->setup, dref_loop_waker(&self->loop), &self->loop.porter,
+                                &self->incarnation, &cause) != DREF_OK)
         give_up(self, &cause);
     else
         keep_ticking(self);

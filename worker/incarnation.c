@@ -1,5 +1,6 @@
 #include "worker/incarnation.h"
 
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -28,6 +29,9 @@ enum {
 struct dref_incarnation {
     const dref_worker_setup *setup;
     dref_waker waker;
+    dref_porter *porter;
+
+    pthread_mutex_t lock; /* for changing all below, and for receiving */
     dref_link *link;
     dref_peers *peers;
     dref_executor *executor;
@@ -46,7 +50,8 @@ struct dref_incarnation {
 };
 
 dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker waker,
-                                    dref_incarnation **out_incarnation, dref_error *err)
+                                    dref_porter *porter, dref_incarnation **out_incarnation,
+                                    dref_error *err)
 {
     *out_incarnation = NULL;
     dref_incarnation *self = dref_calloc(1, sizeof *self);
@@ -55,6 +60,8 @@ dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker w
 
     self->setup = setup;
     self->waker = waker;
+    self->porter = porter;
+    pthread_mutex_init(&self->lock, NULL);
     self->tick_ns = FIRST_TICK;
     self->patience_ns = LIMITS_OF_PATIENCE * FIRST_LIMIT;
 
@@ -81,14 +88,21 @@ static void stop_work(dref_incarnation *self)
     }
 }
 
-void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause)
+static void end_life(dref_incarnation *self, const dref_error *cause)
 {
-    if (incarnation->ending.code != DREF_OK)
+    if (self->ending.code != DREF_OK)
         return;
 
-    incarnation->ending = *cause;
-    dref_link_close(incarnation->link);
-    stop_work(incarnation);
+    self->ending = *cause;
+    dref_link_close(self->link);
+    stop_work(self);
+}
+
+void dref_incarnation_end(dref_incarnation *incarnation, const dref_error *cause)
+{
+    pthread_mutex_lock(&incarnation->lock);
+    end_life(incarnation, cause);
+    pthread_mutex_unlock(&incarnation->lock);
 }
 
 void dref_incarnation_leave(dref_incarnation *incarnation, const dref_error *cause)
@@ -114,6 +128,7 @@ void dref_incarnation_destroy(dref_incarnation *incarnation)
     dref_executor_destroy(incarnation->executor);
     dref_peers_destroy(incarnation->peers);
     dref_link_destroy(incarnation->link);
+    pthread_mutex_destroy(&incarnation->lock);
     dref_dealloc(incarnation);
 }
 
@@ -159,6 +174,7 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
         .revision = DREF_PROTOCOL_REVISION,
         .gpu = setup->backend->gpu,
         .is_remote = is_remote(self),
+        .ticket = dref_link_offer_ring(self->link, self->porter),
     };
     dref_estate_declare(setup->estate, &offer);
     gethostname(offer.host, sizeof offer.host - 1);
@@ -170,6 +186,8 @@ static dref_status join(dref_incarnation *self, const dref_message *hello, dref_
     dref_link_send(self->link, &(dref_message){.kind = DREF_MESSAGE_JOIN, .join = &offer});
     return dref_estate_offer(setup->estate, &(dref_outlet){send_to_controller, self}, err);
 }
+
+static void hear_on_executor(void *context);
 
 static dref_status begin(dref_incarnation *self, const dref_message *welcome, dref_error *err)
 {
@@ -200,7 +218,8 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
     DREF_TRY(dref_executor_create(&config, &self->executor, err));
     DREF_TRY(dref_fetcher_create(setup->backend, dref_executor_pins(self->executor), config.outlet,
                                  &self->fetcher, err));
-    DREF_TRY(dref_runner_create(self->executor, self->waker, &self->runner, err));
+    dref_runner_config runner = {self->executor, self->link, {hear_on_executor, self}, self->waker};
+    DREF_TRY(dref_runner_create(&runner, &self->runner, err));
 
     dref_log(DREF_LOG_INFO, "'%s' is in service at %s, on %s (%s)", setup->name,
              setup->site.controller_url, setup->backend->device, setup->backend->description);
@@ -279,26 +298,33 @@ static void beat(dref_incarnation *self)
 }
 
 /* On ipc a controller that has ended is always seen to, so one that is silent is waited for. */
-void dref_incarnation_tick(dref_incarnation *incarnation)
+static void mind_controller(dref_incarnation *self)
 {
-    if (incarnation->runner)
-        beat(incarnation);
-    if (!is_remote(incarnation))
+    if (!is_remote(self))
         return;
 
     /* On a slow network the next ping may be far behind the commands that are coming in. */
-    if (incarnation->owes_word)
-        answer_ping(incarnation);
+    if (self->owes_word)
+        answer_ping(self);
 
-    dref_link_inspect(incarnation->link);
-    incarnation->silence_ns += incarnation->tick_ns;
-    if (incarnation->silence_ns <= incarnation->patience_ns)
+    dref_link_inspect(self->link);
+    self->silence_ns += self->tick_ns;
+    if (self->silence_ns <= self->patience_ns)
         return;
 
     dref_error cause;
     dref_error_set(&cause, DREF_UNAVAILABLE, "the controller has said nothing for %g s",
-                   (double)incarnation->patience_ns / DREF_SECOND);
-    dref_incarnation_end(incarnation, &cause);
+                   (double)self->patience_ns / DREF_SECOND);
+    end_life(self, &cause);
+}
+
+void dref_incarnation_tick(dref_incarnation *incarnation)
+{
+    pthread_mutex_lock(&incarnation->lock);
+    if (incarnation->runner)
+        beat(incarnation);
+    mind_controller(incarnation);
+    pthread_mutex_unlock(&incarnation->lock);
 }
 
 /* True for the failures of a link on TCP that show this worker to be set up wrongly. Once it has
@@ -334,21 +360,42 @@ static dref_status hear(dref_incarnation *self, dref_error *err)
     return DREF_OK;
 }
 
-dref_life dref_incarnation_serve(dref_incarnation *incarnation, dref_error *out_cause)
+static void hear_or_end(dref_incarnation *self)
 {
-    const dref_error *stopped =
-        incarnation->runner ? dref_runner_ending(incarnation->runner) : NULL;
     dref_error cause;
-    if (stopped && !incarnation->setup->backend->poisoned)
-        dref_incarnation_end(incarnation, stopped);
-    else if (incarnation->ending.code == DREF_OK && hear(incarnation, &cause) != DREF_OK)
-        dref_incarnation_end(incarnation, &cause);
+    if (self->ending.code == DREF_OK && hear(self, &cause) != DREF_OK)
+        end_life(self, &cause);
+}
 
-    if (incarnation->ending.code == DREF_OK || (incarnation->runner && !stopped))
+/* An ending stops the runner, which then wakes the I/O thread. */
+static void hear_on_executor(void *context)
+{
+    dref_incarnation *self = context;
+    pthread_mutex_lock(&self->lock);
+    hear_or_end(self);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static dref_life serve(dref_incarnation *self, dref_error *out_cause)
+{
+    const dref_error *stopped = self->runner ? dref_runner_ending(self->runner) : NULL;
+    if (stopped && !self->setup->backend->poisoned)
+        end_life(self, stopped);
+    hear_or_end(self);
+
+    if (self->ending.code == DREF_OK || (self->runner && !stopped))
         return DREF_LIFE_GOES_ON;
 
-    *out_cause = incarnation->ending;
-    if (incarnation->refused)
+    *out_cause = self->ending;
+    if (self->refused)
         return DREF_LIFE_REFUSED;
     return stopped ? DREF_LIFE_OVER : DREF_LIFE_UNBORN;
+}
+
+dref_life dref_incarnation_serve(dref_incarnation *incarnation, dref_error *out_cause)
+{
+    pthread_mutex_lock(&incarnation->lock);
+    dref_life life = serve(incarnation, out_cause);
+    pthread_mutex_unlock(&incarnation->lock);
+    return life;
 }

@@ -1,5 +1,7 @@
 /* One life of a worker: from dialling the controller until that link ends. Its unnamed registers
- * end with it. I/O thread only; nothing here waits for the executor but the destructor. */
+ * end with it. I/O thread only; nothing here waits for a command but the destructor.
+ *
+ * An idle executor hears the controller itself, which spares a command the hop between threads. */
 #ifndef DREF_WORKER_INCARNATION_H
 #define DREF_WORKER_INCARNATION_H
 
@@ -28,9 +30,11 @@ typedef enum dref_life {
     DREF_LIFE_OVER,    /* it served, and its executor has stopped */
 } dref_life;
 
-/* `waker` asks, from any thread, for dref_incarnation_serve to be called. */
+/* `waker` asks, from any thread, for dref_incarnation_serve to be called. `porter` is the I/O
+ * thread's. */
 dref_status dref_incarnation_create(const dref_worker_setup *setup, dref_waker waker,
-                                    dref_incarnation **out_incarnation, dref_error *err);
+                                    dref_porter *porter, dref_incarnation **out_incarnation,
+                                    dref_error *err);
 
 /* Accepts NULL. */
 void dref_incarnation_destroy(dref_incarnation *incarnation);

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/memory.h"
 #include "protocol/codec.h"
+#include "protocol/spin.h"
 
 #define REST_AFTER DREF_SECOND
 #define FIRST_REVIEW DREF_MILLISECOND
@@ -13,8 +14,11 @@
 
 struct dref_runner {
     dref_executor *executor;
+    dref_link *link;
+    dref_waker hear;
     dref_waker waker;
     pthread_t thread;
+    dref_spin spin;
     dref_bytes running;
     dref_error ending;
     atomic_bool ended;
@@ -28,6 +32,27 @@ struct dref_runner {
 static bool has_news(const dref_runner *runner)
 {
     return runner->queued.size > 0 || runner->stopping;
+}
+
+static bool peek_news(dref_runner *runner)
+{
+    pthread_mutex_lock(&runner->lock);
+    bool result = has_news(runner);
+    pthread_mutex_unlock(&runner->lock);
+    return result;
+}
+
+/* The last hearing gives the link back to the I/O thread, before any command starts. */
+static void spin_for_news(dref_runner *runner)
+{
+    if (peek_news(runner) || !dref_spin_begin(&runner->spin) || !dref_link_watch(runner->link))
+        return;
+
+    while (!peek_news(runner) && dref_spin_turn(&runner->spin))
+        runner->hear.wake(runner->hear.context);
+
+    dref_link_unwatch(runner->link);
+    runner->hear.wake(runner->hear.context);
 }
 
 /* False if `patience` runs out first. */
@@ -78,6 +103,7 @@ static dref_status await_news(dref_runner *runner, dref_error *err)
 static dref_status run_queued(dref_runner *runner, dref_error *err)
 {
     dref_bytes_truncate(&runner->running, 0);
+    spin_for_news(runner);
 
     pthread_mutex_lock(&runner->lock);
     dref_status status = await_news(runner, err);
@@ -119,7 +145,7 @@ static void release(dref_runner *runner)
     dref_dealloc(runner);
 }
 
-dref_status dref_runner_create(dref_executor *executor, dref_waker ended, dref_runner **out_runner,
+dref_status dref_runner_create(const dref_runner_config *config, dref_runner **out_runner,
                                dref_error *err)
 {
     *out_runner = NULL;
@@ -127,8 +153,10 @@ dref_status dref_runner_create(dref_executor *executor, dref_waker ended, dref_r
     if (!runner)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for the executor's queue");
 
-    runner->executor = executor;
-    runner->waker = ended;
+    runner->executor = config->executor;
+    runner->link = config->link;
+    runner->hear = config->hear;
+    runner->waker = config->ended;
     pthread_mutex_init(&runner->lock, NULL);
     pthread_cond_init(&runner->changed, NULL);
 

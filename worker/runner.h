@@ -1,5 +1,5 @@
 /* The executor's thread, and the queue that feeds it. The controller's credits bound the queue.
- * These functions are the I/O thread's. */
+ * Any thread may submit and stop. */
 #ifndef DREF_WORKER_RUNNER_H
 #define DREF_WORKER_RUNNER_H
 
@@ -8,8 +8,15 @@
 
 typedef struct dref_runner dref_runner;
 
-/* `ended` is called, on the runner's thread, when it has nothing more to do with the executor. */
-dref_status dref_runner_create(dref_executor *executor, dref_waker ended, dref_runner **out_runner,
+/* Both wakers are called on the runner's thread. */
+typedef struct dref_runner_config {
+    dref_executor *executor;
+    dref_link *link;  /* which it watches for a while when it runs out of work */
+    dref_waker hear;  /* receives all that has come there, and submits the executor's part */
+    dref_waker ended; /* when it has nothing more to do with the executor */
+} dref_runner_config;
+
+dref_status dref_runner_create(const dref_runner_config *config, dref_runner **out_runner,
                                dref_error *err);
 
 /* Stops it, and waits for the command in progress. Accepts NULL. */

@@ -147,6 +147,24 @@ void dref_link_inspect(dref_link *link)
     (void)link;
 }
 
+dref_ring_ticket dref_link_offer_ring(dref_link *link, dref_porter *porter)
+{
+    (void)link;
+    (void)porter;
+    return (dref_ring_ticket){0};
+}
+
+bool dref_link_watch(dref_link *link)
+{
+    (void)link;
+    return false;
+}
+
+void dref_link_unwatch(dref_link *link)
+{
+    (void)link;
+}
+
 void dref_link_close(dref_link *link)
 {
     sim_worker *self = (sim_worker *)link;
@@ -209,8 +227,8 @@ static void dial(void *subject)
         return;
 
     sim_become(&self->process);
-    dref_status status =
-        dref_incarnation_create(&self->setup, (dref_waker){wake, self}, &self->incarnation, NULL);
+    dref_status status = dref_incarnation_create(&self->setup, (dref_waker){wake, self}, NULL,
+                                                 &self->incarnation, NULL);
     sim_become(NULL);
     if (status != DREF_OK)
         sim_worker_crash(self);
