@@ -1,8 +1,12 @@
-/* A stripe travels in its packed form, cut into pieces of DREF_PIECE bytes and a last shorter one.
- * Each pass moves at most one piece each way for each member, so no member starves another. */
+/* A stripe travels in its packed form, cut into pieces of the size that suits each connection. Each
+ * pass moves at most one piece each way for each member, so no member starves another. */
 #include "worker/exchange.h"
 
 #include <string.h>
+
+enum {
+    LEAD = 2 * DREF_PIECE
+};
 
 void dref_exchange_init(dref_exchange *exchange, dref_team *team, dref_round round)
 {
@@ -14,43 +18,50 @@ void dref_exchange_init(dref_exchange *exchange, dref_team *team, dref_round rou
     memset(exchange->lanes, 0, (size_t)team->count * sizeof *exchange->lanes);
 }
 
-static size_t next_size(const dref_stripe *stripe, size_t done)
+static size_t unsent(const dref_lane *lane)
 {
-    return DREF_MIN_OF(dref_stripe_size(stripe) - done, DREF_PIECE);
+    return dref_stripe_size(&lane->outgoing) - lane->sent;
+}
+
+static size_t unreceived(const dref_lane *lane)
+{
+    return dref_stripe_size(&lane->incoming) - lane->received;
 }
 
 bool dref_exchange_post(dref_exchange *exchange, int index)
 {
     dref_lane *lane = &exchange->lanes[index];
-    size_t size = next_size(&lane->outgoing, lane->sent);
-    if (size == 0)
+    if (unsent(lane) == 0)
         return false;
 
-    dref_message piece = {
-        .kind = DREF_MESSAGE_PIECE,
-        .parcel = {.offset = lane->sent, .size = size},
-    };
+    dref_message piece;
+    piece.kind = DREF_MESSAGE_PIECE;
+    piece.parcel.offset = lane->sent;
+    piece.parcel.size = unsent(lane);
     dref_source source = {exchange->source, lane->outgoing};
     if (!dref_team_post(exchange->team, index, exchange->round, &piece, &source))
         return false;
 
-    lane->sent += size;
+    lane->sent += piece.parcel.size;
     return true;
 }
 
-/* These bytes from a member, or NULL if they have not come. */
-static const char *peek(dref_exchange *exchange, int index, size_t offset, size_t size)
+/* What a member has sent of the bytes that `lane` needs next; empty if nothing has come. */
+static dref_view peek(dref_exchange *exchange, int index, const dref_lane *lane)
 {
     const dref_parcel *piece =
         dref_team_peek(exchange->team, index, exchange->round, DREF_MESSAGE_PIECE);
     if (!piece)
-        return NULL;
+        return (dref_view){0};
 
-    if (piece->offset != offset || piece->size != size) {
+    size_t taken = lane->received - piece->offset;
+    size_t rest = piece->size - taken;
+    if (piece->offset > lane->received || taken >= piece->size || rest > unreceived(lane) ||
+        (rest < unreceived(lane) && rest % DREF_WIDEST_ELEMENT != 0)) {
         dref_team_refuse(exchange->team, index, "the wrong piece of a tensor");
-        return NULL;
+        return (dref_view){0};
     }
-    return piece->data.data;
+    return (dref_view){piece->data.data + taken, rest};
 }
 
 static const char *own_piece(dref_exchange *exchange, size_t offset, size_t size, char *spare)
@@ -65,41 +76,43 @@ static const char *own_piece(dref_exchange *exchange, size_t offset, size_t size
 static bool receive(dref_exchange *exchange, int index)
 {
     dref_lane *lane = &exchange->lanes[index];
-    size_t size = next_size(&lane->incoming, lane->received);
-    if (size == 0)
+    if (unreceived(lane) == 0)
         return false;
 
     char spare[DREF_PIECE];
     bool is_own = index == exchange->team->self;
-    const char *data = is_own ? own_piece(exchange, lane->received, size, spare)
-                              : peek(exchange, index, lane->received, size);
-    if (!data)
+    size_t size = DREF_MIN_OF(unreceived(lane), DREF_PIECE);
+    dref_view piece = is_own ? (dref_view){own_piece(exchange, lane->received, size, spare), size}
+                             : peek(exchange, index, lane);
+    if (piece.size == 0)
         return true;
 
-    dref_stripe_unpack(&lane->incoming, exchange->target, lane->received, size, data);
+    dref_stripe_unpack(&lane->incoming, exchange->target, lane->received, piece.size, piece.data);
     if (!is_own)
         dref_team_release(exchange->team, index);
-    lane->received += size;
-    return lane->received < dref_stripe_size(&lane->incoming);
+    lane->received += piece.size;
+    return unreceived(lane) > 0;
 }
 
 static bool reduce(dref_exchange *exchange)
 {
     dref_team *team = exchange->team;
     dref_lane *lane = &exchange->lanes[team->self];
-    size_t size = next_size(&lane->incoming, lane->received);
-    if (size == 0)
+    if (unreceived(lane) == 0)
         return false;
 
     const char *pieces[DREF_MAX_WORKERS];
-    bool all_here = true;
+    size_t sizes[DREF_MAX_WORKERS];
+    size_t size = DREF_MIN_OF(unreceived(lane), DREF_PIECE);
     for (int i = 0; i < team->count; i++) {
         if (i != team->self) {
-            pieces[i] = peek(exchange, i, lane->received, size);
-            all_here &= pieces[i] != NULL;
+            dref_view piece = peek(exchange, i, lane);
+            pieces[i] = piece.data;
+            sizes[i] = piece.size;
+            size = DREF_MIN_OF(size, piece.size);
         }
     }
-    if (!all_here)
+    if (size == 0)
         return true;
 
     char spare[DREF_PIECE];
@@ -108,11 +121,21 @@ static bool reduce(dref_exchange *exchange)
                      exchange->target + lane->incoming.offset + lane->received);
 
     for (int i = 0; i < team->count; i++) {
-        if (i != team->self)
+        if (i != team->self && sizes[i] == size)
             dref_team_release(team, i);
     }
     lane->received += size;
-    return lane->received < dref_stripe_size(&lane->incoming);
+    return unreceived(lane) > 0;
+}
+
+/* In shared memory it pays to send each piece on the tray that the last has come on (peer_hatch.h),
+ * and so not to run ahead. The member that has reduced least is never kept waiting by this. */
+static bool is_ahead(const dref_exchange *exchange, int index)
+{
+    const dref_lane *own = &exchange->lanes[exchange->team->self];
+    return exchange->reducer && unreceived(own) > 0 &&
+           exchange->lanes[index].sent >= own->received + LEAD &&
+           dref_team_shares_memory(exchange->team);
 }
 
 static bool send_to_others(dref_exchange *exchange)
@@ -122,11 +145,9 @@ static bool send_to_others(dref_exchange *exchange)
 
     for (int turn = 1; turn < team->count; turn++) {
         int index = (team->self + turn) % team->count;
-        if (dref_exchange_post(exchange, index))
+        if (!is_ahead(exchange, index) && dref_exchange_post(exchange, index))
             dref_team_flush(team, index);
-
-        const dref_lane *lane = &exchange->lanes[index];
-        more |= lane->sent < dref_stripe_size(&lane->outgoing);
+        more |= unsent(&exchange->lanes[index]) > 0;
     }
     return more;
 }

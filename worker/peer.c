@@ -5,22 +5,19 @@
  *     caller:  RING            whether it has taken it
  *
  * After two yeses all messages go by the ring, and the link only shows that the other end is there.
- * On a ring a piece's data follows its frame instead of being inside, so that it is written once
- * and read in place; both start on a cache line. */
+ */
 #include "worker/peer.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
-#include <string.h>
 
 #include "common/log.h"
 #include "common/memory.h"
-#include "protocol/codec.h"
+#include "worker/peer_hatch.h"
 
 enum {
-    LINE = 64,
-    MAX_RING_FRAME = 4 << 10,     /* a vote with the longest claim fits */
-    MAX_BACKLOG = 2 * DREF_PIECE, /* on a link */
+    LINK_PIECE = 256 << 10, /* each costs a few trips through nng's threads */
+    MAX_BACKLOG = 2 * LINK_PIECE,
 };
 
 typedef enum stage {
@@ -43,12 +40,10 @@ struct dref_peer {
     dref_pulse pulse;
     dref_ring_offer offer;
     dref_ring *ring;
+    dref_hatch hatch; /* on the ring, once both ends have it */
 
-    dref_received next; /* its frame is empty unless a message has been peeked at */
-    size_t next_span;   /* its bytes on the ring */
-    dref_bytes encoded;
-    dref_decoder decoder;
-    char frame[MAX_RING_FRAME];
+    bool has_next; /* a message has been peeked at */
+    dref_received next;
 };
 
 static bool is_on_network(const dref_peer *peer)
@@ -137,6 +132,8 @@ static void hear_of_ring(dref_peer *peer, bool has_ring)
         peer->ring = NULL;
     }
 
+    if (peer->ring)
+        dref_hatch_init(&peer->hatch, peer->ring, peer->is_caller);
     peer->stage = READY;
     peer->stirred = true;
     if (is_on_network(peer))
@@ -226,7 +223,7 @@ uint64_t dref_peer_incarnation(const dref_peer *peer)
 
 dref_ring *dref_peer_ring(const dref_peer *peer)
 {
-    return peer->stage == READY ? peer->ring : NULL;
+    return peer->hatch.ring;
 }
 
 /* ---- Lifetime ---- */
@@ -301,22 +298,11 @@ void dref_peer_destroy(dref_peer *peer)
     dref_link_destroy(peer->link);
     dref_ring_offer_fini(&peer->offer);
     dref_ring_destroy(peer->ring);
-    dref_bytes_fini(&peer->encoded);
-    dref_decoder_fini(&peer->decoder);
+    dref_hatch_fini(&peer->hatch);
     dref_dealloc(peer);
 }
 
 /* ---- Sending ---- */
-
-static size_t whole_lines(size_t size)
-{
-    return (size + LINE - 1) / LINE * LINE;
-}
-
-static size_t data_size(const dref_message *message)
-{
-    return message->kind == DREF_MESSAGE_PIECE ? message->parcel.size : 0;
-}
 
 const char *dref_source_view(const dref_source *source, size_t offset, size_t size, char *spare)
 {
@@ -329,55 +315,28 @@ const char *dref_source_view(const dref_source *source, size_t offset, size_t si
     return spare;
 }
 
-/* Only the executor sends, so no update is lost. */
-static void count_sent(dref_peer *peer, size_t size)
+/* A source with gaps is packed a piece of the usual size at a time. */
+static size_t largest_piece(const dref_peer *peer, const dref_source *source)
 {
-    _Atomic uint64_t *total = &peer->self->bytes_sent;
-    atomic_store_explicit(total, *total + size, memory_order_relaxed);
+    return peer->ring || source->stripe.count > 1 ? DREF_PIECE : LINK_PIECE;
 }
 
 static dref_status post_on_link(dref_peer *peer, dref_message message, const dref_source *source,
-                                bool *out_posted, dref_error *err)
+                                size_t *out_sent, dref_error *err)
 {
+    *out_sent = 0;
     if (dref_link_await_backlog(peer->link, MAX_BACKLOG))
         return DREF_OK;
 
     char spare[DREF_PIECE];
-    size_t size = data_size(&message);
-    if (size > 0)
-        message.parcel.data =
-            (dref_view){dref_source_view(source, message.parcel.offset, size, spare), size};
-
-    DREF_TRY(dref_link_queue(peer->link, &message, &size, err));
-    count_sent(peer, size);
-    *out_posted = true;
-    return DREF_OK;
+    dref_parcel *piece = &message.parcel;
+    if (message.kind == DREF_MESSAGE_PIECE)
+        piece->data =
+            (dref_view){dref_source_view(source, piece->offset, piece->size, spare), piece->size};
+    return dref_link_queue(peer->link, &message, out_sent, err);
 }
 
-static dref_status post_on_ring(dref_peer *peer, const dref_message *message,
-                                const dref_source *source, bool *out_posted, dref_error *err)
-{
-    dref_bytes_truncate(&peer->encoded, 0);
-    DREF_TRY(dref_encode(&peer->encoded, message, err));
-
-    char *room;
-    size_t data_start = whole_lines(peer->encoded.size);
-    size_t size = data_size(message);
-    DREF_TRY(dref_ring_reserve(peer->ring, data_start + whole_lines(size), &room, err));
-    if (!room)
-        return DREF_OK;
-
-    memcpy(room, peer->encoded.data, peer->encoded.size);
-    if (size > 0)
-        dref_stripe_pack(&source->stripe, source->whole, message->parcel.offset, size,
-                         room + data_start);
-    dref_ring_commit(peer->ring, data_start + whole_lines(size));
-    count_sent(peer, data_start + whole_lines(size));
-    *out_posted = true;
-    return DREF_OK;
-}
-
-dref_status dref_peer_post(dref_peer *peer, const dref_message *message, const dref_source *source,
+dref_status dref_peer_post(dref_peer *peer, dref_message *message, const dref_source *source,
                            bool *out_posted, dref_error *err)
 {
     *out_posted = false;
@@ -385,10 +344,20 @@ dref_status dref_peer_post(dref_peer *peer, const dref_message *message, const d
     if (peer->stage != READY)
         return DREF_OK;
 
+    if (message->kind == DREF_MESSAGE_PIECE)
+        message->parcel.size = DREF_MIN_OF(message->parcel.size, largest_piece(peer, source));
+
+    size_t sent;
     dref_error cause;
-    dref_status status = peer->ring ? post_on_ring(peer, message, source, out_posted, &cause)
-                                    : post_on_link(peer, *message, source, out_posted, &cause);
-    return settle(peer, status, &cause, err);
+    dref_status status = peer->ring ? dref_hatch_post(&peer->hatch, message, source, &sent, &cause)
+                                    : post_on_link(peer, *message, source, &sent, &cause);
+    DREF_TRY(settle(peer, status, &cause, err));
+
+    /* Only the executor sends, so no update is lost. */
+    _Atomic uint64_t *total = &peer->self->bytes_sent;
+    atomic_store_explicit(total, *total + sent, memory_order_relaxed);
+    *out_posted = sent > 0;
+    return DREF_OK;
 }
 
 void dref_peer_flush(dref_peer *peer)
@@ -401,47 +370,13 @@ void dref_peer_flush(dref_peer *peer)
 
 /* ---- Receiving ---- */
 
-static dref_status refuse_cut(dref_error *err)
-{
-    return dref_fail(err, DREF_INVALID_ARGUMENT, "a message in shared memory has a wrong size");
-}
-
-/* Messages are flushed whole, so a part of one is an error. */
-static dref_status receive_on_ring(dref_peer *peer, dref_error *err)
-{
-    dref_view unread;
-    DREF_TRY(dref_ring_peek(peer->ring, &unread, err));
-    if (unread.size == 0)
-        return DREF_OK;
-    if (unread.size < LINE)
-        return refuse_cut(err);
-
-    memcpy(peer->frame, unread.data, LINE);
-    dref_view frame = {peer->frame, dref_frame_size(peer->frame)};
-    size_t data_start = whole_lines(frame.size);
-    if (data_start > MAX_RING_FRAME || data_start > unread.size)
-        return refuse_cut(err);
-    memcpy(peer->frame + LINE, unread.data + LINE, data_start - LINE);
-
-    dref_message *message = &peer->next.message;
-    DREF_TRY(dref_decode(&peer->decoder, frame, message, err));
-    size_t size = data_size(message);
-    if (size > DREF_PIECE || data_start + whole_lines(size) > unread.size)
-        return refuse_cut(err);
-
-    if (size > 0)
-        message->parcel.data = (dref_view){unread.data + data_start, size};
-    peer->next.frame = frame;
-    peer->next_span = data_start + whole_lines(size);
-    return DREF_OK;
-}
-
 static dref_status receive_on_link(dref_peer *peer, dref_error *err)
 {
     do {
-        DREF_TRY(dref_link_receive(peer->link, &peer->next, err));
-        if (peer->next.frame.size == 0)
-            break;
+        dref_status status = dref_link_receive(peer->link, &peer->next, err);
+        peer->has_next = peer->next.frame.size > 0;
+        if (!peer->has_next)
+            return status;
         dref_pulse_hear(&peer->self->pulses, &peer->pulse);
     } while (peer->next.message.kind == DREF_MESSAGE_PING);
     return DREF_OK;
@@ -449,10 +384,11 @@ static dref_status receive_on_link(dref_peer *peer, dref_error *err)
 
 static dref_status receive(dref_peer *peer, dref_error *err)
 {
-    DREF_TRY(peer->ring ? receive_on_ring(peer, err) : receive_on_link(peer, err));
+    dref_message *message = &peer->next.message;
+    DREF_TRY(peer->ring ? dref_hatch_receive(&peer->hatch, message, &peer->has_next, err)
+                        : receive_on_link(peer, err));
 
-    const dref_message *message = &peer->next.message;
-    if (peer->next.frame.size == 0 || message->kind == DREF_MESSAGE_VOTE)
+    if (!peer->has_next || message->kind == DREF_MESSAGE_VOTE)
         return DREF_OK;
     if (message->kind != DREF_MESSAGE_PIECE)
         return refuse(message, err);
@@ -467,7 +403,7 @@ static dref_status look(dref_peer *peer, dref_error *err)
     DREF_TRY(shake_hands(peer, err));
 
     dref_error cause;
-    if (peer->stage == READY && peer->next.frame.size == 0)
+    if (peer->stage == READY && !peer->has_next)
         return settle(peer, receive(peer, &cause), &cause, err);
     return DREF_OK;
 }
@@ -490,7 +426,7 @@ dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dr
     *out_message = NULL;
     DREF_TRY(look(peer, err));
 
-    if (peer->next.frame.size > 0)
+    if (peer->has_next)
         *out_message = &peer->next.message;
     else if (is_on_network(peer))
         return miss(peer, err);
@@ -499,7 +435,7 @@ dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dr
 
 void dref_peer_release(dref_peer *peer)
 {
-    peer->next.frame = (dref_view){0};
+    peer->has_next = false;
     if (peer->ring)
-        dref_ring_consume(peer->ring, peer->next_span);
+        dref_hatch_release(&peer->hatch);
 }

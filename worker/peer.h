@@ -9,7 +9,7 @@
 #include "worker/peer_pulse.h"
 
 enum {
-    DREF_PIECE = 64 << 10
+    DREF_PIECE = 64 << 10 /* bytes of a tensor that are packed, or combined, at a time */
 };
 
 typedef struct dref_peer dref_peer;
@@ -63,8 +63,9 @@ typedef struct dref_source {
 const char *dref_source_view(const dref_source *source, size_t offset, size_t size, char *spare);
 
 /* Adds a VOTE, or a PIECE whose data is taken from `source`, to what leaves with the next flush.
+ * A piece is cut to the size that suits the connection, in whole elements of every dtype.
  * `out_posted` is false if the peer cannot take it yet. */
-dref_status dref_peer_post(dref_peer *peer, const dref_message *message, const dref_source *source,
+dref_status dref_peer_post(dref_peer *peer, dref_message *message, const dref_source *source,
                            bool *out_posted, dref_error *err);
 void dref_peer_flush(dref_peer *peer);
 

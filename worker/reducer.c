@@ -16,7 +16,8 @@ enum {
     do {                                                                                           \
         size_t done = 0;                                                                           \
         for (; done + STRIDE <= (count); done += STRIDE) {                                         \
-            for (size_t lane = 0; lane < STRIDE; lane++) {                                         \
+            _Pragma("GCC unroll 4") for (size_t lane = 0; lane < STRIDE; lane++)                   \
+            {                                                                                      \
                 const size_t(i) = done + lane;                                                     \
                 (effect);                                                                          \
             }                                                                                      \
@@ -27,16 +28,18 @@ enum {
 
 /* ---- Folding one source into the total ---- */
 
-typedef void fold_function(void *restrict total, const void *restrict source, size_t count);
+typedef void fold_function(void *restrict new_total, const void *restrict total,
+                           const void *restrict source, size_t count);
 
 #define FOLD(name, type, combine)                                                                  \
-    static void name(void *restrict total, const void *restrict source, size_t count)              \
+    static void name(void *restrict new_total, const void *restrict total,                         \
+                     const void *restrict source, size_t count)                                    \
     {                                                                                              \
         typedef type element;                                                                      \
         typedef element __attribute__((aligned(1))) unaligned;                                     \
-        element *a = total;                                                                        \
+        const unaligned *a = total;                                                                \
         const unaligned *b = source;                                                               \
-        FOR_EACH(i, count, a[i] = (element)combine(a[i], b[i]));                                   \
+        FOR_EACH(i, count, ((element *)new_total)[i] = (element)combine(a[i], b[i]));              \
     }
 
 #define ADD(a, b) ((a) + (b))
@@ -136,13 +139,15 @@ typedef struct block {
 
 static void reduce_halves(const dref_reducer *reducer, const block *in, void *target)
 {
-    float total[BLOCK];
+    float totals[2][BLOCK];
     float next[BLOCK];
 
-    widen(reducer->dtype, in->sources[0] + in->offset, in->count, total);
+    widen(reducer->dtype, in->sources[0] + in->offset, in->count, totals[0]);
+    float *total = totals[0];
     for (int i = 1; i < in->source_count; i++) {
         widen(reducer->dtype, in->sources[i] + in->offset, in->count, next);
-        folds[reducer->dtype][reducer->op](total, next, in->count);
+        folds[reducer->dtype][reducer->op](totals[i % 2], total, next, in->count);
+        total = totals[i % 2];
     }
 
     if (reducer->op == DREF_AVG)
@@ -152,9 +157,15 @@ static void reduce_halves(const dref_reducer *reducer, const block *in, void *ta
 
 static void reduce_natively(const dref_reducer *reducer, const block *in, void *target)
 {
-    memcpy(target, in->sources[0] + in->offset, dref_dtype_size(reducer->dtype, in->count));
-    for (int i = 1; i < in->source_count; i++)
-        folds[reducer->dtype][reducer->op](target, in->sources[i] + in->offset, in->count);
+    _Alignas(DREF_WIDEST_ELEMENT) char totals[2][BLOCK * DREF_WIDEST_ELEMENT];
+
+    const void *total = in->sources[0] + in->offset;
+    for (int i = 1; i < in->source_count; i++) {
+        void *new_total = i == in->source_count - 1 ? target : totals[i % 2];
+        folds[reducer->dtype][reducer->op](new_total, total, in->sources[i] + in->offset,
+                                           in->count);
+        total = new_total;
+    }
 
     if (reducer->op == DREF_AVG)
         divide(reducer->dtype, target, in->count, in->source_count);

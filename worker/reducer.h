@@ -12,8 +12,8 @@ typedef struct dref_reducer {
 /* Fails if the reduction is not defined for the dtype. */
 dref_status dref_reducer_check(const dref_reducer *reducer, dref_error *err);
 
-/* Combines `size` bytes of each of `count` sources, element by element and from first to last.
- * Sources may be unaligned, and none overlaps `target`. */
+/* Combines `size` bytes of each of two or more sources, element by element and from first to
+ * last. Sources may be unaligned, and none overlaps `target`. */
 void dref_reducer_run(const dref_reducer *reducer, const char *const *sources, int count,
                       size_t size, char *target);
 

@@ -5,7 +5,7 @@
 #include "common/clock.h"
 
 /* Members usually arrive within a fraction of the time that waking one would take. */
-#define SPIN_NS (2 * DREF_MICROSECOND)
+#define GLANCES 128 /* at a member: about 2 us in all */
 #define YIELD_NS (300 * DREF_MICROSECOND)
 
 /* How long a broken connection waits to be explained by a loss. */
@@ -60,7 +60,7 @@ void dref_team_init(dref_team *team, dref_step *step)
     team->step = step;
     team->count = 0;
     team->self = -1;
-    team->troubled_index = 0;
+    team->troubled_index = team->glances = 0;
     team->advanced = team->troubled = team->armed = team->ended_here = false;
     team->idle_since = team->troubled_since = 0;
     team->awaited = (dref_rankset){0};
@@ -223,8 +223,7 @@ static dref_ring *ring_of(const dref_team *team, int index)
     return team->peers[index] ? dref_peer_ring(team->peers[index]) : NULL;
 }
 
-/* What comes by a link needs nng's threads to run, so polling for it would only be in their way. */
-static bool is_all_on_rings(const dref_team *team)
+bool dref_team_shares_memory(const dref_team *team)
 {
     for (int i = 0; i < team->count; i++) {
         if (i != team->self && !ring_of(team, i))
@@ -331,8 +330,16 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
     team->advanced = team->troubled = false;
     team->awaited = (dref_rankset){0};
     if (advanced) {
+        team->glances = 0;
         team->idle_since = 0;
         disarm(team);
+        return true;
+    }
+
+    /* What comes by a link needs nng's threads to run, so polling would only be in their way. */
+    bool may_poll = dref_team_shares_memory(team);
+    if (may_poll && team->glances < GLANCES) {
+        team->glances += team->count;
         return true;
     }
 
@@ -342,12 +349,10 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
 
     if (!team->idle_since)
         team->idle_since = now;
-    if (now - team->idle_since >= YIELD_NS || !is_all_on_rings(team)) {
-        if (!arm(team))
-            sleep_until_rung(team, awaited, now);
-    } else if (now - team->idle_since >= SPIN_NS) {
+    if (now - team->idle_since < YIELD_NS && may_poll)
         sched_yield();
-    }
+    else if (!arm(team))
+        sleep_until_rung(team, awaited, now);
     return true;
 }
 

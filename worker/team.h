@@ -35,6 +35,7 @@ typedef struct dref_team {
     bool advanced;          /* in this pass */
     dref_rankset awaited;   /* the ranks that could not be heard, or told, in this pass */
     bool troubled;          /* in this pass; `trouble` says how */
+    int glances;            /* passes in vain, before the clock is first read */
     int64_t idle_since;     /* or 0 */
     int64_t troubled_since; /* or 0 */
     dref_error trouble;
@@ -64,6 +65,9 @@ void dref_team_flush(dref_team *team, int index);
 const dref_parcel *dref_team_peek(dref_team *team, int index, dref_round round,
                                   dref_message_kind kind);
 void dref_team_release(dref_team *team, int index);
+
+/* Whether every other member has been reached, by a ring. */
+bool dref_team_shares_memory(const dref_team *team);
 
 /* Breaks the connection to a member that has sent the wrong thing. */
 void dref_team_refuse(dref_team *team, int index, const char *what);

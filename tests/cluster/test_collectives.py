@@ -278,11 +278,29 @@ def test_shared_memory_carries_the_data_unless_it_is_turned_off(cluster, connect
         assert resident_ring_bytes(cluster.processes["w1"]) >= 256 << 10
 
 
+@devices.needs_cpu
+@pytest.mark.parametrize("workers", [4, 8])
+def test_allreduce_traffic_is_at_the_bound(daemons, transport, workers):
+    def sent():
+        session.sync()
+        return np.array([worker["peer_bytes_sent"] for worker in session.status()["workers"]])
+
+    daemons.start(workers, env=ENVIRONMENTS[transport])
+    with join(daemons, range(workers)) as session:
+        for count in 100_003, 1 << 20:
+            before = sent()
+            total = session.allreduce(session.put(np.ones(count, "float32")))
+            ratios = (sent() - before) / (2 * (workers - 1) / workers * 4 * count)
+            assert ratios.mean() >= 1 and ratios.max() <= 1.01, ratios
+            assert (total.get(workers - 1) == workers).all()
+
+
 def test_one_worker_may_refuse_shared_memory(daemons, rng):
     daemons.start(2, env=ENVIRONMENTS["shm"])
     daemons.start_worker("w2", env=ENVIRONMENTS["nng"])
     with join(daemons, range(3)) as session:
-        check(session, rng, "allreduce", BEYOND_THE_RING, "float32")
+        for kind in REDUCING:
+            check(session, rng, kind, BEYOND_THE_RING, "float32")
     assert [len(rings_of(daemons.processes[f"w{rank}"])) for rank in range(3)] == [1, 1, 0]
 
 

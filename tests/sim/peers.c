@@ -197,7 +197,7 @@ const char *dref_source_view(const dref_source *source, size_t offset, size_t si
     return spare;
 }
 
-dref_status dref_peer_post(dref_peer *peer, const dref_message *message, const dref_source *source,
+dref_status dref_peer_post(dref_peer *peer, dref_message *message, const dref_source *source,
                            bool *out_posted, dref_error *err)
 {
     *out_posted = false;
@@ -208,6 +208,11 @@ dref_status dref_peer_post(dref_peer *peer, const dref_message *message, const d
     }
 
     static char piece[DREF_PIECE];
+    if (message->kind == DREF_MESSAGE_PIECE) {
+        size_t most = sim_one_in(4) ? DREF_MAX_OF(message->parcel.size / 16 * 8, 8) : DREF_PIECE;
+        message->parcel.size = DREF_MIN_OF(message->parcel.size, DREF_MIN_OF(most, DREF_PIECE));
+    }
+
     dref_message sent = *message;
     if (sent.kind == DREF_MESSAGE_PIECE)
         sent.parcel.data =

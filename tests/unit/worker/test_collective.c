@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "protocol/codec.h"
 #include "tests/unit/support.h"
 #include "worker/ops.h"
+#include "worker/peer_hatch.h"
 #include "worker/vote.h"
 
 enum {
@@ -402,21 +402,41 @@ START_TEST(a_wrong_piece_breaks_the_link)
     stop_cluster();
 }
 
+static void write_on_ring(dref_peer *sender, const dref_label *label, dref_view following,
+                          size_t span)
+{
+    char *room;
+    ASSERT_OK(dref_ring_reserve(dref_peer_ring(sender), span, &room, &err));
+    memcpy(room, label, sizeof *label);
+    memcpy(room + DREF_HATCH_LABEL, following.data, following.size);
+    dref_ring_commit(dref_peer_ring(sender), span);
+    dref_peer_flush(sender);
+}
+
 START_TEST(nonsense_in_shared_memory_breaks_the_link)
 {
     static const struct {
-        dref_message message;
-        size_t flushed;
-        uint8_t flip[5]; /* of the frame's first bytes */
+        dref_label label;
+        size_t span;
         const char *words;
+        char frame[8];
     } cases[] = {
-        {{.kind = DREF_MESSAGE_VOTE}, 63, {0}, "wrong size"},
-        {{.kind = DREF_MESSAGE_VOTE}, 64, {0, 1}, "wrong size"},
-        {{.kind = DREF_MESSAGE_VOTE}, 1 << 17, {0, 0, 1}, "wrong size"},
-        {{.kind = DREF_MESSAGE_VOTE}, 64, {[4] = 0xff}, "not a dref message"},
-        {{.kind = DREF_MESSAGE_PING}, 64, {0}, "out of turn"},
-        {{DREF_MESSAGE_PIECE, .parcel = {.size = 65}}, 128, {0}, "wrong size"},
-        {{DREF_MESSAGE_PIECE, .parcel = {.size = UINT64_MAX}}, 128, {0}, "wrong size"},
+        {{.form = DREF_LABEL_VOTE}, 127, "wrong size", ""},
+        {{.form = 0}, 128, "wrong form", ""},
+        {{.form = DREF_LABEL_VOTE, .type = {DREF_F32, 9}}, 128, "wrong type", ""},
+        {{.form = DREF_LABEL_VOTE, .type = {DREF_NO_DTYPE, 99}}, 128, "wrong type", ""},
+        {{.form = DREF_LABEL_VOTE, .type = {DREF_F32, 1, {-1}}}, 128, "wrong type", ""},
+        {{.form = DREF_LABEL_FRAME, .size = 3}, 192, "wrong size", ""},
+        {{.form = DREF_LABEL_FRAME, .size = 8}, 192, "wrong size", {5}},
+        {{.form = DREF_LABEL_FRAME, .size = 1 << 16}, 1 << 17, "wrong size", "\xfc\xff"},
+        {{.form = DREF_LABEL_FRAME, .size = 5}, 192, "not a dref message", {1}},
+        {{.form = DREF_LABEL_FRAME, .size = 6}, 192, "out of turn", "\2\0\0\0\x91\x0a"},
+        {{.form = DREF_LABEL_FRAME, .size = 5, .tray = 2}, 128, "wrong tray", ""},
+        {{.form = DREF_LABEL_PIECE, .size = 65}, 192, "wrong size", ""},
+        {{.form = DREF_LABEL_PIECE, .size = UINT32_MAX}, 192, "wrong size", ""},
+        {{.form = DREF_LABEL_PIECE, .size = DREF_PIECE + 1, .tray = 2}, 128, "wrong size", ""},
+        {{.form = DREF_LABEL_PIECE, .size = 1, .tray = 1}, 128, "wrong tray", ""},
+        {{.form = DREF_LABEL_PIECE, .tray = DREF_HATCH_TRAYS + 1}, 128, "wrong tray", ""},
     };
     start_cluster(0);
 
@@ -424,17 +444,8 @@ START_TEST(nonsense_in_shared_memory_breaks_the_link)
         expect_working(2, SMALL);
         dref_peer *sender = connection(1, 0);
         dref_peer *receiver = connection(0, 1);
-
-        char *room;
-        dref_bytes frame = {0};
-        ASSERT_OK(dref_encode(&frame, &cases[i].message, &err));
-        ASSERT_OK(dref_ring_reserve(dref_peer_ring(sender), cases[i].flushed, &room, &err));
-        memcpy(room, frame.data, frame.size);
-        for (size_t j = 0; j < sizeof cases[i].flip; j++)
-            ((uint8_t *)room)[j] ^= cases[i].flip[j];
-        dref_ring_commit(dref_peer_ring(sender), cases[i].flushed);
-        dref_peer_flush(sender);
-        dref_bytes_fini(&frame);
+        write_on_ring(sender, &cases[i].label, (dref_view){cases[i].frame, sizeof cases[i].frame},
+                      cases[i].span);
 
         const dref_message *message;
         ASSERT_FAILS(dref_peer_peek(receiver, &message, &err), DREF_INVALID_ARGUMENT,
@@ -442,6 +453,43 @@ START_TEST(nonsense_in_shared_memory_breaks_the_link)
         while (dref_peer_check(sender))
             usleep(1000);
     }
+    stop_cluster();
+}
+
+/* Gives where the receiver finds the data, as an offset in the annex, or -1 if it is elsewhere. */
+static long pass_piece(int from, int to, char content)
+{
+    char data[1024];
+    memset(data, content, sizeof data);
+    dref_message piece = {.kind = DREF_MESSAGE_PIECE, .parcel = {.size = sizeof data}};
+    dref_source source = {data, dref_stripe_run(0, sizeof data)};
+    bool posted;
+    ASSERT_OK(dref_peer_post(connection(from, to), &piece, &source, &posted, &err));
+    ck_assert(posted);
+    dref_peer_flush(connection(from, to));
+
+    const dref_message *came;
+    dref_peer *receiver = connection(to, from);
+    ASSERT_OK(dref_peer_peek(receiver, &came, &err));
+    ck_assert_mem_eq(came->parcel.data.data, data, sizeof data);
+    long offset = came->parcel.data.data - dref_ring_annex(dref_peer_ring(receiver));
+    dref_peer_release(receiver);
+    return offset < DREF_RING_ANNEX ? offset : -1;
+}
+
+START_TEST(a_piece_leaves_on_the_tray_that_came_last_or_else_on_the_ring)
+{
+    start_cluster(0);
+    expect_working(2, SMALL);
+
+    long first = pass_piece(0, 1, 'a');
+    long second = pass_piece(0, 1, 'b');
+    ck_assert(first >= 0 && second >= 0 && first != second);
+    ck_assert_int_eq(pass_piece(0, 1, 'c'), -1);
+
+    ck_assert_int_eq(pass_piece(1, 0, 'd'), second);
+    ck_assert_int_eq(pass_piece(0, 1, 'e'), second);
+    expect_working(2, LARGE);
     stop_cluster();
 }
 
@@ -584,6 +632,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, a_broken_link_fails_one_collective_everywhere);
     tcase_add_loop_test(tests, a_wrong_piece_breaks_the_link, 0, dref_test_scale(1, 2));
     tcase_add_test(tests, nonsense_in_shared_memory_breaks_the_link);
+    tcase_add_test(tests, a_piece_leaves_on_the_tray_that_came_last_or_else_on_the_ring);
     tcase_add_loop_test(tests, a_link_that_breaks_between_collectives_costs_none, 0, 2);
     tcase_add_test(tests, an_abandon_may_come_before_its_collective);
     tcase_add_test(tests, a_stopping_worker_leaves_its_wait_without_a_word);
