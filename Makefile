@@ -181,6 +181,11 @@ $(BUILD)/programs/tests/cluster/select_device: $(BUILD)/obj/tests/cluster/select
 	@echo "LINK $@"
 	@$(LINK) $< -L$(BUILD)/lib -ldref_backend -Wl,-rpath,'$$ORIGIN/../../../lib' -o $@
 
+$(BUILD)/programs/tests/bench/nng_echo: $(BUILD)/obj/tests/bench/nng_echo.o
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) $< -lnng -o $@
+
 # ---- Running things ----
 
 # Python environments live outside the tree; deploy/install-deps makes them.

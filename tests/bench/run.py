@@ -13,6 +13,7 @@ import report
 from measure import BUILD, Missing, Row, Skipped
 
 BENCHMARKS = [
+    "latency",
     "calls",
     "registers",
     "matmul",
