@@ -26,6 +26,11 @@ typedef struct fake_operation {
     /* Optional. Called once, after `run` has finished or the context has died. */
     void (*release)(void *state);
     void *state;
+
+    /* A stream that is capturing keeps the operation, and never runs it. This makes the state for
+     * one launch of the graph, and may call as little as `is_awaited`. The captured state is
+     * released with the last graph that has it. */
+    void *(*copy)(const void *state);
 } fake_operation;
 
 #pragma GCC visibility push(default)
@@ -43,6 +48,12 @@ void *fake_view(const void *pointer, size_t size);
 int fake_current_device(void);
 int fake_stream_device(CUstream stream);
 int fake_memory_device(const void *pointer);
+
+bool fake_is_capturing(CUstream stream);
+
+/* For a library's call that allocates or waits: true if a capture forbids that to the calling
+ * thread, and is now invalidated. */
+bool fake_is_unsafe_now(void);
 
 /* Traces a call of `function`, and tells whether DREF_FAKE_FAIL wants it to do nothing but return
  * `*out_code`. */

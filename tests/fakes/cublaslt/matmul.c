@@ -170,13 +170,18 @@ static double read_scale(const lt_product *p, const void *scale)
     return p->operation.scale == CUDA_R_64F ? *(const double *)scale : *(const float *)scale;
 }
 
-static cublasStatus_t enqueue(const lt_product *p, cudaStream_t stream)
+static void *copy_product(const void *p)
 {
     lt_product *kept = malloc(sizeof *kept);
     REQUIRE(kept, "the host is out of memory");
-    *kept = *p;
+    return memcpy(kept, p, sizeof *kept);
+}
 
-    fake_operation operation = {"cublasLtMatmul", lt_multiply, .release = free, .state = kept};
+static cublasStatus_t enqueue(const lt_product *p, cudaStream_t stream)
+{
+    void *kept = copy_product(p);
+    fake_operation operation = {"cublasLtMatmul", lt_multiply, .release = free, .state = kept,
+                                .copy = copy_product};
     if (fake_enqueue(stream, &operation) == CUDA_SUCCESS)
         return CUBLAS_STATUS_SUCCESS;
 

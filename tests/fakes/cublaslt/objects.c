@@ -73,6 +73,9 @@ const char *cublasLtGetStatusName(cublasStatus_t status)
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle)
 {
     INTERCEPT();
+    if (fake_is_unsafe_now())
+        return CUBLAS_STATUS_NOT_INITIALIZED;
+
     lt_handle handle = {LT_HANDLE, fake_current_device()};
     REQUIRE(handle.device >= 0, "with no current context, the real library makes one on card 0");
 

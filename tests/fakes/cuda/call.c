@@ -104,8 +104,13 @@ void *fake_handle_create(fake_kind kind, fake_device *device, void *object,
 void *fake_handle_open(fake_kind kind, const void *handle)
 {
     static const char *const names[] = {
-        [FAKE_STREAM] = "stream",     [FAKE_EVENT] = "event", [FAKE_MODULE] = "module",
-        [FAKE_FUNCTION] = "function", [FAKE_POOL] = "pool",
+        [FAKE_STREAM] = "stream",
+        [FAKE_EVENT] = "event",
+        [FAKE_MODULE] = "module",
+        [FAKE_FUNCTION] = "function",
+        [FAKE_POOL] = "pool",
+        [FAKE_GRAPH] = "graph",
+        [FAKE_INSTANCE] = "executable graph",
     };
     if (!handle)
         return NULL;

@@ -99,6 +99,7 @@ CUresult cuCtxGetDevice(CUdevice *out_device)
 CUresult cuCtxSynchronize(void)
 {
     FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_TRY(fake_capture_break_all(current));
     CUresult result = fake_wait_for_device(current);
     fake_pools_release(current);
     return result;

@@ -1,4 +1,5 @@
-/* Copies and fills. Pageable memory is read during the call; all else when the work runs. */
+/* Copies and fills. Pageable memory is read during the call, unless that is captured; all else
+ * when the work runs. */
 #include "common/memory.h"
 #include "tests/fakes/cuda/memory.h"
 
@@ -82,6 +83,11 @@ static void release_transfer(void *state)
     dref_dealloc(work);
 }
 
+static void *copy_transfer(const void *state)
+{
+    return memcpy(fake_allocate(sizeof(transfer)), state, sizeof(transfer));
+}
+
 static void stage(transfer *work)
 {
     work->staged = fake_allocate(work->size);
@@ -91,6 +97,7 @@ static void stage(transfer *work)
 
 static CUresult queue_transfer(transfer request, fake_stream *stream)
 {
+    FAKE_TRY(fake_capture_admit(stream));
     if (request.size == 0)
         return CUDA_SUCCESS;
     if (!check_side(&request, &request.target) ||
@@ -98,17 +105,19 @@ static CUresult queue_transfer(transfer request, fake_stream *stream)
         return CUDA_ERROR_INVALID_VALUE;
 
     /* With pageable memory the call may wait for the stream, though none may count on it. */
-    if (request.target.pageable || request.source.pageable)
+    if (!stream->capture && (request.target.pageable || request.source.pageable))
         fake_wait((fake_point){stream, stream->last_shared});
     if (stream->device->error)
         return stream->device->error;
 
     transfer *work = fake_allocate(sizeof *work);
     *work = request;
-    if (work->source.pageable)
+    if (!stream->capture && work->source.pageable)
         stage(work);
-    fake_queue_chore(
-        stream, &(fake_operation){.run = run_transfer, .release = release_transfer, .state = work});
+    fake_queue_chore(stream, &(fake_operation){.run = run_transfer,
+                                               .release = release_transfer,
+                                               .state = work,
+                                               .copy = copy_transfer});
     return CUDA_SUCCESS;
 }
 
@@ -138,7 +147,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, 
 
 CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t size)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     CUresult result = copy(on_host(target), on_device(source), size, NULL);
     return result ? result : fake_wait(fake_stream_end(fake_current()->null_stream));
 }

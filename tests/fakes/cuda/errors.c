@@ -41,6 +41,12 @@ static const error errors[] = {
     ERROR(NOT_SUPPORTED, "that is not supported", false),
     ERROR(SYSTEM_NOT_READY, "the system is not ready", false),
     ERROR(SYSTEM_DRIVER_MISMATCH, "the kernel's driver is another version", false),
+    ERROR(STREAM_CAPTURE_UNSUPPORTED, "a capture forbids that", false),
+    ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error has spoiled the capture", false),
+    ERROR(STREAM_CAPTURE_ISOLATION, "a capture cannot wait for work outside it", false),
+    ERROR(STREAM_CAPTURE_IMPLICIT, "the null stream would wait for a capture", false),
+    ERROR(STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture", false),
+    ERROR(CAPTURED_EVENT, "the event was recorded in a capture", false),
     ERROR(UNKNOWN, "the cause is unknown", false),
 #if CUDA_VERSION >= 12080
     ERROR(CONTAINED, "an error was contained", true),

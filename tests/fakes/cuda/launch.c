@@ -15,6 +15,8 @@ enum {
 
 typedef struct launch {
     fake_grid grid;
+    CUfunction handle;
+    bool is_captured; /* so it never runs, and does not keep its module in use */
     size_t word_count;
     alignas(16) uint64_t words[]; /* the parameters as they were given, then as they are used */
 } launch;
@@ -56,6 +58,7 @@ static launch *create_launch(const fake_grid *grid, void **parameters)
     launch *made = fake_allocate(sizeof *made + 2 * word_count * sizeof *made->words +
                                  kernel->parameter_count * sizeof(void *));
     made->grid = *grid;
+    made->handle = grid->function->handle;
     made->word_count = word_count;
     made->grid.arguments = (void **)(made->words + 2 * word_count);
 
@@ -117,13 +120,14 @@ static void release_launch(void *state)
 {
     launch *queued = state;
     fake_lock();
-    queued->grid.function->module->launches--;
+    if (!queued->is_captured)
+        queued->grid.function->module->launches--;
     fake_unlock();
     dref_dealloc(queued->grid.reach);
     dref_dealloc(queued);
 }
 
-static void queue_launch(launch *made, fake_stream *stream)
+static launch *ready_to_run(launch *made)
 {
     static uint64_t launches;
     launches++;
@@ -131,13 +135,36 @@ static void queue_launch(launch *made, fake_stream *stream)
     made->grid.seed = dref_hash(seed, &launches, sizeof launches);
 
     int code;
-    made->grid.drops_barriers = fake_is_injected("__syncthreads", stream->device->ordinal, &code);
+    fake_module *module = made->grid.function->module;
+    made->grid.drops_barriers = fake_is_injected("__syncthreads", module->device->ordinal, &code);
+    module->launches++;
+    return made;
+}
 
-    made->grid.function->module->launches++;
-    fake_queue_kernel(stream, &(fake_operation){.name = made->grid.function->name,
-                                                .run = run_launch,
-                                                .release = release_launch,
-                                                .state = made});
+/* Opening the handle finds a module that was unloaded under a graph. */
+static void *copy_launch(const void *state)
+{
+    const launch *captured = state;
+    const fake_function *function = fake_handle_open(FAKE_FUNCTION, captured->handle);
+    unsigned count = function->kernel->parameter_count;
+
+    void **given = fake_allocate(count * sizeof *given);
+    for (unsigned i = 0; i < count; i++)
+        given[i] = (char *)captured->grid.arguments[i] - captured->word_count * sizeof(uint64_t);
+    launch *made = create_launch(&captured->grid, given);
+    dref_dealloc(given);
+    return ready_to_run(made);
+}
+
+static void queue_launch(launch *made, fake_stream *stream)
+{
+    made->is_captured = stream->capture != NULL;
+    fake_queue_kernel(stream,
+                      &(fake_operation){.name = made->grid.function->name,
+                                        .run = run_launch,
+                                        .release = release_launch,
+                                        .state = made->is_captured ? made : ready_to_run(made),
+                                        .copy = copy_launch});
 }
 
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -163,6 +190,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     if (function->kernel->parameter_count > 0 && !parameters)
         return CUDA_ERROR_INVALID_VALUE;
 
+    FAKE_TRY(fake_capture_admit(target));
     queue_launch(create_launch(&grid, parameters), target);
     return CUDA_SUCCESS;
 }

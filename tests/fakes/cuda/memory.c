@@ -80,19 +80,19 @@ static CUresult release(CUdeviceptr address, bool pinned)
 
 CUresult cuMemAlloc(CUdeviceptr *out_address, size_t size)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     return allocate(size, false, out_address);
 }
 
 CUresult cuMemFree(CUdeviceptr address)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     return release(address, false);
 }
 
 CUresult cuMemHostAlloc(void **out_memory, size_t size, unsigned flags)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     if (flags & ~(unsigned)(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP |
                             CU_MEMHOSTALLOC_WRITECOMBINED))
         return CUDA_ERROR_INVALID_VALUE;
@@ -105,6 +105,6 @@ CUresult cuMemHostAlloc(void **out_memory, size_t size, unsigned flags)
 
 CUresult cuMemFreeHost(void *memory)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     return release((uintptr_t)memory, true);
 }

@@ -92,7 +92,7 @@ static void dispose_module(void *object)
 
 CUresult cuModuleLoadData(CUmodule *out_module, const void *data)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     fake_image image;
     CUresult result = data ? read_header(data, fake_current(), &image) : CUDA_ERROR_INVALID_VALUE;
     if (result == CUDA_SUCCESS)
@@ -117,7 +117,7 @@ CUresult cuModuleLoadData(CUmodule *out_module, const void *data)
 
 CUresult cuModuleUnload(CUmodule handle)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     const fake_module *module = fake_handle_open(FAKE_MODULE, handle);
     if (!module || module->device != fake_current())
         return CUDA_ERROR_INVALID_HANDLE;
@@ -213,7 +213,7 @@ static fake_function *create_function(fake_module *module, const fake_kernel *ke
 
 CUresult cuModuleGetFunction(CUfunction *out_function, CUmodule handle, const char *name)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     fake_module *module = fake_handle_open(FAKE_MODULE, handle);
     if (!module || module->device != fake_current())
         return CUDA_ERROR_INVALID_HANDLE;

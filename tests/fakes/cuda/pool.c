@@ -114,7 +114,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 
 CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep)
 {
-    FAKE_ENTER(FAKE_NEEDS_INIT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_INIT);
     fake_pool *pool = fake_handle_open(FAKE_POOL, handle);
     if (!pool)
         return CUDA_ERROR_INVALID_VALUE;
@@ -184,7 +184,7 @@ static CUresult allocate(fake_pool *pool, size_t size, fake_stream *stream,
 
 CUresult cuMemAllocAsync(CUdeviceptr *out_address, size_t size, CUstream stream)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     if (!pools_are_supported())
         return CUDA_ERROR_NOT_SUPPORTED;
 
@@ -196,7 +196,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *out_address, size_t size, CUstream stream)
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out_address, size_t size, CUmemoryPool handle,
                                  CUstream stream)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     fake_pool *pool = fake_handle_open(FAKE_POOL, handle);
     if (!pool)
         return CUDA_ERROR_INVALID_VALUE;
@@ -205,7 +205,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out_address, size_t size, CUmemory
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     fake_region *region = fake_region_find(address, 1);
     if (!region || !region->pool || region->freed || address != fake_region_address(region))
         return CUDA_ERROR_INVALID_VALUE;

@@ -262,6 +262,11 @@ static void order_with_null_stream(fake_stream *stream)
 
 static void queue(fake_stream *stream, fake_work content)
 {
+    if (stream->capture) {
+        fake_capture_add(stream->capture, &content.operation, content.is_kernel);
+        return;
+    }
+
     order_with_null_stream(stream);
     append(stream, content);
 

@@ -19,6 +19,7 @@ enum {
 };
 
 typedef struct fake_stream fake_stream;
+typedef struct fake_capture fake_capture;
 
 /* A device, and its primary context. */
 typedef struct fake_device {
@@ -57,6 +58,18 @@ typedef struct fake_call {
 
 #define FAKE_ENTER(needs) FAKE_ENTER_AS(__func__, needs)
 
+#define FAKE_TRY(call)                                                                             \
+    do {                                                                                           \
+        CUresult tried = (call);                                                                   \
+        if (tried != CUDA_SUCCESS)                                                                 \
+            return tried;                                                                          \
+    } while (0)
+
+/* The same, for a call that may allocate or wait, which cuda.h calls unsafe during a capture. */
+#define FAKE_ENTER_UNSAFE(needs)                                                                   \
+    FAKE_ENTER(needs);                                                                             \
+    FAKE_TRY(fake_capture_check_unsafe())
+
 fake_call fake_enter(const char *function, fake_needs needs);
 void fake_leave(fake_call *call);
 void fake_lock(void);
@@ -70,7 +83,9 @@ typedef enum fake_kind {
     FAKE_EVENT,
     FAKE_MODULE,
     FAKE_FUNCTION,
-    FAKE_POOL
+    FAKE_POOL,
+    FAKE_GRAPH,
+    FAKE_INSTANCE
 } fake_kind;
 
 /* Handles are never reused. Opening a null one gives NULL, and a stale one is misuse. `dispose` is
@@ -116,6 +131,7 @@ struct fake_stream {
     uint64_t done;
     uint64_t last_shared; /* the latest work that involves other processes */
     unsigned queries;
+    fake_capture *capture; /* or NULL */
 };
 
 /* The moment when a stream has done `count` works. A zeroed point has passed. */
@@ -132,7 +148,8 @@ static inline fake_point fake_stream_end(fake_stream *stream)
 /* Streams are never freed, so that points stay good. */
 fake_stream *fake_stream_create(fake_device *device, bool blocking);
 
-/* These block while the queue is full. Only a kernel is traced, held and failed by the settings. */
+/* These block while the queue is full. Only a kernel is traced, held and failed by the settings.
+ * A stream that is capturing keeps the first two in its graph. */
 void fake_queue_kernel(fake_stream *stream, const fake_operation *operation);
 void fake_queue_chore(fake_stream *stream, const fake_operation *operation);
 void fake_queue_wait(fake_stream *stream, fake_point point);
@@ -151,6 +168,18 @@ void fake_kill(fake_device *device, CUresult error);
 
 /* The device whose work the calling thread is running. Needs no lock. */
 fake_device *fake_running(void);
+
+/* ---- graph.c ---- */
+
+/* Comes before work is queued on `stream`, and gives the error if some capture forbids that. */
+CUresult fake_capture_admit(const fake_stream *stream);
+void fake_capture_add(fake_capture *capture, const fake_operation *operation, bool is_kernel);
+
+/* Each invalidates some captures, and gives an error if there were any: that of the stream; those
+ * of the device; those whose mode forbids unsafe calls to this thread. */
+CUresult fake_capture_break(fake_stream *stream, CUresult error);
+CUresult fake_capture_break_all(const fake_device *device);
+CUresult fake_capture_check_unsafe(void);
 
 /* ---- stream.c ---- */
 

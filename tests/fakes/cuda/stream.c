@@ -6,6 +6,7 @@ typedef struct event {
     fake_device *device;
     fake_point point;
     unsigned queries;
+    fake_stream *capturing; /* the stream of its latest record, if that was captured */
 } event;
 
 fake_stream *fake_stream_open(CUstream handle)
@@ -32,6 +33,7 @@ CUresult fake_enqueue(CUstream stream, const fake_operation *operation)
     fake_stream *target = fake_stream_open(stream);
     if (target->device != fake_current())
         return CUDA_ERROR_INVALID_HANDLE;
+    FAKE_TRY(fake_capture_admit(target));
     fake_queue_kernel(target, operation);
     return CUDA_SUCCESS;
 }
@@ -50,16 +52,20 @@ CUresult cuStreamCreate(CUstream *out_stream, unsigned flags)
 CUresult cuStreamDestroy(CUstream stream)
 {
     FAKE_ENTER(FAKE_NEEDS_CONTEXT);
-    if (!fake_handle_open(FAKE_STREAM, stream))
+    const fake_stream *destroyed = fake_handle_open(FAKE_STREAM, stream);
+    if (!destroyed)
         return CUDA_ERROR_INVALID_HANDLE;
+    if (destroyed->capture)
+        fake_misuse("a stream was destroyed in the middle of a capture");
     fake_handle_close(stream);
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamQuery(CUstream stream)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
     fake_stream *target = fake_stream_open(stream);
+    FAKE_TRY(fake_capture_break(target, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
     CUresult result = fake_query(fake_stream_end(target), target->queries++ > 0);
     if (result == CUDA_SUCCESS)
         target->queries = 0;
@@ -76,8 +82,22 @@ static CUresult synchronise(fake_point point)
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
-    FAKE_ENTER(FAKE_NEEDS_CONTEXT);
-    return synchronise(fake_stream_end(fake_stream_open(stream)));
+    FAKE_ENTER_UNSAFE(FAKE_NEEDS_CONTEXT);
+    fake_stream *target = fake_stream_open(stream);
+    FAKE_TRY(fake_capture_break(target, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+    return synchronise(fake_stream_end(target));
+}
+
+/* For a call by which the host would learn of `asked`. */
+static CUresult check_asking(const event *asked)
+{
+    if (!asked)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (!asked->capturing)
+        return fake_capture_check_unsafe();
+
+    fake_capture_break(asked->capturing, CUDA_ERROR_CAPTURED_EVENT);
+    return CUDA_ERROR_CAPTURED_EVENT;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags)
@@ -88,7 +108,18 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags)
         return CUDA_ERROR_INVALID_HANDLE;
     if (flags != CU_EVENT_WAIT_DEFAULT)
         return CUDA_ERROR_INVALID_VALUE;
-    fake_queue_wait(fake_stream_open(stream), awaited->point);
+
+    fake_stream *target = fake_stream_open(stream);
+    FAKE_TRY(fake_capture_admit(target));
+    if (awaited->capturing && !awaited->capturing->capture)
+        return CUDA_ERROR_CAPTURED_EVENT;
+    if (awaited->capturing && awaited->capturing != target)
+        fake_misuse("the stand-in lets no other stream join a capture");
+    if (awaited->capturing)
+        return CUDA_SUCCESS;
+
+    FAKE_TRY(fake_capture_break(target, CUDA_ERROR_STREAM_CAPTURE_ISOLATION));
+    fake_queue_wait(target, awaited->point);
     return CUDA_SUCCESS;
 }
 
@@ -121,6 +152,11 @@ CUresult cuEventRecord(CUevent handle, CUstream stream)
     if (!recorded || recorded->device != target->device)
         return CUDA_ERROR_INVALID_HANDLE;
 
+    FAKE_TRY(fake_capture_admit(target));
+    recorded->capturing = target->capture ? target : NULL;
+    if (recorded->capturing)
+        return CUDA_SUCCESS;
+
     /* A record takes a place in the queue, and is behind the host even on an idle stream. */
     fake_queue_wait(target, (fake_point){0});
     recorded = fake_handle_open(FAKE_EVENT, handle);
@@ -133,8 +169,7 @@ CUresult cuEventQuery(CUevent handle)
 {
     FAKE_ENTER(FAKE_NEEDS_INIT);
     event *asked = fake_handle_open(FAKE_EVENT, handle);
-    if (!asked)
-        return CUDA_ERROR_INVALID_HANDLE;
+    FAKE_TRY(check_asking(asked));
     if (asked->device->error)
         return asked->device->error;
 
@@ -145,5 +180,6 @@ CUresult cuEventSynchronize(CUevent handle)
 {
     FAKE_ENTER(FAKE_NEEDS_CONTEXT);
     const event *awaited = fake_handle_open(FAKE_EVENT, handle);
-    return awaited ? synchronise(awaited->point) : CUDA_ERROR_INVALID_HANDLE;
+    FAKE_TRY(check_asking(awaited));
+    return synchronise(awaited->point);
 }

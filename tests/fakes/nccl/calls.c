@@ -132,6 +132,8 @@ static ncclResult_t hand_over(fake_nccl_operation *operation)
     fake_nccl_enter(comm, "ncclGroupEnd");
     if (operation->injected >= FAKE_NCCL_LATER)
         comm->error = (ncclResult_t)(operation->injected - FAKE_NCCL_LATER);
+    operation->is_captured = fake_is_capturing(operation->stream);
+    comm->in_graphs += operation->is_captured;
     comm->pending = operation;
     comm->was_polled = false;
     comm->has_job = true;
@@ -214,14 +216,14 @@ static bool is_rank(ncclComm_t comm, int rank, const char *function)
 ncclResult_t ncclAllReduce(const void *source, void *target, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
-    fake_label label = {count, FAKE_ALLREDUCE, type, op, 0};
+    fake_label label = {count, FAKE_ALLREDUCE, type, op, .root = 0};
     return submit((call){__func__, label, NEEDED(source), NEEDED(target), 0, comm, stream});
 }
 
 ncclResult_t ncclReduce(const void *source, void *target, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
 {
-    fake_label label = {count, FAKE_REDUCE, type, op, root};
+    fake_label label = {count, FAKE_REDUCE, type, op, .root = root};
     target = is_rank(comm, root, __func__) ? NEEDED(target) : NULL;
     return submit((call){__func__, label, NEEDED(source), target, 0, comm, stream});
 }
@@ -229,21 +231,21 @@ ncclResult_t ncclReduce(const void *source, void *target, size_t count, ncclData
 ncclResult_t ncclReduceScatter(const void *source, void *target, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
-    fake_label label = {count, FAKE_REDUCE_SCATTER, type, op, 0};
+    fake_label label = {count, FAKE_REDUCE_SCATTER, type, op, .root = 0};
     return submit((call){__func__, label, NEEDED(source), NEEDED(target), 0, comm, stream});
 }
 
 ncclResult_t ncclAllGather(const void *source, void *target, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream)
 {
-    fake_label label = {count, FAKE_ALLGATHER, type, ncclSum, 0};
+    fake_label label = {count, FAKE_ALLGATHER, type, ncclSum, .root = 0};
     return submit((call){__func__, label, NEEDED(source), NEEDED(target), 0, comm, stream});
 }
 
 ncclResult_t ncclBroadcast(const void *source, void *target, size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream)
 {
-    fake_label label = {count, FAKE_BROADCAST, type, ncclSum, root};
+    fake_label label = {count, FAKE_BROADCAST, type, ncclSum, .root = root};
     source = is_rank(comm, root, __func__) ? NEEDED(source) : NULL;
     target = NEEDED(target) == source ? NULL : target;
     return submit((call){__func__, label, source, target, 0, comm, stream});
@@ -252,13 +254,13 @@ ncclResult_t ncclBroadcast(const void *source, void *target, size_t count, ncclD
 ncclResult_t ncclSend(const void *source, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream)
 {
-    fake_label label = {count, FAKE_POINT_TO_POINT, type, ncclSum, 0};
+    fake_label label = {count, FAKE_POINT_TO_POINT, type, ncclSum, .root = 0};
     return submit((call){__func__, label, needed(source, 1, __func__), NULL, peer, comm, stream});
 }
 
 ncclResult_t ncclRecv(void *target, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    fake_label label = {count, FAKE_POINT_TO_POINT, type, ncclSum, 0};
+    fake_label label = {count, FAKE_POINT_TO_POINT, type, ncclSum, .root = 0};
     return submit((call){__func__, label, NULL, NEEDED(target), peer, comm, stream});
 }

@@ -283,10 +283,13 @@ static void await_other_aborts(const struct ncclComm *comm)
     }
 }
 
-/* Work that was accepted may reach the stream even now. */
+/* Work that was accepted may reach the stream even now. As in NCCL, the communicator cannot go
+ * until the graphs that hold its operations have. */
 static void wind_up(ncclComm_t comm)
 {
     launch_pending(comm);
+    while (comm->in_graphs > 0)
+        usleep(1000);
     if (comm->buffer)
         cuMemFree(comm->buffer);
 }

@@ -31,7 +31,9 @@ struct ncclComm {
     ncclResult_t error;
     struct fake_nccl_operation *pending; /* accepted, and not yet on its stream */
     bool was_polled;                     /* since that was accepted */
-    uint64_t transfers[FAKE_MAX_RANKS];  /* accepted so far, with each rank */
+    uint64_t transfers[FAKE_MAX_RANKS];  /* queued so far, with each rank */
+    uint64_t captures[FAKE_MAX_RANKS];   /* of those, the first launches of captured ones */
+    atomic_int in_graphs;                /* operations that graphs hold */
 };
 
 /* Around each use by the program. They see that it stands, and that one thread uses it. */

@@ -23,7 +23,6 @@ fake_nccl_operation *fake_nccl_operation_create(const char *name, ncclComm_t com
     operation->name = name;
     operation->comm = comm;
     operation->stream = stream;
-    memcpy(operation->transfers_before, comm->transfers, sizeof comm->transfers);
     comm->references++;
     return operation;
 }
@@ -36,7 +35,6 @@ void fake_nccl_operation_add(fake_nccl_operation *operation, fake_transfer trans
     if (!transfer.is_send)
         transfer.arrived = insist(dref_malloc(transfer.size));
     operation->transfers[operation->count++] = transfer;
-    operation->comm->transfers[transfer.peer]++;
 }
 
 void fake_nccl_operation_destroy(void *state)
@@ -44,6 +42,7 @@ void fake_nccl_operation_destroy(void *state)
     fake_nccl_operation *operation = state;
     for (int i = 0; i < operation->count; i++)
         dref_dealloc(operation->transfers[i].arrived);
+    operation->comm->in_graphs -= operation->is_captured;
     fake_nccl_release(operation->comm);
     dref_dealloc(operation);
 }
@@ -185,10 +184,51 @@ static bool is_awaited(void *state)
     return comm->aborted;
 }
 
+static void count_transfers(fake_nccl_operation *operation)
+{
+    ncclComm_t comm = operation->comm;
+    memcpy(operation->transfers_before, comm->transfers, sizeof comm->transfers);
+    for (int i = 0; i < operation->count; i++)
+        comm->transfers[operation->transfers[i].peer]++;
+}
+
+static void number_capture(fake_nccl_operation *captured)
+{
+    uint64_t *captures = captured->comm->captures;
+    uint64_t numbers[FAKE_MAX_RANKS] = {0};
+    for (int i = 0; i < captured->count; i++) {
+        fake_transfer *transfer = &captured->transfers[i];
+        if (!numbers[transfer->peer])
+            numbers[transfer->peer] = ++captures[transfer->peer];
+        transfer->label.capture = numbers[transfer->peer];
+    }
+}
+
+static void *copy_operation(const void *state)
+{
+    fake_nccl_operation *captured = (fake_nccl_operation *)state;
+    if (!captured->transfers[0].label.capture)
+        number_capture(captured);
+
+    fake_nccl_operation *copy = fake_nccl_operation_create(captured->name, captured->comm, NULL);
+    copy->injected = captured->injected;
+    copy->reduction = captured->reduction;
+    for (int i = 0; i < captured->count; i++)
+        fake_nccl_operation_add(copy, captured->transfers[i]);
+    count_transfers(copy);
+    return copy;
+}
+
 bool fake_nccl_operation_launch(fake_nccl_operation *operation)
 {
-    fake_operation kernel = {operation->name, run, is_awaited, fake_nccl_operation_destroy,
-                             operation};
+    if (operation->is_captured != fake_is_capturing(operation->stream))
+        fake_misuse("a capture began or ended while %s was in progress", operation->name);
+
+    if (!operation->is_captured)
+        count_transfers(operation);
+
+    fake_operation kernel = {
+        operation->name, run, is_awaited, fake_nccl_operation_destroy, operation, copy_operation};
     if (fake_enqueue(operation->stream, &kernel) == CUDA_SUCCESS)
         return true;
 

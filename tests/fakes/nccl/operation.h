@@ -2,7 +2,10 @@
  *
  * Both are lists of transfers. A transfer is a label and then bytes, and a collective has one each
  * way with every rank, even if it has no bytes for it. A receiver takes nothing under a label that
- * differs from its own, and a sender is done only when all is taken. So any mismatch blocks. */
+ * differs from its own, and a sender is done only when all is taken. So any mismatch blocks.
+ *
+ * All ranks must launch the graphs of one capture. So a captured transfer is numbered at its first
+ * launch, and the number is part of its label. */
 #ifndef DREF_TESTS_FAKES_NCCL_OPERATION_H
 #define DREF_TESTS_FAKES_NCCL_OPERATION_H
 
@@ -28,6 +31,7 @@ typedef struct fake_label {
     ncclDataType_t type;
     ncclRedOp_t op;
     int root;
+    uint64_t capture; /* 0 unless it is a graph's */
 } fake_label;
 
 typedef struct fake_transfer {
@@ -49,6 +53,7 @@ typedef struct fake_nccl_operation {
     int injected;    /* FAKE_NCCL_HANG, FAKE_NCCL_GARBLE or 0 */
     char *reduction; /* where the terms' reduction goes, or NULL */
 
+    bool is_captured; /* its call came during a capture, so only copies of it run */
     bool has_started;
     uint64_t transfers_before[FAKE_MAX_RANKS]; /* the communicator's, with each rank */
     int count;

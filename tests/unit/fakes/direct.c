@@ -45,6 +45,16 @@ CUevent direct_record(CUstream stream)
     return event;
 }
 
+CUgraphExec direct_end_capture(CUstream stream)
+{
+    CUgraph graph;
+    CUgraphExec instance;
+    WORKS(cuStreamEndCapture(stream, &graph));
+    WORKS(cuGraphInstantiate(&instance, graph, 0));
+    WORKS(cuGraphDestroy(graph));
+    return instance;
+}
+
 char *direct_compile(const char *source, int architecture)
 {
     char target[32];

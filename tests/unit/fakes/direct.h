@@ -20,6 +20,9 @@ CUdeviceptr direct_allocate(size_t size);
 void *direct_pin(size_t size);
 CUevent direct_record(CUstream stream);
 
+/* Gives the one instance of what `stream` has captured. */
+CUgraphExec direct_end_capture(CUstream stream);
+
 /* The caller frees the cubin. */
 char *direct_compile(const char *source, int architecture);
 

@@ -1,7 +1,10 @@
 /* What the stand-in for NCCL blocks on, and what it refuses. Two ranks share this thread. */
 #include <math.h>
 #include <nccl.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
 #include "tests/unit/fakes/direct.h"
 
@@ -158,6 +161,91 @@ START_TEST(sends_that_cross_need_a_group)
     ck_assert_int_eq(count_finished(), is_grouped ? 2 : 0);
 }
 
+static CUgraphExec capture_sum(const struct rank *self)
+{
+    WORKS(cuStreamBeginCapture(self->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    settle(self, allreduce(self, COUNT, ncclFloat32, ncclSum));
+    return direct_end_capture(self->stream);
+}
+
+START_TEST(a_captured_sum_is_done_at_each_launch)
+{
+    GIVES(join(1), ncclSuccess);
+    for (int index = 0; index < 2; index++) {
+        const struct rank *self = as(index);
+        fill(self, (float[COUNT]){(float)index + 1});
+        CUgraphExec graph = capture_sum(self);
+        for (int launch = 0; launch < 3; launch++)
+            WORKS(cuGraphLaunch(graph, self->stream));
+        WORKS(cuGraphExecDestroy(graph));
+        settle(self, allreduce(self, COUNT, ncclFloat32, ncclSum));
+    }
+
+    for (int index = 0; index < 2; index++)
+        ck_assert_float_eq(element(as(index), 0), 24);
+}
+
+START_TEST(a_graph_matches_only_one_of_the_same_capture)
+{
+    bool captures_anew = _i;
+    CUgraphExec graphs[2];
+    GIVES(join(1), ncclSuccess);
+    for (int index = 0; index < 2; index++) {
+        graphs[index] = capture_sum(as(index));
+        WORKS(cuGraphLaunch(graphs[index], ranks[index].stream));
+    }
+    WORKS(cuStreamSynchronize(as(1)->stream));
+    ck_assert_int_eq(count_finished(), 2);
+
+    WORKS(cuGraphLaunch(graphs[0], as(0)->stream));
+    const struct rank *other = as(1);
+    if (captures_anew)
+        WORKS(cuGraphLaunch(capture_sum(other), other->stream));
+    else
+        settle(other, allreduce(other, COUNT, ncclFloat32, ncclSum));
+    ck_assert_int_eq(count_finished(), 0);
+}
+
+static void *abort_first_rank(void *returned)
+{
+    ncclCommAbort(ranks[0].comm);
+    *(atomic_bool *)returned = true;
+    return NULL;
+}
+
+START_TEST(an_abort_frees_a_graph_at_once_and_returns_when_it_is_destroyed)
+{
+    GIVES(join(1), ncclSuccess);
+    CUgraphExec graph = capture_sum(as(0));
+    WORKS(cuGraphLaunch(graph, ranks[0].stream));
+
+    pthread_t thread;
+    atomic_bool returned = false;
+    GIVES(pthread_create(&thread, NULL, abort_first_rank, &returned), 0);
+    WORKS(cuStreamSynchronize(ranks[0].stream));
+    usleep(20000);
+    ck_assert(!returned);
+
+    WORKS(cuGraphExecDestroy(graph));
+    GIVES(pthread_join(thread, NULL), 0);
+}
+
+static void end_capture_early(int unused)
+{
+    (void)unused;
+    GIVES(join(1), ncclSuccess);
+    const struct rank *self = as(0);
+    WORKS(cuStreamBeginCapture(self->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    ncclResult_t result = allreduce(self, COUNT, ncclFloat32, ncclSum);
+    direct_end_capture(self->stream);
+    settle(self, result);
+}
+
+START_TEST(a_capture_must_outlast_a_call_in_progress)
+{
+    direct_expect_death(end_capture_early, 0, SIGABRT, "ended while ncclAllReduce");
+}
+
 static const char *const complaints[] = {"in progress", "memory that is not", "stream that is not",
                                          "is aborted"};
 
@@ -189,6 +277,10 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, two_ranks_on_one_card_are_refused);
     tcase_add_loop_test(tests, a_mismatch_blocks_until_an_abort_which_leaves_garbage, 0, 6);
     tcase_add_loop_test(tests, sends_that_cross_need_a_group, 0, 2);
+    tcase_add_test(tests, a_captured_sum_is_done_at_each_launch);
+    tcase_add_loop_test(tests, a_graph_matches_only_one_of_the_same_capture, 0, 2);
+    tcase_add_test(tests, an_abort_frees_a_graph_at_once_and_returns_when_it_is_destroyed);
+    tcase_add_test(tests, a_capture_must_outlast_a_call_in_progress);
     tcase_add_loop_test(tests, misuse_is_fatal, 0, DREF_COUNT(complaints));
     return suite;
 }

@@ -184,7 +184,7 @@ static void release(void *state)
     released = true;
 }
 
-static const fake_operation collective = {"collective", poll_peer, is_awaited, release, NULL};
+static const fake_operation collective = {"collective", poll_peer, is_awaited, .release = release};
 
 START_TEST(work_that_a_peer_awaits_moves_by_itself)
 {
