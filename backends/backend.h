@@ -40,6 +40,7 @@ typedef struct dref_stream_progress {
     uint64_t done; /* all work up to this ticket is done, and its faults have been reported */
     bool faulted;  /* the work with that very ticket has failed */
     dref_error fault;
+    size_t node; /* if that work is the replay of a graph: the node that the fault is put down to */
 } dref_stream_progress;
 
 typedef struct dref_backend_ops {
@@ -102,6 +103,7 @@ typedef struct dref_backend_ops {
 struct dref_backend {
     const dref_backend_ops *ops;
     const struct dref_group_ops *groups; /* group.h; set exactly if `gpu.nccl` is not empty */
+    const struct dref_graph_ops *graphs; /* graph.h; or NULL */
     dref_generator *generator;           /* its own, or NULL if it only interprets */
 
     char device[64];      /* as --device spells it */

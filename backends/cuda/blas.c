@@ -195,6 +195,15 @@ static dref_status run(dref_cuda_blas *blas, dref_blas_plan *plan, const dref_bl
     return DREF_OK;
 }
 
+static bool add_to_outline(dref_cuda_device *device, const dref_blas_recipe *recipe,
+                           const dref_blas_product *product, const dref_blas_addresses *first)
+{
+    return dref_cuda_outline(device, recipe, sizeof *recipe) &&
+           dref_cuda_outline(device, first, sizeof *first) &&
+           dref_cuda_outline(device, &product->scale, sizeof product->scale) &&
+           dref_cuda_outline(device, &product->calls, sizeof product->calls);
+}
+
 static dref_status offer(dref_cuda_blas *blas, const dref_blas_product *product,
                          dref_blas_addresses first, int rank, bool *out_taken, dref_error *err)
 {
@@ -202,7 +211,7 @@ static dref_status offer(dref_cuda_blas *blas, const dref_blas_product *product,
     dref_blas_recipe recipe = dref_blas_recipe_of(product, &first, blas->tf32);
     recipe.rank = rank;
     dref_blas_plan *plan = dref_recent_find(&blas->plans, key_of(&recipe));
-    if (!plan && !blas->broken) {
+    if (!plan && !blas->broken && !blas->device->is_capturing) {
         /* The library loads a kernel's code at its first use. */
         DREF_TRY(dref_cuda_wait_for_peers(blas->device, err));
         plan = make_plan(blas, product, &recipe, &first);
@@ -210,7 +219,8 @@ static dref_status offer(dref_cuda_blas *blas, const dref_blas_product *product,
     if (!plan || !plan->usable)
         return DREF_OK;
 
-    DREF_TRY(run(blas, plan, product, first, err));
+    if (!add_to_outline(blas->device, &recipe, product, &first))
+        DREF_TRY(run(blas, plan, product, first, err));
     *out_taken = plan->usable;
     return DREF_OK;
 }

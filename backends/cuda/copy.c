@@ -24,7 +24,7 @@ typedef struct layout {
 dref_status dref_cuda_zero(dref_cuda_device *device, CUdeviceptr target, size_t size,
                            dref_error *err)
 {
-    if (size == 0)
+    if (size == 0 || dref_cuda_outline(device, (uint64_t[]){target, size}, 2 * sizeof(uint64_t)))
         return DREF_OK;
 
     DREF_TRY(dref_cuda_enqueue(device, err));
@@ -81,7 +81,7 @@ static dref_status copy_runs(dref_cuda_device *device, const dref_stripe *stripe
     size_t size = dref_stripe_size(stripe);
     if (size == 0)
         return DREF_OK;
-    if (stripe->count > 1 && stripe->stride != stripe->length)
+    if (dref_cuda_stripe_has_gaps(stripe))
         return launch_copier(device, target, source, stripe->length, stripe->count, err);
 
     DREF_TRY(dref_cuda_enqueue(device, err));

@@ -14,6 +14,11 @@ dref_status dref_cuda_pack(dref_cuda_device *device, const dref_stripe *stripe, 
 dref_status dref_cuda_unpack(dref_cuda_device *device, const dref_stripe *stripe, CUdeviceptr whole,
                              CUdeviceptr packed, dref_error *err);
 
+static inline bool dref_cuda_stripe_has_gaps(const dref_stripe *stripe)
+{
+    return stripe->count > 1 && stripe->stride != stripe->length;
+}
+
 /* A stripe with gaps takes a kernel, which is built at its first use. This builds it now, for a
  * caller that could not bear the delay or the failure later. */
 dref_status dref_cuda_copier_prepare(dref_cuda_device *device, dref_error *err);

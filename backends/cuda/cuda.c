@@ -6,6 +6,7 @@
 #include "backends/cuda/cards.h"
 #include "backends/cuda/copy.h"
 #include "backends/cuda/generator.h"
+#include "backends/cuda/graph.h"
 #include "backends/cuda/heap.h"
 #include "backends/cuda/kernel.h"
 #include "backends/cuda/nccl.h"
@@ -44,6 +45,7 @@ static void destroy(dref_backend *backend)
         backend->generator->ops->destroy(backend->generator);
     dref_cuda_nccl_fini(device);
     dref_backend_finish(backend, NULL);
+    dref_cuda_graphs_fini(device);
     dref_cuda_blas_fini(device);
     dref_cuda_copier_fini(device);
     dref_cuda_heap_fini(device);
@@ -107,6 +109,7 @@ static dref_status open_device(dref_cuda_device *device, const dref_gpu_name *na
     DREF_TRY(dref_cuda_heap_init(device, err));
     DREF_TRY(dref_cuda_staging_init(device, err));
     DREF_TRY(dref_cuda_blas_init(device, err));
+    DREF_TRY(dref_cuda_graphs_init(device, err));
     DREF_TRY(dref_cuda_nccl_init(device, err));
     return dref_cuda_generator_create_for(device, &base->generator, err);
 }

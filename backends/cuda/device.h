@@ -17,6 +17,10 @@ typedef struct dref_cuda_device {
     CUstream stream; /* non-blocking; work goes on it by the rules of stream.h */
     atomic_flag poisoning;
 
+    /* While a graph is made, work is captured, or else only noted in this, and is not queued. */
+    bool is_capturing;
+    dref_bytes *outline;
+
     /* Each is its own file's. */
     struct dref_cuda_timeline *timeline;
     CUmemoryPool pool; /* NULL on a card without pools */
@@ -25,6 +29,7 @@ typedef struct dref_cuda_device {
     CUfunction copier;
     struct dref_cuda_blas *blas; /* NULL without cuBLASLt */
     struct dref_cuda_nccl *nccl; /* NULL without NCCL */
+    struct dref_cuda_graphs *graphs;
 } dref_cuda_device;
 
 static inline dref_cuda_device *dref_cuda_device_of(dref_backend *backend)

@@ -51,7 +51,13 @@
     X(cuModuleUnload)                                                                              \
     X(cuModuleGetFunction)                                                                         \
     X(cuFuncSetAttribute)                                                                          \
-    X(cuLaunchKernel)
+    X(cuLaunchKernel)                                                                              \
+    X(cuStreamBeginCapture)                                                                        \
+    X(cuStreamEndCapture)                                                                          \
+    X(cuGraphDestroy)                                                                              \
+    X(cuGraphInstantiate)                                                                          \
+    X(cuGraphLaunch)                                                                               \
+    X(cuGraphExecDestroy)
 
 typedef struct dref_cuda_driver {
     DREF_CUDA_DRIVER_SYMBOLS(DREF_DYNLIB_MEMBER)

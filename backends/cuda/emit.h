@@ -16,6 +16,7 @@
 
 typedef struct dref_cuda_emitter {
     dref_emitter base;
+    bool spills_all;
 
     /* Of the routine being written. */
     dref_cuda_routine *routine;

@@ -18,8 +18,9 @@ static bool must_spill(dref_emitter *e, const char *type)
 {
     const size_t spare_words = 8; /* the geometry's addresses, and a last divisor */
     size_t kept = ((size_t)e->schedule->task->tensor_count + spare_words) * sizeof(uint64_t);
+    const dref_cuda_emitter *own = dref_cuda_emitter_of(e);
     return !strchr(type, '*') &&
-           dref_cuda_emitter_of(e)->parameter_size + kept > DREF_CUDA_MAX_PARAMETER_SIZE;
+           (own->spills_all || own->parameter_size + kept > DREF_CUDA_MAX_PARAMETER_SIZE);
 }
 
 /* Without a `name` it is called after its position. */

@@ -37,7 +37,8 @@ dref_status dref_cuda_generate(dref_cuda_program *program, dref_bytes *source, d
         [DREF_CUDA_CREWS] = dref_cuda_emit_teams,
         [DREF_CUDA_ATTENTION] = dref_cuda_emit_attention,
     };
-    dref_cuda_emitter own = {.base = {dref_cuda_translate, MAX_SOURCE, &program->schedule}};
+    dref_cuda_emitter own = {.base = {dref_cuda_translate, MAX_SOURCE, &program->schedule},
+                             .spills_all = program->spills_all};
     dref_emitter *e = &own.base;
 
     for (int i = 0; i < program->routine_count && !dref_emitter_is_full(e); i++) {

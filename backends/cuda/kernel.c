@@ -1,6 +1,6 @@
 /* Scratch holds the task's lets, and after them what one pass needs for itself: the arguments that
  * have spilled, and then partial totals or cuBLASLt's sums. The stream runs passes in order, so
- * they all use the same room. */
+ * they all use the same room. In a graph, what has spilled lies among the graph's words instead. */
 #include "backends/cuda/kernel.h"
 
 #include <stdio.h>
@@ -11,6 +11,7 @@
 #include "backends/cuda/generate.h"
 #include "backends/cuda/module.h"
 #include "backends/cuda/route.h"
+#include "backends/cuda/sizer.h"
 #include "backends/cuda/stream.h"
 #include "backends/extent.h"
 #include "common/memory.h"
@@ -18,6 +19,14 @@
 
 enum {
     ROOM_ALIGNMENT = 256
+};
+
+/* A kind of build is a set of these. */
+enum {
+    USUAL = 0,
+    CHECKS_ALL = 1, /* for a binding that lacks a proof */
+    SPILLS_ALL = 2, /* for a launch that varies in a graph */
+    BUILD_KINDS = 4,
 };
 
 /* One form of a task, compiled and loaded. */
@@ -31,9 +40,8 @@ typedef struct build {
 
 typedef struct cuda_kernel {
     dref_setting setting;
-    build *usual;
-    build *checking;       /* NULL until a binding needs it */
-    CUdeviceptr tensors[]; /* those of the current launch */
+    build *builds[BUILD_KINDS]; /* NULL until needed, but for the usual one */
+    CUdeviceptr tensors[];      /* those of the current launch */
 } cuda_kernel;
 
 static dref_status no_memory(dref_error *err)
@@ -89,15 +97,16 @@ static dref_status compile_and_load(dref_cuda_device *device, build *self, dref_
 }
 
 static dref_status create_build(dref_cuda_device *device, const dref_typed_task *task,
-                                const dref_setting *setting, bool checks_all, build **out_build,
+                                const dref_setting *setting, int kind, build **out_build,
                                 dref_phase *out_phase, dref_error *err)
 {
     build *self = dref_calloc(1, sizeof *self);
     if (!self)
         return no_memory(err);
 
-    dref_status status = dref_cuda_program_fit(&self->program, task, setting, checks_all,
+    dref_status status = dref_cuda_program_fit(&self->program, task, setting, kind & CHECKS_ALL,
                                                &device->limits, out_phase, err);
+    self->program.spills_all = kind & SPILLS_ALL;
     if (status == DREF_OK)
         status = compile_and_load(device, self, out_phase, err);
     if (status != DREF_OK) {
@@ -121,8 +130,8 @@ dref_status dref_cuda_kernel_compile(dref_backend *backend, const dref_typed_tas
         return no_memory(err);
 
     self->setting = *setting;
-    dref_status status = create_build(dref_cuda_device_of(backend), task, setting, false,
-                                      &self->usual, out_phase, err);
+    dref_status status = create_build(dref_cuda_device_of(backend), task, setting, USUAL,
+                                      &self->builds[USUAL], out_phase, err);
     if (status != DREF_OK) {
         dref_dealloc(self);
         return status;
@@ -134,22 +143,25 @@ dref_status dref_cuda_kernel_compile(dref_backend *backend, const dref_typed_tas
 void dref_cuda_kernel_destroy(dref_backend *backend, dref_kernel *kernel)
 {
     cuda_kernel *self = (cuda_kernel *)kernel;
-    destroy_build(dref_cuda_device_of(backend), self->usual);
-    destroy_build(dref_cuda_device_of(backend), self->checking);
+    for (int kind = 0; kind < BUILD_KINDS; kind++)
+        destroy_build(dref_cuda_device_of(backend), self->builds[kind]);
     dref_dealloc(self);
 }
 
 static dref_status find_build(dref_cuda_device *device, const dref_kernel *kernel,
-                              const dref_binding *binding, build **out_build, dref_error *err)
+                              const dref_binding *binding, int kind, build **out_build,
+                              dref_error *err)
 {
     cuda_kernel *known = (cuda_kernel *)kernel; /* its builds are a cache */
-    bool is_usual = dref_schedule_serves(&known->usual->program.schedule, binding);
+    if (!dref_schedule_serves(&known->builds[USUAL]->program.schedule, binding))
+        kind |= CHECKS_ALL;
+
     dref_phase phase;
-    if (!is_usual && !known->checking)
-        DREF_TRY(create_build(device, binding->typed, &known->setting, true, &known->checking,
+    if (!known->builds[kind])
+        DREF_TRY(create_build(device, binding->typed, &known->setting, kind, &known->builds[kind],
                               &phase, err));
 
-    *out_build = is_usual ? known->usual : known->checking;
+    *out_build = known->builds[kind];
     return DREF_OK;
 }
 
@@ -189,7 +201,7 @@ dref_status dref_cuda_kernel_scratch_size(dref_backend *backend, const dref_kern
 {
     dref_cuda_device *device = dref_cuda_device_of(backend);
     build *chosen;
-    DREF_TRY(find_build(device, kernel, binding, &chosen, err));
+    DREF_TRY(find_build(device, kernel, binding, USUAL, &chosen, err));
 
     size_t room = 0;
     for (int i = 0; i < chosen->program.pass_count; i++) {
@@ -215,6 +227,7 @@ typedef struct launcher {
     CUdeviceptr fault;
     CUdeviceptr partials;
     int64_t launch_count;
+    dref_cuda_berth *berth; /* NULL unless it is for a graph */
 } launcher;
 
 static uint64_t word_of(const launcher *l, const dref_cuda_geometry *geometry,
@@ -235,7 +248,9 @@ static uint64_t word_of(const launcher *l, const dref_cuda_geometry *geometry,
     return word;
 }
 
-static void write_arguments(const launcher *l, const dref_cuda_geometry *geometry, char *parameter)
+/* Gives the size of the parameter. */
+static size_t write_arguments(const launcher *l, const dref_cuda_geometry *geometry,
+                              char *parameter)
 {
     const dref_bytes *list = &geometry->routine->arguments;
     const dref_cuda_argument *arguments = (const dref_cuda_argument *)list->data;
@@ -252,31 +267,60 @@ static void write_arguments(const launcher *l, const dref_cuda_geometry *geometr
         }
         *end += dref_cuda_argument_size(&arguments[i]);
     }
+    return (size_t)(ends[0] - parameter);
+}
+
+static CUdeviceptr spilled_address(const launcher *l)
+{
+    if (l->berth)
+        return l->berth->words_address + l->berth->words->size;
+    return dref_cuda_address(l->scratch) + aligned(l->binding->scratch_size);
+}
+
+static dref_status spill(const launcher *l, size_t size, dref_error *err)
+{
+    dref_backend *backend = &l->device->base;
+    if (!l->berth)
+        return backend->ops->write(backend, l->scratch, aligned(l->binding->scratch_size),
+                                   l->build->spilled, size, err);
+
+    dref_bytes_append(l->berth->words, l->build->spilled, size);
+    return DREF_OK;
+}
+
+/* Spare blocks find no trip and leave, so a grid that is rounded up serves more of a graph's
+ * replays. */
+static unsigned blocks_for(const launcher *l, const dref_cuda_geometry *geometry)
+{
+    return l->build->program.spills_all ? 1U << dref_count_bits(geometry->blocks)
+                                        : geometry->blocks;
 }
 
 static dref_status launch_routine(launcher *l, dref_cuda_geometry *geometry, dref_error *err)
 {
     const dref_cuda_routine *routine = geometry->routine;
-    dref_backend *backend = &l->device->base;
-    size_t spilled_at = aligned(l->binding->scratch_size);
     if (geometry->blocks == 0)
         return DREF_OK;
 
     geometry->fault = l->fault;
     geometry->partials = l->partials;
-    geometry->spilled = dref_cuda_address(l->scratch) + spilled_at;
+    geometry->spilled = spilled_address(l);
     geometry->launch = l->launch_count++;
 
     _Alignas(uint64_t) char parameter[DREF_CUDA_MAX_PARAMETER_SIZE];
-    write_arguments(l, geometry, parameter);
+    size_t size = write_arguments(l, geometry, parameter);
     if (routine->spilled_size > 0)
-        DREF_TRY(backend->ops->write(backend, l->scratch, spilled_at, l->build->spilled,
-                                     routine->spilled_size, err));
+        DREF_TRY(spill(l, routine->spilled_size, err));
 
-    const dref_cuda_grid grid = {
-        {geometry->blocks, 1, 1}, {geometry->threads, 1, 1}, (unsigned)routine->tile.shared_size};
-    return dref_cuda_launch(l->device, l->build->functions[routine->number], &grid,
-                            (void *[]){parameter}, err);
+    CUfunction function = l->build->functions[routine->number];
+    const dref_cuda_grid grid = {{blocks_for(l, geometry), 1, 1},
+                                 {geometry->threads, 1, 1},
+                                 (unsigned)routine->tile.shared_size};
+    if (dref_cuda_outline(l->device, &function, sizeof(CUfunction)) &&
+        dref_cuda_outline(l->device, &grid, sizeof grid) &&
+        dref_cuda_outline(l->device, parameter, size))
+        return DREF_OK;
+    return dref_cuda_launch(l->device, function, &grid, (void *[]){parameter}, err);
 }
 
 static dref_status offer_to_library(launcher *l, const dref_cuda_pass *pass, bool *out_taken,
@@ -347,30 +391,54 @@ static bool can_fault(const dref_binding *binding)
     return memchr(binding->checked, true, (size_t)binding->typed->site_count) != NULL;
 }
 
+static dref_status launcher_init(launcher *l, dref_cuda_device *device, dref_kernel *kernel,
+                                 const dref_binding *binding, int kind, dref_memory *scratch,
+                                 dref_error *err)
+{
+    build *chosen;
+    DREF_TRY(find_build(device, kernel, binding, kind, &chosen, err));
+    *l = (launcher){
+        .device = device,
+        .build = chosen,
+        .binding = binding,
+        .tensors = ((cuda_kernel *)kernel)->tensors,
+        .scratch = scratch,
+        .fault = can_fault(binding) ? dref_cuda_risk_record(device) : 0,
+        .partials = dref_cuda_address(scratch) + aligned(binding->scratch_size),
+    };
+    return DREF_OK;
+}
+
 dref_status dref_cuda_kernel_launch(dref_backend *backend, dref_kernel *kernel,
                                     const dref_binding *binding, const dref_launch_memory *memory,
                                     dref_error *err)
 {
     dref_cuda_device *device = dref_cuda_device_of(backend);
-    build *chosen;
+    launcher l;
     DREF_TRY(dref_cuda_select(device, err));
-    DREF_TRY(find_build(device, kernel, binding, &chosen, err));
-
-    launcher l = {
-        .device = device,
-        .build = chosen,
-        .binding = binding,
-        .tensors = ((cuda_kernel *)kernel)->tensors,
-        .scratch = memory->scratch,
-        .partials = dref_cuda_address(memory->scratch) + aligned(binding->scratch_size) +
-                    aligned(chosen->spilled_size),
-    };
-    if (!can_fault(binding))
+    DREF_TRY(launcher_init(&l, device, kernel, binding, USUAL, memory->scratch, err));
+    l.partials += aligned(l.build->spilled_size);
+    if (!l.fault)
         return launch_passes(&l, memory, err);
 
-    DREF_TRY(dref_cuda_risk_begin(device, binding, &l.fault, err));
+    DREF_TRY(dref_cuda_risk_begin(device, binding, err));
     dref_status status = launch_passes(&l, memory, err);
     dref_error ignored;
     dref_status ended = dref_cuda_risk_end(device, status == DREF_OK ? err : &ignored);
     return status == DREF_OK ? ended : status;
+}
+
+dref_status dref_cuda_kernel_launch_in(dref_cuda_device *device, const dref_graph_node *node,
+                                       dref_cuda_berth *berth, dref_error *err)
+{
+    launcher l;
+    DREF_TRY(launcher_init(&l, device, node->launch.kernel, node->launch.binding,
+                           node->launch.varies ? SPILLS_ALL : USUAL, node->launch.memory.scratch,
+                           err));
+    l.berth = berth;
+    l.launch_count = berth->launch_count;
+    DREF_TRY(launch_passes(&l, &node->launch.memory, err));
+    if (l.fault)
+        berth->launch_count = l.launch_count;
+    return DREF_OK;
 }

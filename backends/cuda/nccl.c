@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "backends/cuda/graph.h"
 #include "backends/cuda/nccl_comm.h"
 #include "backends/cuda/nccl_work.h"
 #include "backends/cuda/stream.h"
@@ -98,20 +99,49 @@ static dref_status transfer(dref_group *group, const dref_group_work *work, dref
     return dref_nccl_unpack(group->device, work, err);
 }
 
+void dref_cuda_group_add_risk(dref_group *group)
+{
+    judge(group);
+    group->tickets[group->risk_count++ % DREF_MAX_RISKS] = group->device->base.last_risk;
+}
+
 static dref_status queue(dref_group *group, const dref_group_work *work, dref_error *err)
 {
     dref_cuda_device *device = group->device;
     if (work->is_followed)
         return transfer(group, work, err);
 
-    DREF_TRY(dref_cuda_risk_begin(device, NULL, NULL, err));
+    DREF_TRY(dref_cuda_risk_begin(device, NULL, err));
     dref_status status = transfer(group, work, err);
     dref_status ending = dref_cuda_risk_end(device, status == DREF_OK ? err : NULL);
-    if (ending == DREF_OK) {
-        judge(group);
-        group->tickets[group->risk_count++ % DREF_MAX_RISKS] = device->base.last_risk;
-    }
+    if (ending == DREF_OK)
+        dref_cuda_group_add_risk(group);
     return status != DREF_OK ? status : ending;
+}
+
+dref_status dref_cuda_group_capture(dref_group *group, const dref_group_work *work, dref_error *err)
+{
+    dref_cuda_device *device = group->device;
+    DREF_TRY(dref_nccl_pack(device, work, err));
+    DREF_TRY(dref_cuda_enqueue(device, err));
+
+    ncclComm_t handle = dref_nccl_comm_enter(group->comm);
+    if (handle)
+        dref_nccl_comm_leave_settled(
+            group->comm, dref_nccl_call(device->nccl->library, handle, device->stream, work));
+
+    const dref_error *cause = dref_nccl_comm_cause(group->comm);
+    return cause ? dref_error_copy(err, cause) : dref_nccl_unpack(device, work, err);
+}
+
+void dref_cuda_group_give_up(dref_group *group, const dref_error *cause)
+{
+    dref_nccl_comm_give_up(group->comm, cause);
+}
+
+const dref_error *dref_cuda_group_cause(const dref_group *group)
+{
+    return dref_nccl_comm_cause(group->comm);
 }
 
 /* ---- Forming ---- */
@@ -174,6 +204,7 @@ static void destroy(dref_group *group)
 {
     dismiss(group);
     judge(group);
+    dref_cuda_graphs_forget(group->device, group);
     dref_nccl_comm_destroy(group->comm);
     discard_proof(group);
     LIST_REMOVE(group, link);

@@ -2,13 +2,15 @@
  * It leaves the abort to one more thread, since only so can it give up on one that hangs.
  *
  * An abort may wait for the whole device, and so for the kernel of another communicator, which
- * may hang too. That is why each has a guard of its own. */
+ * may hang too. That is why each has a guard of its own. An abort also waits for the graphs that
+ * have work of its communicator, so the guard drops those. */
 #include "backends/cuda/nccl_comm.h"
 
 #include <inttypes.h>
 #include <pthread.h>
 #include <string.h>
 
+#include "backends/cuda/graph.h"
 #include "backends/cuda/stream.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -73,6 +75,11 @@ static bool mark_broken(dref_nccl_comm *comm, const dref_error *cause, bool is_o
 bool dref_nccl_comm_abort(dref_nccl_comm *comm, const dref_error *cause)
 {
     return mark_broken(comm, cause, false);
+}
+
+void dref_nccl_comm_give_up(dref_nccl_comm *comm, const dref_error *cause)
+{
+    mark_broken(comm, cause, true);
 }
 
 const dref_error *dref_nccl_comm_cause(const dref_nccl_comm *comm)
@@ -140,6 +147,22 @@ static ncclResult_t ask_state(const dref_nccl_library *nccl, ncclComm_t handle)
 
     int count;
     return state == ncclSuccess ? nccl->ncclCommCount(handle, &count) : state;
+}
+
+void dref_nccl_comm_leave_settled(dref_nccl_comm *comm, ncclResult_t result)
+{
+    int64_t start = dref_clock_ns();
+    for (; result == ncclInProgress && dref_clock_ns() - start < comm->abort_limit_ns;
+         dref_cuda_pause(start))
+        result = ask_state(comm->nccl, comm->handle);
+
+    if (result == ncclInProgress) {
+        dref_error cause;
+        dref_error_set(&cause, DREF_TIMEOUT, "NCCL did not capture a call within %" PRId64 " s",
+                       comm->abort_limit_ns / DREF_SECOND);
+        dref_cuda_poison(comm->device, &cause, NULL);
+    }
+    dref_nccl_comm_leave(comm, result);
 }
 
 bool dref_nccl_comm_poll(dref_nccl_comm *comm)
@@ -221,13 +244,18 @@ static void *run_abort(void *context)
 /* Time is counted in turns, so that a process that was stopped does not blame NCCL on waking. */
 static bool await_abort(dref_nccl_comm *comm)
 {
-    pthread_mutex_lock(&comm->lock);
+    bool aborted = false;
     for (int64_t waited = 0;
-         !comm->aborted && !comm->device->base.poisoned && waited < comm->abort_limit_ns;
-         waited += PATROL_NS)
-        doze(comm);
-    bool aborted = comm->aborted;
-    pthread_mutex_unlock(&comm->lock);
+         !aborted && !comm->device->base.poisoned && waited < comm->abort_limit_ns;
+         waited += PATROL_NS) {
+        dref_cuda_graphs_drop_broken(comm->device);
+
+        pthread_mutex_lock(&comm->lock);
+        if (!comm->aborted)
+            doze(comm);
+        aborted = comm->aborted;
+        pthread_mutex_unlock(&comm->lock);
+    }
     return aborted;
 }
 

@@ -30,6 +30,10 @@ void dref_nccl_comm_arm(dref_nccl_comm *comm);
 ncclComm_t dref_nccl_comm_enter(dref_nccl_comm *comm);
 void dref_nccl_comm_leave(dref_nccl_comm *comm, ncclResult_t result);
 
+/* The same, but it keeps the abort waiting until the calls have taken effect. It is for calls that
+ * are captured, which wait for no other member, and must not reach the stream after the capture. */
+void dref_nccl_comm_leave_settled(dref_nccl_comm *comm, ncclResult_t result);
+
 /* Asks for the asynchronous state, and breaks the communicator if that is an error. True if it
  * stands, and all calls so far have taken effect. Any thread. */
 bool dref_nccl_comm_poll(dref_nccl_comm *comm);
@@ -40,6 +44,9 @@ void dref_nccl_comm_flush(dref_nccl_comm *comm);
 /* Breaks the communicator and has the guard abort it, or is false if it is broken already. Any
  * thread; it does not block. */
 bool dref_nccl_comm_abort(dref_nccl_comm *comm, const dref_error *cause);
+
+/* The same, for a cause that the other members cannot know: it rings the alarm. */
+void dref_nccl_comm_give_up(dref_nccl_comm *comm, const dref_error *cause);
 
 /* Why it is broken, or NULL. Any thread. */
 const dref_error *dref_nccl_comm_cause(const dref_nccl_comm *comm);

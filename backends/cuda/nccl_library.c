@@ -45,6 +45,9 @@ void dref_nccl_overrule_settings(void)
 
     /* It would have every group meet at one address, whichever worker invites. */
     unsetenv("NCCL_COMM_ID");
+
+    /* Registering a graph's buffers would have a capture wait for the other members. */
+    setenv("NCCL_GRAPH_REGISTER", "0", true);
 }
 
 const dref_nccl_library *dref_nccl_open(void)

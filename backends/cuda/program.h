@@ -48,7 +48,7 @@ typedef struct dref_cuda_argument {
     size_t number;
     const dref_expr *expr;
     bool divides; /* it is a dref_divisor of that value, and not one word */
-    bool spilled; /* there was no room, so it lies in a second structure, in scratch */
+    bool spilled; /* it lies in a second structure, in device memory */
 } dref_cuda_argument;
 
 /* An access that moves `width` elements at once, which the host must find aligned. */
@@ -98,6 +98,9 @@ typedef struct dref_cuda_program {
     dref_cuda_pass *passes;
     int routine_count;
     dref_cuda_routine *routines;
+
+    /* Set before generating: only addresses stay in a parameter, so that a graph can keep that. */
+    bool spills_all;
 } dref_cuda_program;
 
 /* `task` must outlive the program. With `checks_all` it checks every subscript, and so serves every

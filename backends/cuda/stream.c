@@ -38,8 +38,9 @@ typedef struct mark {
 
 typedef struct risk {
     uint64_t ticket;
-    const dref_binding *binding;
-    dref_error fault; /* its code is DREF_OK while there is none */
+    dref_cuda_replay_risk work;
+    dref_cuda_suspect lone; /* the suspect, if the work is one call */
+    dref_error fault;       /* its code is DREF_OK while there is none */
 } risk;
 
 typedef struct dref_cuda_timeline {
@@ -50,7 +51,7 @@ typedef struct dref_cuda_timeline {
 
     dref_cuda_watcher *watcher;
     void *watcher_context;
-    uint64_t last_with_peers; /* the ticket of the latest risk without a binding */
+    uint64_t last_with_peers; /* the ticket of the latest risk that has peers */
 
     uint64_t risks_gone;
     uint64_t risks_judged;
@@ -152,6 +153,18 @@ static void drop_clean_risks(timeline *line)
         line->risks_gone++;
 }
 
+static void read_record(risk *failed, const dref_cuda_fault *record)
+{
+    const dref_cuda_suspect *culprit = &failed->work.suspects[failed->work.suspect_count - 1];
+    while (culprit->first_launch > dref_cuda_fault_launch(record))
+        culprit--;
+
+    failed->work.node = culprit->node;
+    dref_binding_fault(culprit->binding, dref_cuda_fault_site(record),
+                       dref_cuda_fault_value(record), &failed->fault);
+}
+
+/* The garbage of an aborted collective may well make bad indices, so the abort is the cause. */
 static void judge_risks(timeline *line, uint64_t finished)
 {
     for (; line->risks_judged < line->risks_made; line->risks_judged++) {
@@ -160,9 +173,9 @@ static void judge_risks(timeline *line, uint64_t finished)
             break;
 
         const dref_cuda_fault *record = &line->records[next - line->risks];
-        if (next->binding && dref_cuda_fault_is_set(record))
-            dref_binding_fault(next->binding, dref_cuda_fault_site(record),
-                               dref_cuda_fault_value(record), &next->fault);
+        if (next->work.suspect_count > 0 && next->fault.code == DREF_OK &&
+            dref_cuda_fault_is_set(record))
+            read_record(next, record);
     }
     drop_clean_risks(line);
 }
@@ -253,6 +266,7 @@ dref_status dref_cuda_progress(dref_backend *backend, dref_stream_progress *out_
         const risk *failed = risk_at(line, line->risks_gone++);
         out_progress->done = failed->ticket;
         out_progress->fault = failed->fault;
+        out_progress->node = failed->work.node;
         drop_clean_risks(line);
     }
     return DREF_OK;
@@ -274,9 +288,19 @@ static dref_status make_room(dref_cuda_device *device, dref_error *err)
 
 dref_status dref_cuda_enqueue(dref_cuda_device *device, dref_error *err)
 {
+    if (device->is_capturing)
+        return dref_cuda_select(device, err);
+
     DREF_TRY(make_room(device, err));
     device->base.queued++;
     return DREF_OK;
+}
+
+bool dref_cuda_outline(dref_cuda_device *device, const void *data, size_t size)
+{
+    if (device->outline)
+        dref_bytes_append(device->outline, data, size);
+    return device->outline != NULL;
 }
 
 dref_status dref_cuda_launch(dref_cuda_device *device, CUfunction function,
@@ -291,8 +315,13 @@ dref_status dref_cuda_launch(dref_cuda_device *device, CUfunction function,
 
 /* ---- Risks ---- */
 
-dref_status dref_cuda_risk_begin(dref_cuda_device *device, const dref_binding *binding,
-                                 CUdeviceptr *out_fault, dref_error *err)
+CUdeviceptr dref_cuda_risk_record(const dref_cuda_device *device)
+{
+    return device->timeline->record;
+}
+
+dref_status dref_cuda_risk_begin_replay(dref_cuda_device *device,
+                                        const dref_cuda_replay_risk *replay, dref_error *err)
 {
     timeline *line = device->timeline;
     DREF_TRY(make_room(device, err));
@@ -302,17 +331,26 @@ dref_status dref_cuda_risk_begin(dref_cuda_device *device, const dref_binding *b
         return dref_fail(err, DREF_LIMIT_EXCEEDED, "%d risks wait behind an unreported fault",
                          RISK_CAPACITY);
 
-    if (binding) {
-        *out_fault = line->record;
+    if (replay->suspect_count > 0)
         DREF_TRY(dref_cuda_zero(device, line->record, sizeof *line->records, err));
-    } else {
+    if (replay->has_peers)
         line->last_with_peers = OPEN_TICKET;
-    }
 
     risk *made = risk_at(line, line->risks_made++);
     made->ticket = OPEN_TICKET;
-    made->binding = binding;
+    made->work = *replay;
     made->fault.code = DREF_OK;
+    return DREF_OK;
+}
+
+dref_status dref_cuda_risk_begin(dref_cuda_device *device, const dref_binding *binding,
+                                 dref_error *err)
+{
+    timeline *line = device->timeline;
+    dref_cuda_suspect *lone = &risk_at(line, line->risks_made)->lone;
+    const dref_cuda_replay_risk work = {lone, binding != NULL, .has_peers = !binding};
+    DREF_TRY(dref_cuda_risk_begin_replay(device, &work, err));
+    *lone = (dref_cuda_suspect){.binding = binding};
     return DREF_OK;
 }
 
@@ -321,11 +359,11 @@ dref_status dref_cuda_risk_end(dref_cuda_device *device, dref_error *err)
     timeline *line = device->timeline;
     risk *open = risk_at(line, line->risks_made - 1);
     open->ticket = device->base.last_risk = ++device->base.queued;
-    if (!open->binding)
+    if (open->work.has_peers)
         line->last_with_peers = open->ticket;
 
     DREF_TRY(insist_on_selecting(device, err));
-    if (open->binding) {
+    if (open->work.suspect_count > 0) {
         dref_cuda_fault *copy = &line->records[open - line->risks];
         DREF_TRY(insist(
             device, device->cu->cuMemcpyDtoHAsync(copy, line->record, sizeof *copy, device->stream),

@@ -16,8 +16,14 @@ void dref_cuda_stream_fini(dref_cuda_device *device);
 
 /* Comes before each piece of work that is put on `device->stream`, such as a copy or one call of a
  * library. It selects the device, waits if the host is far ahead, and gives the work the ticket
- * `base.queued`. The work must be on the stream before the next call of anything in this file. */
+ * `base.queued`. The work must be on the stream before the next call of anything in this file.
+ * Work that is captured gets no ticket. */
 dref_status dref_cuda_enqueue(dref_cuda_device *device, dref_error *err);
+
+/* While launches are surveyed for a graph, this adds to its outline and is true, and the caller
+ * queues nothing. Between them, the calls for a piece of work give all that the driver would get.
+ */
+bool dref_cuda_outline(dref_cuda_device *device, const void *data, size_t size);
 
 typedef struct dref_cuda_grid {
     unsigned blocks[3]; /* none of these six is 0 */
@@ -34,18 +40,38 @@ dref_status dref_cuda_launch(dref_cuda_device *device, CUfunction function,
 /* The work that is enqueued between these two is one risk, whose ticket is then `base.last_risk`.
  * If `begin` succeeds, `end` must follow, whatever fails in between. Risks do not nest.
  *
- * Kernels give their `binding`, which must last until `base.finished` reaches the ticket, and get
- * the address of a zeroed dref_cuda_fault (kernels/fault.h). Work that waits for other devices
- * gives NULL for both, and is judged by the watcher. */
+ * Kernels give their `binding`, which must last until `base.finished` reaches the ticket, and find
+ * the record zeroed. Work that waits for other devices gives NULL, and is judged by the watcher. */
 dref_status dref_cuda_risk_begin(dref_cuda_device *device, const struct dref_binding *binding,
-                                 CUdeviceptr *out_fault, dref_error *err);
+                                 dref_error *err);
 dref_status dref_cuda_risk_end(dref_cuda_device *device, dref_error *err);
+
+/* The address of the dref_cuda_fault (kernels/fault.h) that risks take turns with. */
+CUdeviceptr dref_cuda_risk_record(const dref_cuda_device *device);
+
+/* A call that can fault. Its launches are numbered from `first_launch` up to the next suspect's. */
+typedef struct dref_cuda_suspect {
+    int64_t first_launch;
+    const struct dref_binding *binding;
+    size_t node;
+} dref_cuda_suspect;
+
+typedef struct dref_cuda_replay_risk {
+    const dref_cuda_suspect *suspects; /* they must last as a binding does */
+    size_t suspect_count;
+    bool has_peers;
+    size_t node; /* of a fault that is no suspect's */
+} dref_cuda_replay_risk;
+
+/* As dref_cuda_risk_begin, for a graph, which may have many kernels and wait for other devices. */
+dref_status dref_cuda_risk_begin_replay(dref_cuda_device *device,
+                                        const dref_cuda_replay_risk *replay, dref_error *err);
 
 /* Makes `cause` the late fault of the risk with `ticket`, unless it has one, or `base.finished` has
  * reached it. It is reported once the stream has passed it. */
 void dref_cuda_risk_fail(dref_cuda_device *device, uint64_t ticket, const dref_error *cause);
 
-/* Called at each poll of the stream while a risk without a binding lies beyond `base.finished`:
+/* Called at each poll of the stream while a risk that has peers lies beyond `base.finished`:
  * after the stream was asked, and before `base.finished` moves. So such a risk passes only if the
  * watcher has had a look since its work ended. The device is selected. The watcher may block, fail
  * risks, and poison the device, which ends the wait; it calls nothing else in this file. */

@@ -10,6 +10,10 @@ enum {
     DREF_FAULT_PIECE_BITS = 16,
     DREF_FAULT_VALUE_PIECES = 4,
     DREF_FAULT_SITE_PIECES = 2,
+
+    /* A precedence is the complement of a launch's number, and below that of an order within it. */
+    DREF_FAULT_ORDER_BITS = 38,
+    DREF_FAULT_MAX_LAUNCHES = 1 << (64 - DREF_FAULT_ORDER_BITS - DREF_FAULT_PIECE_BITS),
 };
 
 /* The lowest bits come first. */
@@ -30,6 +34,11 @@ static inline unsigned long long dref_fault_join(const unsigned long long *words
 static inline int dref_cuda_fault_is_set(const dref_cuda_fault *fault)
 {
     return fault->site[0] != 0;
+}
+
+static inline int dref_cuda_fault_launch(const dref_cuda_fault *fault)
+{
+    return (int)(~fault->site[0] >> (DREF_FAULT_ORDER_BITS + DREF_FAULT_PIECE_BITS));
 }
 
 /* These two are as dref_binding_fault takes them. */

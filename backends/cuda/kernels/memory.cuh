@@ -29,8 +29,7 @@ INLINE void check_subscript(fault_note &fault, i64 subscript, i64 size, int site
 static __device__ __noinline__ void report_fault(dref_cuda_fault *record, int site, i64 value,
                                                  u64 launch, u64 order)
 {
-    const int order_bits = 38;
-    u64 precedence = ~(launch << order_bits | order % (1ULL << order_bits))
+    u64 precedence = ~(launch << DREF_FAULT_ORDER_BITS | order % (1ULL << DREF_FAULT_ORDER_BITS))
                      << DREF_FAULT_PIECE_BITS;
     u64 first = precedence | (u16)site;
     if (atomicMax(&record->site[0], first) > first)

@@ -208,9 +208,12 @@ static void in_context(ncclComm_t comm, void (*work)(ncclComm_t comm))
     cuCtxSetCurrent(before);
 }
 
+/* NCCL shows no error until the call in progress is over, so one cannot spill from a capture. */
 static void launch_pending(ncclComm_t comm)
 {
-    if (comm->pending && !fake_nccl_operation_launch(comm->pending))
+    if (comm->pending && comm->pending->is_captured && comm->error != ncclSuccess)
+        fake_nccl_operation_destroy(comm->pending);
+    else if (comm->pending && !fake_nccl_operation_launch(comm->pending))
         comm->error = fake_nccl_warn(ncclUnhandledCudaError, "a kernel could not be launched");
     comm->pending = NULL;
 }

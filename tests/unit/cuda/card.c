@@ -66,6 +66,26 @@ void card_launch(dref_backend *backend)
     backend->ops->release(backend, memory, SIZE);
 }
 
+static dref_status await_stage(const dref_backend *backend, dref_group *group, dref_error *err)
+{
+    for (bool done = false; !done;)
+        DREF_TRY(backend->groups->poll(group, &done, err));
+    return DREF_OK;
+}
+
+dref_status card_form_group(dref_backend *backend, dref_group_alarm alarm, dref_group **out_group,
+                            dref_error *err)
+{
+    dref_invitation invitation;
+    dref_group_config config = {&invitation, .count = 1, .alarm = alarm};
+    DREF_TRY(dref_backend_finish(backend, err));
+    DREF_TRY(backend->groups->invite(backend, &invitation, err));
+    DREF_TRY(backend->groups->create(backend, &config, out_group, err));
+    DREF_TRY(await_stage(backend, *out_group, err));
+    DREF_TRY(backend->groups->prove(*out_group, err));
+    return await_stage(backend, *out_group, err);
+}
+
 char *card_random_bytes(size_t size, uint64_t *state)
 {
     char *bytes = malloc(size + sizeof *state);

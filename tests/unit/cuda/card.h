@@ -3,6 +3,7 @@
 #define DREF_TESTS_CUDA_CARD_H
 
 #include "backends/cuda/device.h"
+#include "backends/group.h"
 #include "tests/unit/backends/rig.h"
 #include "tests/unit/cuda/fakes.h"
 
@@ -23,6 +24,10 @@ void card_expect(dref_backend *backend, dref_memory *memory, size_t offset, cons
 
 /* Queues a kernel that does nothing of note, so that dref_test_fake_hold can stop the stream. */
 void card_launch(dref_backend *backend);
+
+/* Forms a group of this card alone. One that fails is left to the backend. */
+dref_status card_form_group(dref_backend *backend, dref_group_alarm alarm, dref_group **out_group,
+                            dref_error *err);
 
 /* Seeded bytes, which the caller frees with free. */
 char *card_random_bytes(size_t size, uint64_t *state);

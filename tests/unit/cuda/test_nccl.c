@@ -2,9 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/group.h"
-#include "tests/unit/cuda/fakes.h"
-#include "tests/unit/support.h"
+#include "tests/unit/cuda/card.h"
 
 enum {
     SIZE = 4096
@@ -25,23 +23,9 @@ static void count_alarm(void *context, const dref_error *cause)
     alarms++;
 }
 
-static dref_status await_stage(void)
-{
-    for (bool done = false; !done;)
-        DREF_TRY(backend->groups->poll(group, &done, &err));
-    return DREF_OK;
-}
-
 static dref_status form(void)
 {
-    dref_invitation invitation;
-    dref_group_config config = {&invitation, .count = 1, .alarm.ring = count_alarm};
-    DREF_TRY(dref_backend_finish(backend, &err));
-    DREF_TRY(backend->groups->invite(backend, &invitation, &err));
-    DREF_TRY(backend->groups->create(backend, &config, &group, &err));
-    DREF_TRY(await_stage());
-    DREF_TRY(backend->groups->prove(group, &err));
-    return await_stage();
+    return card_form_group(backend, (dref_group_alarm){.ring = count_alarm}, &group, &err);
 }
 
 /* False, after saying so, on a host without NCCL. The bytes are finite in every dtype. */

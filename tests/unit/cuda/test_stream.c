@@ -23,7 +23,7 @@ static uint64_t add_risk(dref_backend *backend)
 {
     dref_error err;
     dref_cuda_device *device = dref_cuda_device_of(backend);
-    ASSERT_OK(dref_cuda_risk_begin(device, NULL, NULL, &err));
+    ASSERT_OK(dref_cuda_risk_begin(device, NULL, &err));
     card_launch(backend);
     ASSERT_OK(dref_cuda_risk_end(device, &err));
     return backend->last_risk;
@@ -51,7 +51,7 @@ START_TEST(a_wait_ends_without_the_work_that_follows_a_risk)
     dref_cuda_device *device = dref_cuda_device_of(card_open("cuda"));
     dref_backend *backend = &device->base;
     ASSERT_OK(dref_cuda_copier_prepare(device, &err));
-    ASSERT_OK(dref_cuda_risk_begin(device, NULL, NULL, &err));
+    ASSERT_OK(dref_cuda_risk_begin(device, NULL, &err));
     ASSERT_OK(dref_cuda_risk_end(device, &err));
 
     dref_test_fake_hold(true);
@@ -246,7 +246,7 @@ START_TEST(risks_that_pile_up_behind_a_fault_are_refused)
 
     for (int i = 1; i < 2 * DREF_MAX_RISKS; i++)
         add_risk(backend);
-    ASSERT_FAILS(dref_cuda_risk_begin(seen.device, NULL, NULL, &err), DREF_LIMIT_EXCEEDED, "risks");
+    ASSERT_FAILS(dref_cuda_risk_begin(seen.device, NULL, &err), DREF_LIMIT_EXCEEDED, "risks");
     expect_fault(backend, seen.ticket, DREF_WORKER_LOST, "look 1");
     add_risk(backend);
     card_close(backend);
