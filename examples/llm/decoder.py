@@ -16,6 +16,7 @@ import numpy as np
 import dref
 from config import Config
 from dref import Register
+from sampler import Sampler
 
 OPS = Path(__file__).with_name("ops.task").read_text("utf-8")
 
@@ -38,9 +39,9 @@ class Decoder(ABC):
 
         index = folder / "model.safetensors.index.json"
         self.path = index if index.exists() else folder / "model.safetensors"
-        self.append = s.task(OPS, "append")
-        self.merge_heads = s.task(OPS, "merge_heads")
         self.embed_part = s.task(OPS, "embed")
+        self.attend_cached = s.task(OPS, "attend")
+        self.choose = Sampler(s, config.vocabulary)
 
         # The output layer decides between tokens, and loses too much in q4.
         ends: dict[str, Any] = {"shard": 0, "dtype": "q8" if quantize else None}
@@ -68,32 +69,35 @@ class Decoder(ABC):
         """How to load one of a layer's matrices."""
         return {"shard": shard, "unit": unit, "sections": sections, "dtype": self.quantize}
 
-    def attend(self, layer: int, q: Register, k: Register, v: Register, pos: int) -> Register:
-        keys = self.append(self.keys[layer], k, pos)
-        values = self.append(self.values[layer], v, pos)
-        heads = self.s.call("attention", q, keys, values, pos, causal=True)
-        merged: Register = self.merge_heads(heads)
-        return merged
+    def attend(self, layer: int, qkv: Register, pos: int) -> Register:
+        heads: Register = self.attend_cached(qkv, self.keys[layer], self.values[layer], pos)[0]
+        return heads
 
     def forward(self, ids: Register, pos: int) -> Register:
         """The logits [1, V] of the token after `ids`, which start at `pos`. Nothing waits."""
         x = self.s.allreduce(self.embed_part(self.table, ids, self.first_token))
         return self.s.allgather(self.s.call("linear", self.transform(x, pos), self.head), axis=1)
 
-    def generate(self, prompt: Sequence[int], count: int) -> Iterator[tuple[int, Register]]:
-        """Yields the `count` likeliest next tokens in turn, each with its logits."""
+    def prefill(self, prompt: Sequence[int], count: int) -> Register:
+        """Starts a text that will get `count` more tokens. Returns the logits of the first."""
         if not prompt or not all(0 <= token < self.config.vocabulary for token in prompt):
             raise ValueError(f"the prompt must be one or more ids below {self.config.vocabulary}")
         if len(prompt) + count > self.context:
             raise ValueError(f"{len(prompt)} + {count} tokens do not fit in {self.context}")
+        return self.forward(self.s.put(np.array(prompt, np.int64)), 0)
 
-        logits = self.forward(self.s.put(np.array(prompt, np.int64)), 0)
-        for step in range(count):
-            token = self.s.call("argmax", logits, axis=1)
+    def generate(
+        self, prompt: Sequence[int], count: int, temperature: float = 0, seed: int = 0
+    ) -> Iterator[tuple[int, Register]]:
+        """Yields the next `count` tokens, each with its logits. The client sends every step."""
+        logits = self.prefill(prompt, count)
+        end = len(prompt) + count
+        for pos in range(len(prompt), end):
+            token = self.choose(logits, pos - 1, temperature, seed)
             chosen, chosen_from = token.get_async(), logits
             # The token stays on the workers, so the next step is queued before it is known here.
-            if step + 1 < count:
-                logits = self.forward(token, len(prompt) + step)
+            if pos + 1 < end:
+                logits = self.forward(token, pos)
             yield int(chosen.result()[0]), chosen_from
 
 
@@ -103,8 +107,7 @@ class GPT2(Decoder):
         self.add_positions = s.task(OPS, "add_positions")
         self.affine = s.task(OPS, "affine")
         self.affine_gelu = s.task(OPS, "affine_gelu")
-        self.residual = s.task(OPS, "residual")
-        self.split_qkv = s.task(OPS, "split_qkv", D=size)
+        self.add_affine = s.task(OPS, "add_affine")
 
         splits: dict[str, dict[str, Any]] = {
             "ln_1.weight": {},
@@ -139,62 +142,64 @@ class GPT2(Decoder):
         x = self.add_positions(x, self.ends["wpe.weight"], pos)
         for layer, w in enumerate(self.layers):
             h = self.norm(x, w, "ln_1")
-            q, k, v = self.split_qkv(self.affine(h, w["attn.c_attn.weight"], w["attn.c_attn.bias"]))
-            h = self.attend(layer, q, k, v, pos) @ w["attn.c_proj.weight"]
-            x = self.residual(x, s.allreduce(h), w["attn.c_proj.bias"])
+            qkv = self.affine(h, w["attn.c_attn.weight"], w["attn.c_attn.bias"])
+            h = self.attend(layer, qkv, pos)
+            x = s.allreduce(self.add_affine(x, h, w["attn.c_proj.weight"], w["attn.c_proj.bias"]))
 
             h = self.affine_gelu(self.norm(x, w, "ln_2"), w["mlp.c_fc.weight"], w["mlp.c_fc.bias"])
-            x = self.residual(x, s.allreduce(h @ w["mlp.c_proj.weight"]), w["mlp.c_proj.bias"])
+            x = s.allreduce(self.add_affine(x, h, w["mlp.c_proj.weight"], w["mlp.c_proj.bias"]))
         return self.norm(x.slice(0, -1), self.ends, "ln_f")
 
 
 class Llama(Decoder):
     def load_weights(self) -> str:
-        s, size = self.s, self.config.head_size
-        self.split_heads = s.task(OPS, "split_heads", D=size)
-        self.swiglu = s.task(OPS, "swiglu")
+        s, config = self.s, self.config
+        self.angles = s.task(OPS, "angles", P=config.head_size // 2, theta=config.rope_theta)
+        self.rotate = s.task(OPS, "rotate", R=config.heads // config.kv_heads)
+        self.norm_linear = s.task(OPS, "norm_linear", eps=config.eps)
+        self.norm_swiglu = s.task(OPS, "norm_swiglu", eps=config.eps)
+        self.add_linear = s.task(OPS, "add_linear")
 
-        # The query heads that share a key and value head must be on its worker.
-        group = size * self.config.heads // self.config.kv_heads
-        splits: dict[str, dict[str, Any]] = {
-            "input_layernorm": {},
-            "self_attn.q_proj": self.matrix(shard=0, unit=group),
-            "self_attn.k_proj": self.matrix(shard=0, unit=size),
-            "self_attn.v_proj": self.matrix(shard=0, unit=size),
-            "self_attn.o_proj": self.matrix(shard=1, unit=group),
-            "post_attention_layernorm": {},
-            "mlp.gate_proj": self.matrix(shard=0, unit=self.mlp_unit),
-            "mlp.up_proj": self.matrix(shard=0, unit=self.mlp_unit),
-            "mlp.down_proj": self.matrix(shard=1, unit=self.mlp_unit),
-        }
-        self.layers = [
-            {
-                key: s.load(self.path, f"model.layers.{n}.{key}.weight", **split)
-                for key, split in splits.items()
-            }
-            for n in range(self.config.layers)
-        ]
+        self.layers = [self.load_layer(f"model.layers.{n}") for n in range(config.layers)]
         self.final_gain = s.load(self.path, "model.norm.weight")
         return "model.embed_tokens.weight"
 
-    def transform(self, x: Register, pos: int) -> Register:
-        s, eps, theta = self.s, self.config.eps, self.config.rope_theta
-        for layer, w in enumerate(self.layers):
-            h = s.call("rms_norm", x, w["input_layernorm"], eps=eps)
-            q, k, v = (
-                self.split_heads(s.call("linear", h, w[f"self_attn.{part}_proj"])) for part in "qkv"
-            )
-            q, k = s.call("rope", q, pos, theta=theta), s.call("rope", k, pos, theta=theta)
-            h = self.attend(layer, q, k, v, pos)
-            x += s.allreduce(s.call("linear", h, w["self_attn.o_proj"]))
+    def load_layer(self, name: str) -> Weights:
+        def read(key: str, **split: Any) -> Register:
+            return self.s.load(self.path, f"{name}.{key}.weight", **split)
 
-            h = s.call("rms_norm", x, w["post_attention_layernorm"], eps=eps)
-            gate, up = (
-                s.call("linear", h, w["mlp.gate_proj"]),
-                s.call("linear", h, w["mlp.up_proj"]),
-            )
-            x += s.allreduce(s.call("linear", self.swiglu(gate, up), w["mlp.down_proj"]))
-        return s.call("rms_norm", x.slice(0, -1), self.final_gain, eps=eps)
+        # The query heads that share a key and value head must be on its worker.
+        size = self.config.head_size
+        group = size * self.config.heads // self.config.kv_heads
+
+        # One long product keeps threads and memory busier than three short ones.
+        qkv = self.s.call(
+            "concat",
+            read("self_attn.q_proj", shard=0, unit=group),
+            read("self_attn.k_proj", shard=0, unit=size),
+            read("self_attn.v_proj", shard=0, unit=size),
+        )
+        return {
+            "attention_gain": read("input_layernorm"),
+            "qkv": qkv.astype(self.quantize) if self.quantize else qkv,
+            "out": read("self_attn.o_proj", **self.matrix(shard=1, unit=group)),
+            "mlp_gain": read("post_attention_layernorm"),
+            "gate": read("mlp.gate_proj", **self.matrix(shard=0, unit=self.mlp_unit)),
+            "up": read("mlp.up_proj", **self.matrix(shard=0, unit=self.mlp_unit)),
+            "down": read("mlp.down_proj", **self.matrix(shard=1, unit=self.mlp_unit)),
+        }
+
+    def transform(self, x: Register, pos: int) -> Register:
+        s = self.s
+        cosine, sine = self.angles(x, pos)
+        for layer, w in enumerate(self.layers):
+            qkv = self.norm_linear(x, w["attention_gain"], w["qkv"])
+            h = self.attend(layer, self.rotate(qkv, cosine, sine), pos)
+            x = s.allreduce(self.add_linear(x, h, w["out"]))
+
+            h = self.norm_swiglu(x, w["mlp_gain"], w["gate"], w["up"])
+            x = s.allreduce(self.add_linear(x, h, w["down"]))
+        return s.call("rms_norm", x.slice(0, -1), self.final_gain, eps=self.config.eps)
 
 
 def load(s: dref.Session, folder: Path, context: int, quantize: str | None = None) -> Decoder:

@@ -151,6 +151,19 @@ def test_decoding_matches_numpy(connect, tmp_path, rng, family, workers):
         assert len(ids) == len(prompt) + TOKENS
 
 
+def test_a_seed_gives_one_text_on_any_number_of_workers(connect, tmp_path):
+    write_checkpoint(tmp_path, "llama", np.random.default_rng(0))
+    one, three = (decoder.load(connect(n), tmp_path, POSITIONS) for n in (1, 3))
+
+    def text(model, *sampling):
+        return [token for token, _ in model.generate(PROMPT, TOKENS, *sampling)]
+
+    sampled = text(one, 1.5, 7)
+    assert text(three, 1.5, 7) == sampled
+    assert text(one, 1.5, 8) != sampled
+    assert text(one) != sampled
+
+
 def test_weights_keep_their_dtype_and_the_tied_embedding_is_held_once(session, tmp_path, rng):
     write_checkpoint(tmp_path, "llama", rng)
     model = decoder.load(session, tmp_path, context=8)
