@@ -6,15 +6,11 @@
 #include "protocol/ring.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <linux/magic.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/memory.h"
@@ -24,6 +20,8 @@ enum {
     MAPPED = DREF_RING_HEAD + 4 * DREF_RING_CAPACITY,
     WISH_BYTES = 1,
     WISH_ROOM = 2,
+    OFFERING_END = 0,
+    JOINING_END = 1,
 };
 
 typedef struct counters {
@@ -50,18 +48,6 @@ struct dref_ring {
 
 /* ---- Lifetime ---- */
 
-/* Touching a page that the file has lost raises SIGBUS, so it must be unable to lose any. */
-static bool is_safe_to_map(int memory)
-{
-    struct stat file;
-    struct statfs system;
-    int seals = fcntl(memory, F_GET_SEALS);
-
-    return seals >= 0 && (seals & F_SEAL_SHRINK) && fstat(memory, &file) == 0 &&
-           file.st_size == DREF_RING_MEMORY && fstatfs(memory, &system) == 0 &&
-           system.f_type == TMPFS_MAGIC;
-}
-
 static bool map_at(char *address, size_t size, int memory, off_t offset)
 {
     return mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory, offset) !=
@@ -76,9 +62,7 @@ static char *bytes_of(const dref_ring *ring, int end)
 /* Each direction is mapped twice in a row, so that bytes which wrap around are still adjacent. */
 static dref_status map(dref_ring *ring, int memory, dref_error *err)
 {
-    if (!is_safe_to_map(memory))
-        return dref_fail(err, DREF_INVALID_ARGUMENT, "a ring needs %d bytes of sealed memory",
-                         DREF_RING_MEMORY);
+    DREF_TRY(dref_handover_check(memory, DREF_RING_MEMORY, err));
 
     char *mapping = mmap(NULL, MAPPED, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
@@ -125,6 +109,30 @@ int dref_ring_far_pid(const dref_ring *ring)
     struct ucred far = {0};
     getsockopt(ring->doorbell, SOL_SOCKET, SO_PEERCRED, &far, &(socklen_t){sizeof far});
     return far.pid;
+}
+
+static dref_status create_from(dref_handover handover, int end, dref_ring **out_ring,
+                               dref_error *err)
+{
+    dref_status status = dref_ring_create(handover.memory, handover.socket, end, out_ring, err);
+    close(handover.memory);
+    return status;
+}
+
+dref_status dref_ring_join(const dref_ring_ticket *ticket, dref_ring **out_ring, dref_error *err)
+{
+    *out_ring = NULL;
+    dref_handover handover;
+    DREF_TRY(dref_ring_offer_leave(ticket, "dref-ring", DREF_RING_MEMORY, &handover, err));
+    return create_from(handover, JOINING_END, out_ring, err);
+}
+
+dref_status dref_ring_accept(const dref_ring_offer *offer, dref_ring **out_ring, dref_error *err)
+{
+    *out_ring = NULL;
+    dref_handover handover;
+    DREF_TRY(dref_ring_offer_take(offer, &handover, err));
+    return create_from(handover, OFFERING_END, out_ring, err);
 }
 
 void dref_ring_close(dref_ring *ring)

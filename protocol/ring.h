@@ -1,16 +1,12 @@
 /* A ring carries bytes both ways between two processes of one host, through shared memory.
  *
- * One end makes an offer, and sends its ticket over a link. The other joins, and says so; then the
- * first accepts. Neither the memory nor the socket has a name in the file system, so nothing
- * outlives the two processes.
- *
  * One thread at a time uses an end, and nothing here blocks. The other end is not trusted: it can
  * break the ring or change bytes that have been peeked at, but no more. The first failure sticks.
  */
 #ifndef DREF_PROTOCOL_RING_H
 #define DREF_PROTOCOL_RING_H
 
-#include "protocol/message.h"
+#include "protocol/ring_offer.h"
 
 enum {
     DREF_RING_CAPACITY = 256 << 10, /* bytes in each direction */
@@ -23,19 +19,6 @@ enum {
 typedef struct dref_ring dref_ring;
 
 /* ---- Meeting ---- */
-
-/* False under DREF_NO_SHM=1. */
-bool dref_ring_is_allowed(void);
-
-/* A zeroed offer is none. */
-typedef struct dref_ring_offer {
-    dref_ring_ticket ticket;
-    int socket;
-} dref_ring_offer;
-
-/* On failure the ticket is empty. */
-dref_status dref_ring_offer_init(dref_ring_offer *offer, dref_error *err);
-void dref_ring_offer_fini(dref_ring_offer *offer);
 
 /* Makes a ring and leaves its other end at the offer. Fails if that is not on this host. */
 dref_status dref_ring_join(const dref_ring_ticket *ticket, dref_ring **out_ring, dref_error *err);

@@ -1,25 +1,28 @@
 /* An offer is a listening socket in the abstract namespace. Whoever joins connects to it and leaves
- * one packet: the nonce, with a sealed memfd attached. That connection becomes the doorbell.
+ * one packet: the nonce, with a sealed memfd attached. For a ring, that connection becomes the
+ * doorbell.
  *
  * Any local process may connect to such a socket, but only the link has carried the nonce. */
+#include "protocol/ring_offer.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/config.h"
-#include "protocol/ring.h"
 #include "protocol/token.h"
 
 enum {
     BACKLOG = 8,
     SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC,
-    OFFERING_END = 0,
-    JOINING_END = 1,
 };
 
 /* It points into itself, so it is set up in place. */
@@ -61,6 +64,21 @@ static dref_status give_up(int descriptor, const char *what, dref_error *err)
 bool dref_ring_is_allowed(void)
 {
     return !dref_config_flag("DREF_NO_SHM");
+}
+
+/* Touching a page that the file has lost raises SIGBUS, so it must be unable to lose any. */
+dref_status dref_handover_check(int memory, size_t size, dref_error *err)
+{
+    struct stat file;
+    struct statfs system;
+    int seals = fcntl(memory, F_GET_SEALS);
+
+    if (seals >= 0 && (seals & F_SEAL_SHRINK) && fstat(memory, &file) == 0 &&
+        file.st_size == (off_t)size && fstatfs(memory, &system) == 0 &&
+        system.f_type == TMPFS_MAGIC)
+        return DREF_OK;
+    return dref_fail(err, DREF_INVALID_ARGUMENT,
+                     "what was shared is not %zu bytes of sealed memory", size);
 }
 
 /* ---- The end that offers ---- */
@@ -110,10 +128,9 @@ static int receive_memory(int caller, const char *nonce)
     return -1;
 }
 
-dref_status dref_ring_accept(const dref_ring_offer *offer, dref_ring **out_ring, dref_error *err)
+dref_status dref_ring_offer_take(const dref_ring_offer *offer, dref_handover *out_handover,
+                                 dref_error *err)
 {
-    *out_ring = NULL;
-
     for (int i = 0; i <= BACKLOG && offer->ticket.address[0]; i++) {
         int caller = accept4(offer->socket, NULL, NULL, SOCKET_FLAGS);
         if (caller < 0)
@@ -121,9 +138,8 @@ dref_status dref_ring_accept(const dref_ring_offer *offer, dref_ring **out_ring,
 
         int memory = receive_memory(caller, offer->ticket.nonce);
         if (memory >= 0) {
-            dref_status status = dref_ring_create(memory, caller, OFFERING_END, out_ring, err);
-            close(memory);
-            return status;
+            *out_handover = (dref_handover){memory, caller};
+            return DREF_OK;
         }
         close(caller);
     }
@@ -132,7 +148,7 @@ dref_status dref_ring_accept(const dref_ring_offer *offer, dref_ring **out_ring,
 
 /* ---- The end that joins ---- */
 
-static bool send_memory(int doorbell, int memory, const char *nonce)
+static bool send_memory(int callee, int memory, const char *nonce)
 {
     packet letter;
     packet_init(&letter);
@@ -143,31 +159,34 @@ static bool send_memory(int doorbell, int memory, const char *nonce)
     control->cmsg_type = SCM_RIGHTS;
     control->cmsg_len = CMSG_LEN(sizeof memory);
     memcpy(CMSG_DATA(control), &memory, sizeof memory);
-    return sendmsg(doorbell, &letter.header, MSG_NOSIGNAL) == DREF_TOKEN;
+    return sendmsg(callee, &letter.header, MSG_NOSIGNAL) == DREF_TOKEN;
 }
 
-static dref_status hand_over(const dref_ring_ticket *ticket, int memory, dref_ring **out_ring,
+static dref_status hand_over(const dref_ring_ticket *ticket, int memory, int *out_socket,
                              dref_error *err)
 {
     struct sockaddr_un address;
     socklen_t size = locate(ticket, &address);
-    int doorbell = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
-    if (doorbell < 0 || connect(doorbell, (struct sockaddr *)&address, size) != 0 ||
-        !send_memory(doorbell, memory, ticket->nonce))
-        return give_up(doorbell, "hand shared memory over", err);
+    int callee = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+    if (callee < 0 || connect(callee, (struct sockaddr *)&address, size) != 0 ||
+        !send_memory(callee, memory, ticket->nonce))
+        return give_up(callee, "hand shared memory over", err);
 
-    return dref_ring_create(memory, doorbell, JOINING_END, out_ring, err);
+    *out_socket = callee;
+    return DREF_OK;
 }
 
-dref_status dref_ring_join(const dref_ring_ticket *ticket, dref_ring **out_ring, dref_error *err)
+dref_status dref_ring_offer_leave(const dref_ring_ticket *ticket, const char *name, size_t size,
+                                  dref_handover *out_handover, dref_error *err)
 {
-    *out_ring = NULL;
-    int memory = memfd_create("dref-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (memory < 0 || ftruncate(memory, DREF_RING_MEMORY) != 0 ||
+    int memory = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (memory < 0 || ftruncate(memory, (off_t)size) != 0 ||
         fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
         return give_up(memory, "make shared memory", err);
 
-    dref_status status = hand_over(ticket, memory, out_ring, err);
-    close(memory);
+    out_handover->memory = memory;
+    dref_status status = hand_over(ticket, memory, &out_handover->socket, err);
+    if (status != DREF_OK)
+        close(memory);
     return status;
 }
