@@ -16,6 +16,8 @@ BENCHMARKS = [
     "latency",
     "calls",
     "registers",
+    "startup",
+    "transfer",
     "matmul",
     "operators",
     "matvec",
@@ -24,7 +26,8 @@ BENCHMARKS = [
     "tls",
     "idle",
 ]
-SELECTIVE = ["operators", "matvec"]  # as NAME:WORD, these run only the rows that have the word
+# As NAME:WORD, these run only the rows that have the word.
+SELECTIVE = ["operators", "matvec", "transfer"]
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
 

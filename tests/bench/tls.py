@@ -33,11 +33,11 @@ def start_daemon(stack, *command, until):
     return match
 
 
-def start_cluster(stack, scheme, keys):
-    """Returns a function that opens a session on two workers."""
+def start_cluster(stack, scheme, keys, workers=2):
+    """Returns a function that opens a session on all the workers."""
     listen = ["--listen", f"{scheme}://127.0.0.1:0", "--key-file", keys / "controller.key"]
     url = start_daemon(stack, "dref-controller", *listen, until=r"listening on (\S+)")[1]
-    for _ in range(2):
+    for _ in range(workers):
         join = ["--controller", url, "--key-file", keys / "worker.key", "--threads", "1"]
         start_daemon(stack, "dref-worker", *join, until="in service")
     return lambda: dref.connect(url, key_file=keys / "client.key")
