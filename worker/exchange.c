@@ -5,7 +5,9 @@
 #include <string.h>
 
 enum {
-    LEAD = 2 * DREF_PIECE
+    /* How far a reduction's sending may lead its receiving. */
+    RING_LEAD = 2 * DREF_PIECE,
+    LINK_LEAD = 1 << 20,
 };
 
 void dref_exchange_init(dref_exchange *exchange, dref_team *team, dref_round round)
@@ -28,6 +30,16 @@ static size_t unreceived(const dref_lane *lane)
     return dref_stripe_size(&lane->incoming) - lane->received;
 }
 
+/* A large piece spares a link trips through nng's threads, but takes memory for each member. */
+static size_t next_size(const dref_exchange *exchange, const dref_lane *lane)
+{
+    if (unsent(lane) <= DREF_PIECE)
+        return unsent(lane);
+
+    size_t pieces = DREF_MAX_OF(DREF_MAX_PIECE / DREF_PIECE / exchange->team->count, 1);
+    return DREF_MIN_OF(unsent(lane), pieces * DREF_PIECE);
+}
+
 bool dref_exchange_post(dref_exchange *exchange, int index)
 {
     dref_lane *lane = &exchange->lanes[index];
@@ -37,7 +49,7 @@ bool dref_exchange_post(dref_exchange *exchange, int index)
     dref_message piece;
     piece.kind = DREF_MESSAGE_PIECE;
     piece.parcel.offset = lane->sent;
-    piece.parcel.size = unsent(lane);
+    piece.parcel.size = next_size(exchange, lane);
     dref_source source = {exchange->source, lane->outgoing};
     if (!dref_team_post(exchange->team, index, exchange->round, &piece, &source))
         return false;
@@ -128,14 +140,16 @@ static bool reduce(dref_exchange *exchange)
     return unreceived(lane) > 0;
 }
 
-/* In shared memory it pays to send each piece on the tray that the last has come on (peer_hatch.h),
- * and so not to run ahead. The member that has reduced least is never kept waiting by this. */
+/* A member that does not run ahead still has its own bytes in its cache when the others' come, and
+ * a tray to send on (peer_hatch.h). The one that has reduced least is never kept waiting by this.
+ */
 static bool is_ahead(const dref_exchange *exchange, int index)
 {
     const dref_lane *own = &exchange->lanes[exchange->team->self];
-    return exchange->reducer && unreceived(own) > 0 &&
-           exchange->lanes[index].sent >= own->received + LEAD &&
-           dref_team_shares_memory(exchange->team);
+    size_t sent = exchange->lanes[index].sent;
+    if (!exchange->reducer || unreceived(own) == 0 || sent < own->received + RING_LEAD)
+        return false;
+    return sent >= own->received + LINK_LEAD || dref_team_shares_memory(exchange->team);
 }
 
 static bool send_to_others(dref_exchange *exchange)

@@ -4,6 +4,7 @@
  *     callee:  HELLO, RING     whether it has left a ring at the offer
  *     caller:  RING            whether it has taken it
  *
+ * Each RING also says how large a piece its sender takes.
  * After two yeses all messages go by the ring, and the link only shows that the other end is there.
  */
 #include "worker/peer.h"
@@ -16,8 +17,7 @@
 #include "worker/peer_hatch.h"
 
 enum {
-    LINK_PIECE = 256 << 10, /* each costs a few trips through nng's threads */
-    MAX_BACKLOG = 2 * LINK_PIECE,
+    MAX_BACKLOG = 2 * DREF_PIECE /* on a link */
 };
 
 typedef enum stage {
@@ -34,6 +34,7 @@ struct dref_peer {
     bool is_caller;
     stage stage;
     dref_error failure;
+    size_t largest_piece; /* that the other end takes on the link */
 
     dref_link *link;
     atomic_bool stirred; /* the link has something to say */
@@ -72,7 +73,11 @@ static void send_hello(dref_peer *peer)
 
 static void tell_of_ring(dref_peer *peer)
 {
-    dref_message message = {.kind = DREF_MESSAGE_RING, .has_ring = peer->ring != NULL};
+    dref_message message = {
+        .kind = DREF_MESSAGE_RING,
+        .has_ring = peer->ring != NULL,
+        .largest_piece = DREF_MAX_PIECE,
+    };
     dref_link_send(peer->link, &message);
 }
 
@@ -160,6 +165,8 @@ static dref_status hear(dref_peer *peer, const dref_message *message, dref_error
     if (peer->stage != AWAITS_RING || message->kind != DREF_MESSAGE_RING)
         return refuse(message, err);
 
+    size_t most = DREF_MIN_OF(message->largest_piece, DREF_MAX_PIECE);
+    peer->largest_piece = DREF_MAX_OF(most - most % DREF_PIECE, DREF_PIECE);
     hear_of_ring(peer, message->has_ring);
     return DREF_OK;
 }
@@ -318,7 +325,7 @@ const char *dref_source_view(const dref_source *source, size_t offset, size_t si
 /* A source with gaps is packed a piece of the usual size at a time. */
 static size_t largest_piece(const dref_peer *peer, const dref_source *source)
 {
-    return peer->ring || source->stripe.count > 1 ? DREF_PIECE : LINK_PIECE;
+    return peer->ring || source->stripe.count > 1 ? DREF_PIECE : peer->largest_piece;
 }
 
 static dref_status post_on_link(dref_peer *peer, dref_message message, const dref_source *source,
