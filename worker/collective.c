@@ -68,7 +68,8 @@ static dref_status prepare_on_host(collective *run, dref_error *err)
     dref_collective_plan *plan = &run->plan;
     dref_exchange *exchange = &run->exchange;
     if (dref_collective_reduces(plan->collective)) {
-        run->reducer = (dref_reducer){plan->inputs[run->team.self].dtype, plan->collective->op};
+        run->reducer = (dref_reducer){plan->inputs[run->team.self].dtype, plan->collective->op,
+                                      dref_stripe_size(&exchange->lanes[run->team.self].incoming)};
         exchange->reducer = &run->reducer;
     }
 

@@ -71,7 +71,8 @@ dref_status dref_collective_check_input(const dref_collective_plan *plan, dref_e
 {
     const dref_op_collective *collective = plan->collective;
     if (dref_collective_reduces(collective))
-        DREF_TRY(dref_reducer_check(&(dref_reducer){own_input(plan)->dtype, collective->op}, err));
+        DREF_TRY(
+            dref_reducer_check(&(dref_reducer){own_input(plan)->dtype, collective->op, 0}, err));
 
     int axis;
     if (joins(collective) || collective->kind == DREF_REDUCE_SCATTER ||

@@ -3,27 +3,34 @@
 #include "worker/reducer.h"
 
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "common/half.h"
 
 enum {
-    BLOCK = 1024, /* elements */
-    STRIDE = 16,  /* compilers vectorise a loop of known length even when they are frugal */
+    BLOCK = 1024,         /* elements */
+    STRIDE = 16,          /* compilers vectorise a loop of known length even when they are frugal */
+    AHEAD = 1024,         /* bytes: how early a line that will be written is asked for */
+    STREAMED = 16 << 20,  /* bytes in a result that goes straight to memory */
+    STREAMED_BLOCK = 128, /* elements: few, so that the reading and the writing overlap */
 };
 
-/* Evaluates `effect` for each `i` below `count`. */
-#define FOR_EACH(i, count, effect)                                                                 \
+/* Sets `array[i]` to `value`, for each `i` below `count`. */
+#define FILL(array, i, count, value)                                                               \
     do {                                                                                           \
         size_t done = 0;                                                                           \
         for (; done + STRIDE <= (count); done += STRIDE) {                                         \
+            __builtin_prefetch((char *)((array) + done) + AHEAD, 1);                               \
             _Pragma("GCC unroll 4") for (size_t lane = 0; lane < STRIDE; lane++)                   \
             {                                                                                      \
                 const size_t(i) = done + lane;                                                     \
-                (effect);                                                                          \
+                (array)[i] = (value);                                                              \
             }                                                                                      \
         }                                                                                          \
         for (size_t(i) = done; (i) < (count); (i)++)                                               \
-            (effect);                                                                              \
+            (array)[i] = (value);                                                                  \
     } while (0)
 
 /* ---- Folding one source into the total ---- */
@@ -39,7 +46,7 @@ typedef void fold_function(void *restrict new_total, const void *restrict total,
         typedef element __attribute__((aligned(1))) unaligned;                                     \
         const unaligned *a = total;                                                                \
         const unaligned *b = source;                                                               \
-        FOR_EACH(i, count, ((element *)new_total)[i] = (element)combine(a[i], b[i]));              \
+        FILL((element *)new_total, i, count, (element)combine(a[i], b[i]));                        \
     }
 
 #define ADD(a, b) ((a) + (b))
@@ -108,26 +115,26 @@ static void widen(dref_dtype dtype, const void *restrict source, size_t count, f
     const unaligned *halves = source;
 
     if (dtype == DREF_BF16)
-        FOR_EACH(i, count, wide[i] = dref_bf16_widen(halves[i]));
+        FILL(wide, i, count, dref_bf16_widen(halves[i]));
     else
-        FOR_EACH(i, count, wide[i] = dref_f16_widen(halves[i]));
+        FILL(wide, i, count, dref_f16_widen(halves[i]));
 }
 
 static void narrow(dref_dtype dtype, const float *restrict wide, size_t count,
                    uint16_t *restrict halves)
 {
     if (dtype == DREF_BF16)
-        FOR_EACH(i, count, halves[i] = dref_bf16_narrow(wide[i]));
+        FILL(halves, i, count, dref_bf16_narrow(wide[i]));
     else
-        FOR_EACH(i, count, halves[i] = dref_f16_narrow(wide[i]));
+        FILL(halves, i, count, dref_f16_narrow(wide[i]));
 }
 
 static void divide(dref_dtype dtype, void *total, size_t count, int divisor)
 {
     if (dtype == DREF_F64)
-        FOR_EACH(i, count, ((double *)total)[i] /= divisor);
+        FILL((double *)total, i, count, ((double *)total)[i] / divisor);
     else
-        FOR_EACH(i, count, ((float *)total)[i] /= (float)divisor);
+        FILL((float *)total, i, count, ((float *)total)[i] / (float)divisor);
 }
 
 typedef struct block {
@@ -171,14 +178,44 @@ static void reduce_natively(const dref_reducer *reducer, const block *in, void *
         divide(reducer->dtype, target, in->count, in->source_count);
 }
 
+/* ---- Results that no cache could hold ---- */
+
+/* Copies without first reading what is overwritten, where the processor can. */
+static void stream(char *target, const char *source, size_t size)
+{
+    size_t done = 0;
+#ifdef __SSE2__
+    for (; (uintptr_t)target % sizeof(__m128i) == 0 && done + sizeof(__m128i) <= size;
+         done += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(target + done),
+                         _mm_loadu_si128((const __m128i *)(source + done)));
+#endif
+    memcpy(target + done, source + done, size - done);
+}
+
+static void end_streaming(void)
+{
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
 void dref_reducer_run(const dref_reducer *reducer, const char *const *sources, int count,
                       size_t size, char *target)
 {
     size_t width = dref_dtype_block_size(reducer->dtype);
     bool is_half = reducer->dtype == DREF_F16 || reducer->dtype == DREF_BF16;
+    bool streams = reducer->result_size >= STREAMED;
+    _Alignas(DREF_WIDEST_ELEMENT) char result[STREAMED_BLOCK * DREF_WIDEST_ELEMENT];
+    size_t most = streams ? STREAMED_BLOCK : BLOCK;
 
-    for (size_t offset = 0; offset < size; offset += BLOCK * width) {
-        block in = {sources, count, offset, DREF_MIN_OF(BLOCK, (size - offset) / width)};
-        (is_half ? reduce_halves : reduce_natively)(reducer, &in, target + offset);
+    for (size_t offset = 0; offset < size; offset += most * width) {
+        block in = {sources, count, offset, DREF_MIN_OF(most, (size - offset) / width)};
+        (is_half ? reduce_halves : reduce_natively)(reducer, &in,
+                                                    streams ? result : target + offset);
+        if (streams)
+            stream(target + offset, result, in.count * width);
     }
+    if (streams)
+        end_streaming();
 }

@@ -7,6 +7,7 @@
 typedef struct dref_reducer {
     dref_dtype dtype;
     dref_reduction op;
+    size_t result_size; /* over all runs; a large one is kept out of the caches */
 } dref_reducer;
 
 /* Fails if the reduction is not defined for the dtype. */

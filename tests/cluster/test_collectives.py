@@ -279,6 +279,17 @@ def test_shared_memory_carries_the_data_unless_it_is_turned_off(cluster, connect
 
 
 @devices.needs_cpu
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+def test_a_result_that_bypasses_the_caches(connect, rng, dtype):
+    session = connect(2)
+    pattern = draw_inputs(rng, "allreduce", (1009,), dtype, 2, {})
+    count = (16 << 20) // np.dtype(dtype).itemsize + 131
+    inputs = [np.resize(array, count) for array in pattern]
+    results = [np.resize(array, count) for array in expected("allreduce", pattern, op="avg")]
+    assert_holds(session.allreduce(session.put_each(inputs), op="avg"), results)
+
+
+@devices.needs_cpu
 @pytest.mark.parametrize("workers", [4, 8])
 def test_allreduce_traffic_is_at_the_bound(daemons, transport, workers):
     def sent():
@@ -301,7 +312,8 @@ def test_one_worker_may_refuse_shared_memory(daemons, rng):
     with join(daemons, range(3)) as session:
         for kind in REDUCING:
             check(session, rng, kind, BEYOND_THE_RING, "float32")
-    assert [len(rings_of(daemons.processes[f"w{rank}"])) for rank in range(3)] == [1, 1, 0]
+    rings = [rings_of(daemons.processes[f"w{rank}"]) for rank in range(3)]
+    assert len(rings[0] & rings[1]) == 1 and not rings[2]
 
 
 def is_asleep(process):
