@@ -1,14 +1,14 @@
 """A vector times weights that come from memory, beside the fastest way found to read as much."""
 
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 import dref
+from bandwidth import memory_reader
 from contest import CORES, arena, timer
-from measure import PROGRAMS, Row, best_of
+from measure import Row, best_of
 
 ROUNDS = 7
 SHAPE = (8192, 4096)
@@ -44,14 +44,7 @@ def compare(session: dref.Session, dtype: str) -> Row:
         for matrix in matrices:
             session.call("linear", x, matrix, out=out)
 
-    command = [PROGRAMS / "bandwidth", str(size), str(CORES)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
-
-        def read() -> float:
-            reader.stdin.write(b"\n")
-            reader.stdin.flush()
-            return float(reader.stdout.readline())
-
+    with memory_reader(size, CORES) as read:
         seconds = best_of({"dref": timer(ours, session.sync), "read": read}, ROUNDS)
 
     rates = size / 1e9 / seconds["dref"], size / 1e9 / seconds["read"]

@@ -121,15 +121,15 @@ def best_of(contestants: dict[str, Callable[[], float]], rounds: int) -> dict[st
     return best
 
 
+def timed(run: Callable[[], object]) -> Callable[[], float]:
+    def seconds() -> float:
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
+    return seconds
+
+
 def interleave(contestants: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """As best_of, for functions that do not time themselves."""
-
-    def timed(run: Callable[[], object]) -> Callable[[], float]:
-        def seconds() -> float:
-            start = time.perf_counter()
-            run()
-            return time.perf_counter() - start
-
-        return seconds
-
     return best_of({name: timed(run) for name, run in contestants.items()}, rounds)

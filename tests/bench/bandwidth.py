@@ -1,0 +1,21 @@
+"""The limit that memory sets, as bandwidth.c finds it."""
+
+import contextlib
+import subprocess
+from collections.abc import Callable, Iterator
+
+from measure import PROGRAMS
+
+
+@contextlib.contextmanager
+def memory_reader(size: int, threads: int) -> Iterator[Callable[[], float]]:
+    """Gives a function that reports the fewest seconds in which the threads read `size` bytes."""
+    command = [PROGRAMS / "bandwidth", str(size), str(threads)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+
+        def read() -> float:
+            reader.stdin.write(b"\n")
+            reader.stdin.flush()
+            return float(reader.stdout.readline())
+
+        yield read
