@@ -15,10 +15,20 @@ enum {
 
 /* ---- Doing a part ---- */
 
+/* A matvec's columns are whole lines of weights, if all its terms run along their depth. Its
+ * shares then need no whole tiles, which would leave one thread a tile more than another. */
+static int64_t share_unit(const dref_product *product)
+{
+    bool has_lines = !product->tiled;
+    for (int i = 0; i < product->contraction->term_count; i++)
+        has_lines &= product->contraction->terms[i].along_depth;
+    return has_lines ? product->lanes : product->tile_columns;
+}
+
 static void do_columns(dref_block *block, int64_t share)
 {
     const dref_product *product = block->product;
-    int64_t unit = product->tile_columns;
+    int64_t unit = share_unit(product);
     int64_t total = dref_block_measure(block, product->contraction->columns, DREF_RAGGED_COLUMNS);
     int64_t first = dref_share_in_units(total, unit, share, product->column_shares);
     int64_t count = dref_share_in_units(total, unit, share + 1, product->column_shares) - first;
