@@ -18,7 +18,7 @@ PROGRAMS = BUILD / "programs/tests/bench"
 # Where deploy/install-deps puts the peers.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 ENVS = Path(os.environ.get("ENVS") or CACHE / "dref-dev")
-LLAMA_CPP = ENVS / "bench.conda/bin"
+LLAMA_CPP = Path(os.environ.get("LLAMA_CPP") or ENVS / "bench.conda/bin")
 
 
 class Missing(Exception):

@@ -27,7 +27,7 @@ BENCHMARKS = [
     "idle",
 ]
 # As NAME:WORD, these run only the rows that have the word.
-SELECTIVE = ["operators", "matvec", "transfer"]
+SELECTIVE = ["operators", "matvec", "decode", "transfer"]
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
 
