@@ -71,6 +71,7 @@ static dref_status prepare_on_host(collective *run, dref_error *err)
         run->reducer = (dref_reducer){plan->inputs[run->team.self].dtype, plan->collective->op,
                                       dref_stripe_size(&exchange->lanes[run->team.self].incoming)};
         exchange->reducer = &run->reducer;
+        exchange->is_mutual = plan->collective->kind == DREF_ALLREDUCE && run->team.count == 2;
     }
 
     run->is_staged = !shop->backend->ops->host_address;

@@ -4,10 +4,14 @@
 
 #include <string.h>
 
+#include "worker/rally.h"
+
 enum {
     /* How far a reduction's sending may lead its receiving. */
     RING_LEAD = 2 * DREF_PIECE,
     LINK_LEAD = 1 << 20,
+
+    SMALLEST_RALLY = 64 << 10, /* bytes; below, its two more trips cost more than it saves */
 };
 
 void dref_exchange_init(dref_exchange *exchange, dref_team *team, dref_round round)
@@ -17,6 +21,7 @@ void dref_exchange_init(dref_exchange *exchange, dref_team *team, dref_round rou
     exchange->source = NULL;
     exchange->target = NULL;
     exchange->reducer = NULL;
+    exchange->is_mutual = false;
     memset(exchange->lanes, 0, (size_t)team->count * sizeof *exchange->lanes);
 }
 
@@ -40,10 +45,18 @@ static size_t next_size(const dref_exchange *exchange, const dref_lane *lane)
     return DREF_MIN_OF(unsent(lane), pieces * DREF_PIECE);
 }
 
+/* Both members find the same, once either has posted anything to the other. */
+static bool is_rally(const dref_exchange *exchange)
+{
+    return exchange->is_mutual &&
+           dref_stripe_size(&exchange->lanes[exchange->team->self].incoming) >= SMALLEST_RALLY &&
+           dref_team_shares_memory(exchange->team);
+}
+
 bool dref_exchange_post(dref_exchange *exchange, int index)
 {
     dref_lane *lane = &exchange->lanes[index];
-    if (unsent(lane) == 0)
+    if (unsent(lane) == 0 || is_rally(exchange))
         return false;
 
     dref_message piece;
@@ -113,11 +126,13 @@ static bool reduce(dref_exchange *exchange)
     if (unreceived(lane) == 0)
         return false;
 
+    int count = team->count;
+    int self = team->self;
     const char *pieces[DREF_MAX_WORKERS];
     size_t sizes[DREF_MAX_WORKERS];
     size_t size = DREF_MIN_OF(unreceived(lane), DREF_PIECE);
-    for (int i = 0; i < team->count; i++) {
-        if (i != team->self) {
+    for (int i = 0; i < count; i++) {
+        if (i != self) {
             dref_view piece = peek(exchange, i, lane);
             pieces[i] = piece.data;
             sizes[i] = piece.size;
@@ -128,12 +143,12 @@ static bool reduce(dref_exchange *exchange)
         return true;
 
     char spare[DREF_PIECE];
-    pieces[team->self] = own_piece(exchange, lane->received, size, spare);
-    dref_reducer_run(exchange->reducer, pieces, team->count, size,
-                     exchange->target + lane->incoming.offset + lane->received);
+    pieces[self] = own_piece(exchange, lane->received, size, spare);
+    dref_reducer_run(exchange->reducer, pieces, count, size,
+                     exchange->target + lane->incoming.offset + lane->received, NULL);
 
-    for (int i = 0; i < team->count; i++) {
-        if (i != team->self && sizes[i] == size)
+    for (int i = 0; i < count; i++) {
+        if (i != self && sizes[i] == size)
             dref_team_release(team, i);
     }
     lane->received += size;
@@ -179,6 +194,9 @@ static bool receive_from_all(dref_exchange *exchange)
 
 bool dref_exchange_run(dref_exchange *exchange)
 {
+    if (is_rally(exchange))
+        return dref_rally_run(exchange);
+
     do {
         bool more_to_send = send_to_others(exchange);
         if (!receive_from_all(exchange) && !more_to_send)

@@ -23,6 +23,7 @@ typedef struct dref_exchange {
     const char *source;
     char *target;
     const dref_reducer *reducer; /* if set, only this worker's own lane has `incoming`: one run */
+    bool is_mutual;              /* two members each reduce all of both sources */
     dref_lane lanes[DREF_MAX_WORKERS];
 } dref_exchange;
 

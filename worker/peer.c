@@ -440,6 +440,11 @@ dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dr
     return DREF_OK;
 }
 
+char *dref_peer_tray(const dref_peer *peer)
+{
+    return peer->ring ? dref_hatch_tray(&peer->hatch) : NULL;
+}
+
 void dref_peer_release(dref_peer *peer)
 {
     peer->has_next = false;

@@ -64,6 +64,7 @@ const char *dref_source_view(const dref_source *source, size_t offset, size_t si
 
 /* Adds a VOTE, or a PIECE whose data is taken from `source`, to what leaves with the next flush.
  * A piece is cut to the size that suits the connection, in whole elements of every dtype.
+ * With no `source`, its data is what was written on the tray of the piece just released.
  * `out_posted` is false if the peer cannot take it yet. */
 dref_status dref_peer_post(dref_peer *peer, dref_message *message, const dref_source *source,
                            bool *out_posted, dref_error *err);
@@ -73,5 +74,9 @@ void dref_peer_flush(dref_peer *peer);
  * released. A piece's data may be unaligned. On TCP it fails once it has found nothing for long. */
 dref_status dref_peer_peek(dref_peer *peer, const dref_message **out_message, dref_error *err);
 void dref_peer_release(dref_peer *peer);
+
+/* The data of the piece that was peeked at, if it lies on a tray (peer_hatch.h), and so may be
+ * written over; or else NULL. */
+char *dref_peer_tray(const dref_peer *peer);
 
 #endif

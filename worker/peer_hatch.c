@@ -44,8 +44,8 @@ static bool fits_on_label(const dref_parcel *vote)
     return !vote->claim && !vote->holding && !vote->faulted_at && vote->invitation.size == 0;
 }
 
-static dref_status write_label(dref_hatch *hatch, const dref_message *message, dref_label *label,
-                               dref_error *err)
+static dref_status write_label(dref_hatch *hatch, const dref_message *message, bool is_on_tray,
+                               dref_label *label, dref_error *err)
 {
     const dref_parcel *parcel = &message->parcel;
     label->tag = parcel->tag;
@@ -54,7 +54,7 @@ static dref_status write_label(dref_hatch *hatch, const dref_message *message, d
         label->form = DREF_LABEL_PIECE;
         label->offset = parcel->offset;
         label->size = (uint32_t)parcel->size;
-        if (parcel->size >= WORTH_A_TRAY && hatch->tray_count > 0)
+        if (is_on_tray || (parcel->size >= WORTH_A_TRAY && hatch->tray_count > 0))
             label->tray = hatch->trays[hatch->tray_count - 1];
     } else if (fits_on_label(parcel)) {
         label->form = DREF_LABEL_VOTE;
@@ -75,7 +75,7 @@ dref_status dref_hatch_post(dref_hatch *hatch, const dref_message *message,
 {
     *out_sent = 0;
     dref_label label = {0};
-    DREF_TRY(write_label(hatch, message, &label, err));
+    DREF_TRY(write_label(hatch, message, !source, &label, err));
 
     char *room;
     DREF_TRY(dref_ring_reserve(hatch->ring, span_of(&label), &room, err));
@@ -84,7 +84,7 @@ dref_status dref_hatch_post(dref_hatch *hatch, const dref_message *message,
 
     memcpy(room, &label, sizeof label);
     char *data = label.tray ? tray_at(hatch, label.tray) : room + DREF_HATCH_LABEL;
-    if (label.form == DREF_LABEL_PIECE)
+    if (label.form == DREF_LABEL_PIECE && source)
         dref_stripe_pack(&source->stripe, source->whole, label.offset, label.size, data);
     else if (label.form == DREF_LABEL_FRAME)
         memcpy(data, hatch->encoded.data, label.size);
@@ -193,6 +193,11 @@ dref_status dref_hatch_receive(dref_hatch *hatch, dref_message *out_message, boo
     hatch->tray = label.tray;
     *out_has_come = true;
     return DREF_OK;
+}
+
+char *dref_hatch_tray(const dref_hatch *hatch)
+{
+    return hatch->tray ? tray_at(hatch, hatch->tray) : NULL;
 }
 
 void dref_hatch_release(dref_hatch *hatch)

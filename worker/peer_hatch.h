@@ -65,4 +65,7 @@ dref_status dref_hatch_receive(dref_hatch *hatch, dref_message *out_message, boo
                                dref_error *err);
 void dref_hatch_release(dref_hatch *hatch);
 
+/* As dref_peer_tray. */
+char *dref_hatch_tray(const dref_hatch *hatch);
+
 #endif

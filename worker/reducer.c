@@ -201,7 +201,7 @@ static void end_streaming(void)
 }
 
 void dref_reducer_run(const dref_reducer *reducer, const char *const *sources, int count,
-                      size_t size, char *target)
+                      size_t size, char *target, char *echo)
 {
     size_t width = dref_dtype_block_size(reducer->dtype);
     bool is_half = reducer->dtype == DREF_F16 || reducer->dtype == DREF_BF16;
@@ -211,8 +211,10 @@ void dref_reducer_run(const dref_reducer *reducer, const char *const *sources, i
 
     for (size_t offset = 0; offset < size; offset += most * width) {
         block in = {sources, count, offset, DREF_MIN_OF(most, (size - offset) / width)};
-        (is_half ? reduce_halves : reduce_natively)(reducer, &in,
-                                                    streams ? result : target + offset);
+        char *total = streams ? result : target + offset;
+        (is_half ? reduce_halves : reduce_natively)(reducer, &in, total);
+        if (echo)
+            memcpy(echo + offset, total, in.count * width);
         if (streams)
             stream(target + offset, result, in.count * width);
     }

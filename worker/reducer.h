@@ -14,8 +14,9 @@ typedef struct dref_reducer {
 dref_status dref_reducer_check(const dref_reducer *reducer, dref_error *err);
 
 /* Combines `size` bytes of each of two or more sources, element by element and from first to
- * last. Sources may be unaligned, and none overlaps `target`. */
+ * last. Sources may be unaligned, and none overlaps `target`. `echo` gets the result too, unless it
+ * is NULL; it may be one of the sources. */
 void dref_reducer_run(const dref_reducer *reducer, const char *const *sources, int count,
-                      size_t size, char *target);
+                      size_t size, char *target, char *echo);
 
 #endif

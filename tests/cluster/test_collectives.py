@@ -137,6 +137,18 @@ def test_every_reduction_has_numpys_bits_on_every_member(connect, rng, dtype):
         check(session, rng, "allreduce", shape, dtype, op=op)
 
 
+@devices.needs_cpu
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_pair_reduces_a_half_each(connect, rng, dtype):
+    session = connect(2)
+    sizes = [64 << 10, (128 << 10) + 8, 400_008]
+    for op, size in zip(ops_of(dtype), itertools.cycle(sizes)):
+        # It leaves all of the ring's trays with one of the two.
+        check(session, rng, "broadcast", (40_000,), "float64")
+        shape = (size // np.dtype(dtype).itemsize,)
+        check(session, rng, "allreduce", shape, dtype, [rng.permutation(2).tolist()], op=op)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_nan_and_infinity_reduce_as_in_numpy(connect, dtype):
     session = connect(3)

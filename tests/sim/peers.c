@@ -181,6 +181,12 @@ dref_ring *dref_peer_ring(const dref_peer *peer)
     return NULL;
 }
 
+char *dref_peer_tray(const dref_peer *peer)
+{
+    (void)peer;
+    return NULL;
+}
+
 void dref_peer_break(dref_peer *peer, const dref_error *cause)
 {
     /* Only a claim that there was no memory to record can be without a root. */

@@ -402,6 +402,33 @@ START_TEST(a_wrong_piece_breaks_the_link)
     stop_cluster();
 }
 
+START_TEST(a_wrong_piece_ends_a_rally)
+{
+    start_cluster(0);
+    put(LARGE, 0);
+    start(0, 2);
+    start_as(1, 2, send_the_wrong_piece);
+    finish(0);
+    finish(1);
+
+    expect_claim(0, DREF_UNAVAILABLE, "it sent the wrong piece");
+    expect_working(2, LARGE);
+    stop_cluster();
+}
+
+START_TEST(a_loss_ends_a_rally)
+{
+    start_cluster(0);
+    put(LARGE, 0);
+    start(0, 2);
+    start_as(1, 2, fall_silent);
+    finish(1);
+    announce_loss_of(1, 0);
+    finish(0);
+    expect_loss_of(1, 0);
+    stop_cluster();
+}
+
 static void write_on_ring(dref_peer *sender, const dref_label *label, dref_view following,
                           size_t span)
 {
@@ -674,6 +701,8 @@ Suite *dref_test_suite(void)
     tcase_add_loop_test(tests, a_survivor_may_run_ahead_of_one_that_still_waits_for_it, 0, 2);
     tcase_add_test(tests, a_broken_link_fails_one_collective_everywhere);
     tcase_add_loop_test(tests, a_wrong_piece_breaks_the_link, 0, dref_test_scale(1, 2));
+    tcase_add_test(tests, a_wrong_piece_ends_a_rally);
+    tcase_add_test(tests, a_loss_ends_a_rally);
     tcase_add_test(tests, nonsense_in_shared_memory_breaks_the_link);
     tcase_add_test(tests, a_piece_leaves_on_the_tray_that_came_last_or_else_on_the_ring);
     tcase_add_test(tests, a_piece_is_no_larger_than_its_receiver_takes);
