@@ -169,7 +169,7 @@ static dref_status progress(dref_backend *backend, dref_stream_progress *out_pro
     for (const sim_work *work; (work = self->unreported) != self->undone;) {
         self->unreported = work->next;
         if (work->fault) {
-            *out_progress = (dref_stream_progress){work->ticket, true, *work->fault};
+            *out_progress = (dref_stream_progress){work->ticket, true, *work->fault, 0};
             break;
         }
     }
