@@ -76,8 +76,8 @@ static dref_status start_supervisor(dref_cluster *cluster, const char *program, 
         arguments[2 + i] = flags[i];
     arguments[2 + count] = background ? "--background" : NULL;
 
-    return dref_program_start("a local cluster", program, arguments, &cluster->supervisor,
-                              &cluster->control, err);
+    return dref_program_start("a local cluster", program, arguments, background,
+                              &cluster->supervisor, &cluster->control, err);
 }
 
 static dref_status read_answer(int control, const dref_interrupt *interrupt,

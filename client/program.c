@@ -33,17 +33,22 @@ const char *dref_program_find(const char *name, char path[PATH_MAX])
 }
 
 /* Returns an errno. */
-static int spawn(const char *program, char *const *arguments, int control, pid_t *out_pid)
+static int spawn(const char *program, char *const *arguments, bool outlives, int control,
+                 pid_t *out_pid)
 {
+    /* Linux may share the cores out by session, and a thread then yields only to its own session's.
+     * But a terminal may stop one of its session that writes to it from the background. */
+    bool logs = dref_config_text("DREF_LOG");
     posix_spawnattr_t attributes;
-    dref_spawn_attributes_init(&attributes, POSIX_SPAWN_SETSID);
+    dref_spawn_attributes_init(&attributes,
+                               outlives || logs ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP);
 
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     int problem = posix_spawn_file_actions_adddup2(&files, control, STDIN_FILENO);
     if (!problem)
         problem = posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    if (!problem && !dref_config_text("DREF_LOG"))
+    if (!problem && !logs)
         problem = posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
     if (!problem)
         problem = posix_spawnp(out_pid, program, &files, &attributes, arguments, environ);
@@ -54,13 +59,13 @@ static int spawn(const char *program, char *const *arguments, int control, pid_t
 }
 
 dref_status dref_program_start(const char *user, const char *program, char *const *arguments,
-                               pid_t *out_pid, int *out_socket, dref_error *err)
+                               bool outlives, pid_t *out_pid, int *out_socket, dref_error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return dref_fail_errno(err, errno, "cannot make a socket for %s", user);
 
-    int problem = spawn(program, arguments, ends[1], out_pid);
+    int problem = spawn(program, arguments, outlives, ends[1], out_pid);
     close(ends[1]);
     if (!problem) {
         *out_socket = ends[0];

@@ -3,6 +3,7 @@
 #define DREF_CLIENT_PROGRAM_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "common/status.h"
@@ -10,10 +11,10 @@
 /* The program that was built or installed with this code, or else `name`, to be found on PATH. */
 const char *dref_program_find(const char *name, char path[PATH_MAX]);
 
-/* Starts `program` in a session of its own, out of reach of the terminal's Ctrl-C. Its standard
- * input is a socket, whose other end the caller closes. It prints nothing unless DREF_LOG is set.
- * `user` says in an error what needs it. */
+/* Starts `program` out of reach of the terminal's Ctrl-C, and in a session of its own if it
+ * `outlives` the caller. Its standard input is a socket, whose other end the caller closes. It
+ * prints nothing unless DREF_LOG is set. `user` says in an error what needs it. */
 dref_status dref_program_start(const char *user, const char *program, char *const *arguments,
-                               pid_t *out_pid, int *out_socket, dref_error *err);
+                               bool outlives, pid_t *out_pid, int *out_socket, dref_error *err);
 
 #endif

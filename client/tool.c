@@ -138,7 +138,7 @@ dref_status dref_tool_run(dref_tool tool, const dref_tool_options *options,
 
     char path[PATH_MAX];
     DREF_TRY(dref_program_start("a tool", dref_program_find("dref-worker", path),
-                                (char *[]){"dref-worker", "--tool", NULL}, &self.worker,
+                                (char *[]){"dref-worker", "--tool", NULL}, false, &self.worker,
                                 &self.channel.socket, err));
 
     dref_status status = converse(&self, &request, err);
