@@ -17,6 +17,11 @@
 #define LONGEST_TIMEOUT 1e9
 #define GOODBYE_SECONDS 60
 
+enum {
+    BYTES_IN_TURN = 16 << 20,
+    LEAST_MESSAGE = 4 << 10, /* that a smaller one counts as */
+};
+
 const char *dref_version(void)
 {
     return DREF_VERSION;
@@ -101,12 +106,12 @@ static void hear_or_end(dref_session *session);
 /* Listens for a short while on this thread. False if nothing has changed. */
 static bool spin_for_news(dref_session *session)
 {
-    if (session->is_spinning || !dref_spin_begin(&session->spin) || !dref_link_watch(session->link))
+    if (session->is_spinning || !dref_link_watch(session->link))
         return false;
 
     uint64_t heard = session->heard;
     session->is_spinning = true;
-    for (bool goes_on = true; goes_on && session->heard == heard;) {
+    for (bool goes_on = dref_spin_begin(&session->spin); goes_on && session->heard == heard;) {
         pthread_mutex_unlock(&session->lock);
         goes_on = dref_spin_turn(&session->spin);
         pthread_mutex_lock(&session->lock);
@@ -114,7 +119,7 @@ static bool spin_for_news(dref_session *session)
     }
     session->is_spinning = false;
 
-    dref_link_unwatch(session->link);
+    dref_link_unwatch(session->link, session->heard != heard && session->sleepers == 0);
     hear_or_end(session);
     if (session->heard == heard)
         return session->ending.code != DREF_OK;
@@ -150,7 +155,9 @@ dref_status dref_session_wait(dref_session *session, dref_wait *wait, dref_error
         return DREF_OK;
 
     struct timespec until = dref_clock_timespec(DREF_MIN_OF(wait->deadline, wait->next_check));
+    session->sleepers++;
     pthread_cond_clockwait(&session->changed, &session->lock, CLOCK_MONOTONIC, &until);
+    session->sleepers--;
     return DREF_OK;
 }
 
@@ -222,14 +229,19 @@ static dref_status handle(dref_session *session, const dref_message *message, dr
     }
 }
 
+/* A controller that never stops talking must not keep the lock from the session's callers. */
 static dref_status hear(dref_session *session, dref_error *err)
 {
-    while (session->ending.code == DREF_OK) {
+    for (size_t bytes = 0; session->ending.code == DREF_OK;) {
+        if (bytes >= BYTES_IN_TURN && dref_link_put_off(session->link))
+            break;
+
         dref_received received;
         DREF_TRY(dref_link_receive(session->link, &received, err));
         if (received.frame.size == 0)
             break;
 
+        bytes += DREF_MAX_OF(received.frame.size, (size_t)LEAST_MESSAGE);
         session->heard++;
         session->silence_ns = 0;
         DREF_TRY(handle(session, &received.message, err));

@@ -37,6 +37,7 @@ struct dref_session {
     uint64_t heard;   /* messages */
     bool is_spinning; /* a caller is, and has `spin` to itself */
     dref_spin spin;
+    int sleepers; /* callers that wait on `changed` */
 
     int64_t silence_ns; /* since the last message, as counted by dref_session_look */
     int64_t silence_limit_ns;

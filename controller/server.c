@@ -22,6 +22,7 @@ typedef struct server {
     dref_loop loop;
     dref_core *core;
     dref_listener *listeners[DREF_MAX_LISTENERS];
+    atomic_bool has_callers; /* a listener may have */
     dref_map connections;
     uint64_t last_connection;
     bool has_heard; /* anything, in this turn */
@@ -45,6 +46,13 @@ static void wake_connection(void *context)
     connection *peer = context;
     peer->readable = true;
     dref_loop_wake(&peer->server->loop);
+}
+
+static void wake_listeners(void *context)
+{
+    server *self = context;
+    self->has_callers = true;
+    dref_loop_wake(&self->loop);
 }
 
 /* ---- Actions ---- */
@@ -136,7 +144,7 @@ static void accept_some(server *self, dref_listener *listener)
 {
     for (int accepted = 0; accept_one(self, listener);) {
         if (++accepted == ACCEPTS_IN_TURN) {
-            dref_loop_wake(&self->loop);
+            wake_listeners(self);
             break;
         }
     }
@@ -168,7 +176,7 @@ static bool is_worth_asking(const server *self, connection *peer)
 {
     bool was_watched = peer->is_watched;
     if (was_watched && !self->loop.is_spinning) {
-        dref_link_unwatch(peer->link);
+        dref_link_unwatch(peer->link, false);
         peer->is_watched = false;
     }
     return (peer->readable && atomic_exchange(&peer->readable, false)) || was_watched;
@@ -232,8 +240,10 @@ static void serve(void *context)
 {
     server *self = context;
     self->has_heard = false;
-    for (size_t i = 0; i < DREF_MAX_LISTENERS && self->listeners[i]; i++)
-        accept_some(self, self->listeners[i]);
+    if (self->has_callers && atomic_exchange(&self->has_callers, false)) {
+        for (size_t i = 0; i < DREF_MAX_LISTENERS && self->listeners[i]; i++)
+            accept_some(self, self->listeners[i]);
+    }
     DREF_MAP_EACH (entry, &self->connections)
         hear_some(self, entry->value);
 
@@ -259,6 +269,7 @@ static void on_tick(void *context)
         dref_link_inspect(peer->link);
     }
 
+    self->has_callers = true; /* in case there was no memory for one */
     dref_core_step(self->core, &(dref_event){.kind = DREF_EVENT_TICK});
     serve(self);
 }
@@ -286,8 +297,8 @@ static dref_status listen_on(server *self, const char *url, const char *key_file
         DREF_TRY(dref_keyring_load(&keys, DREF_HOLDER_CONTROLLER, key_file, url, err));
 
     dref_credentials credentials = {&keys, DREF_ROLE_CLIENT | DREF_ROLE_WORKER};
-    dref_status status =
-        dref_listener_create(url, &credentials, dref_loop_waker(&self->loop), out_listener, err);
+    dref_waker waker = {wake_listeners, self};
+    dref_status status = dref_listener_create(url, &credentials, waker, out_listener, err);
     if (status == DREF_OK)
         dref_log(DREF_LOG_INFO, "listening on %s", dref_listener_url(*out_listener));
 

@@ -164,10 +164,6 @@ dref_status dref_lane_read(dref_lane *lane, char *room, size_t size, size_t *out
     *out_count = 0;
     dref_view unread;
     DREF_TRY(dref_ring_peek(lane->ring, &unread, err));
-    if (unread.size == 0 && lane->watchers == 0) {
-        dref_ring_arm(lane->ring);
-        DREF_TRY(dref_ring_peek(lane->ring, &unread, err));
-    }
     if (unread.size == 0)
         return DREF_OK;
 
@@ -175,6 +171,11 @@ dref_status dref_lane_read(dref_lane *lane, char *room, size_t size, size_t *out
     memcpy(room, unread.data, *out_count);
     dref_ring_consume(lane->ring, *out_count);
     return DREF_OK;
+}
+
+void dref_lane_await(dref_lane *lane)
+{
+    dref_ring_arm(lane->ring);
 }
 
 dref_status dref_lane_answer(dref_lane *lane, dref_error *err)
@@ -185,6 +186,6 @@ dref_status dref_lane_answer(dref_lane *lane, dref_error *err)
 
 void dref_lane_watch(dref_lane *lane)
 {
-    if (lane->watchers++ == 0 && lane->sent == lane->flushed)
+    if (lane->sent == lane->flushed)
         dref_ring_disarm(lane->ring, false);
 }

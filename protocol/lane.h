@@ -33,7 +33,6 @@ typedef struct dref_lane {
     dref_ring_offer offer;
     dref_ring *ring;
     dref_doorbell doorbell;
-    int watchers;
 
     dref_bytes frames; /* to send */
     size_t flushed;    /* of those */
@@ -79,15 +78,17 @@ static inline bool dref_lane_receives(const dref_lane *lane)
 /* Writes all of `frames`: what fits now, and the rest as the doorbell is answered. */
 dref_status dref_lane_flush(dref_lane *lane, dref_error *err);
 
-/* Copies out up to `size` bytes. If there are none, and nobody is watching, the doorbell will be
- * rung when there are. */
+/* Copies out up to `size` bytes. */
 dref_status dref_lane_read(dref_lane *lane, char *room, size_t size, size_t *out_count,
                            dref_error *err);
+
+/* Has the doorbell rung when bytes come, if a further read finds none. */
+void dref_lane_await(dref_lane *lane);
 
 /* For when the doorbell has been rung. Read afterwards. */
 dref_status dref_lane_answer(dref_lane *lane, dref_error *err);
 
-/* Counts one more watcher, and spares the other end the ringing. */
+/* Spares the other end the ringing, until the next `await`. */
 void dref_lane_watch(dref_lane *lane);
 
 #endif

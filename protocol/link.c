@@ -4,6 +4,9 @@
  * Receiving: `inbox` belongs to nng while a read is in flight, and otherwise to the receiver, who
  * starts the next read on finding no whole frame.
  *
+ * An operation left to nng costs two of its threads a wake-up. So a write is first tried on the
+ * spot, and a link that is watched starts no read but tries one whenever it is asked.
+ *
  * On a ring, the lane keeps the frames to send, and the receiver fills the inbox itself. The stream
  * is then left idle: the doorbell shows when the other end has gone.
  *
@@ -43,6 +46,7 @@ struct dref_link {
     nng_aio *redial_aio;
     nng_aio *send_aio;
     nng_aio *receive_aio;
+    nng_aio *try_aio; /* under the lock */
 
     pthread_mutex_t lock; /* for all below */
     nng_stream *stream;   /* NULL until connected */
@@ -62,6 +66,9 @@ struct dref_link {
     size_t capacity;
     size_t filled;
     bool reading;
+    bool is_drained; /* the stream, by the last read that was tried */
+    int watchers;
+    bool is_put_off; /* the waker is called when the linger ends, so nothing need be awaited */
 
     /* The receiver's own: the part of the inbox that it has been handed and has not read. */
     dref_view unread;
@@ -118,6 +125,19 @@ static void write_rest(dref_link *link)
     nng_stream_send(link->stream, link->send_aio);
 }
 
+static bool can_try(const dref_link *link)
+{
+    return link->scheme != DREF_SCHEME_TLS;
+}
+
+static void drop_leaving(dref_link *link)
+{
+    if (link->leaving.capacity > KEPT_BUFFER)
+        dref_bytes_fini(&link->leaving);
+    dref_bytes_truncate(&link->leaving, 0);
+    link->sent = 0;
+}
+
 static void write_flushed(dref_link *link)
 {
     if (!link->flushed || link->leaving.size > 0 || !is_open(link))
@@ -127,7 +147,15 @@ static void write_flushed(dref_link *link)
     link->leaving = link->waiting;
     link->waiting = empty;
     link->flushed = false;
-    write_rest(link);
+
+    /* A failure is met again by nng, whose callback tells the receiver. */
+    if (can_try(link))
+        dref_stream_try_write(link->stream, link->try_aio, dref_bytes_view(&link->leaving),
+                              &link->sent);
+    if (link->sent < link->leaving.size)
+        write_rest(link);
+    else
+        drop_leaving(link);
 }
 
 static void flush_stream(dref_link *link)
@@ -157,10 +185,7 @@ static void on_written(void *context)
         link->sent += nng_aio_count(link->send_aio);
 
     if (link->sent == link->leaving.size) {
-        if (link->leaving.capacity > KEPT_BUFFER)
-            dref_bytes_fini(&link->leaving);
-        dref_bytes_truncate(&link->leaving, 0);
-        link->sent = 0;
+        drop_leaving(link);
         write_flushed(link);
     } else if (is_open(link)) {
         write_rest(link);
@@ -177,7 +202,22 @@ static void on_lingered(void *context)
     pthread_mutex_lock(&link->lock);
     link->lingering = false;
     flush(link);
-    pthread_mutex_unlock(&link->lock);
+
+    bool wake = link->is_put_off;
+    link->is_put_off = false;
+    unlock_and_wake(link, wake);
+}
+
+/* False if there is no alarm to be had. */
+static bool linger(dref_link *link)
+{
+    if (!link->linger)
+        link->linger = dref_alarm_create(LINGER, (dref_waker){on_lingered, link});
+    if (link->linger && !link->lingering) {
+        link->lingering = true;
+        dref_alarm_set(link->linger);
+    }
+    return link->lingering;
 }
 
 dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t *out_size,
@@ -205,16 +245,9 @@ void dref_link_flush(dref_link *link)
 void dref_link_flush_soon(dref_link *link)
 {
     pthread_mutex_lock(&link->lock);
-    if (!link->linger)
-        link->linger = dref_alarm_create(LINGER, (dref_waker){on_lingered, link});
-
     size_t gathered = link->waiting.size + link->lane.frames.size - link->lane.flushed;
-    if (gathered >= WORTH_SENDING || !link->linger) {
+    if (gathered >= WORTH_SENDING || !linger(link))
         flush(link);
-    } else if (!link->lingering) {
-        link->lingering = true;
-        dref_alarm_set(link->linger);
-    }
     pthread_mutex_unlock(&link->lock);
 }
 
@@ -322,16 +355,56 @@ static void on_read(void *context)
     unlock_and_wake(link, !link->reading);
 }
 
-static void read_ring(dref_link *link)
+/* Gives the number of bytes. */
+static size_t try_read(dref_link *link)
 {
     dref_error cause;
-    for (size_t count = 1; count > 0 && link->filled < wanted(link) && is_open(link);) {
-        if (make_room(link, &cause) != DREF_OK ||
-            dref_lane_read(&link->lane, link->inbox + link->filled, link->capacity - link->filled,
-                           &count, &cause) != DREF_OK)
+    if (make_room(link, &cause) != DREF_OK) {
+        fail(link, &cause);
+        return 0;
+    }
+
+    char *room = link->inbox + link->filled;
+    size_t size = link->capacity - link->filled;
+    size_t count;
+    if (dref_lane_receives(&link->lane)) {
+        if (dref_lane_read(&link->lane, room, size, &count, &cause) != DREF_OK)
             fail(link, &cause);
-        else
-            link->filled += count;
+        return count;
+    }
+
+    /* A try that finds nothing leaves nng's poller to be woken in vain by the next bytes. */
+    if (link->is_drained) {
+        link->is_drained = false;
+        return 0;
+    }
+
+    int result = dref_stream_try_read(link->stream, link->try_aio, room, size, &count);
+    if (result != 0)
+        fail_with_result(link, result);
+    link->is_drained = count > 0 && count < size;
+    return count;
+}
+
+static bool has_frame(const dref_link *link)
+{
+    return link->filled >= wanted(link);
+}
+
+static void read_what_has_come(dref_link *link)
+{
+    for (size_t count = 1; count > 0 && !has_frame(link) && is_open(link); link->filled += count)
+        count = try_read(link);
+}
+
+/* Sees to it that the waker is called when more comes. */
+static void await_more(dref_link *link)
+{
+    if (dref_lane_receives(&link->lane)) {
+        dref_lane_await(&link->lane);
+        read_what_has_come(link);
+    } else {
+        read_more(link);
     }
 }
 
@@ -346,15 +419,17 @@ static dref_status refill(dref_link *link, dref_error *err)
 
     if (link->reading)
         return DREF_OK;
-    if (dref_lane_receives(&link->lane))
-        read_ring(link);
-    if (link->filled >= wanted(link)) {
+
+    bool is_watched = link->watchers > 0;
+    if (is_watched || dref_lane_receives(&link->lane))
+        read_what_has_come(link);
+    if (!is_watched && !link->is_put_off && !has_frame(link))
+        await_more(link);
+
+    if (!link->reading && has_frame(link)) {
         link->unread = (dref_view){link->inbox, link->filled};
         return DREF_OK;
     }
-
-    if (!dref_lane_receives(&link->lane))
-        read_more(link);
     return link->failure.code == DREF_OK ? DREF_OK : dref_error_copy(err, &link->failure);
 }
 
@@ -393,6 +468,14 @@ dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref
 {
     DREF_TRY(take_message(link, out_received, err));
     return dref_lane_is_moving(&link->lane) ? move_on(link, out_received, err) : DREF_OK;
+}
+
+bool dref_link_put_off(dref_link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    bool is_put_off = link->is_put_off = linger(link);
+    pthread_mutex_unlock(&link->lock);
+    return is_put_off;
 }
 
 /* ---- Moving to a ring ---- */
@@ -500,20 +583,29 @@ const char *dref_link_transport(dref_link *link)
     return is_on_ring ? "shm" : dref_scheme_name(link->scheme);
 }
 
+/* ---- Watching ---- */
+
 bool dref_link_watch(dref_link *link)
 {
     pthread_mutex_lock(&link->lock);
     bool is_on_ring = dref_lane_receives(&link->lane);
     if (is_on_ring)
         dref_lane_watch(&link->lane);
+
+    bool is_watched = is_on_ring || can_try(link);
+    link->watchers += is_watched;
+    link->is_put_off = false;
     pthread_mutex_unlock(&link->lock);
-    return is_on_ring;
+    return is_watched;
 }
 
-void dref_link_unwatch(dref_link *link)
+void dref_link_unwatch(dref_link *link, bool returns_soon)
 {
     pthread_mutex_lock(&link->lock);
-    link->lane.watchers--;
+    link->watchers--;
+
+    /* Asking for the doorbell is soon undone, but a read that nng has started is not. */
+    link->is_put_off = returns_soon && !dref_lane_receives(&link->lane) && linger(link);
     pthread_mutex_unlock(&link->lock);
 }
 
@@ -523,7 +615,7 @@ static void open_and_unlock(dref_link *link)
 {
     write_flushed(link);
     read_more(link);
-    unlock_and_wake(link, !link->reading);
+    unlock_and_wake(link, !link->reading || link->backlog_awaited);
 }
 
 static void on_handshake(void *context)
@@ -577,6 +669,7 @@ static dref_link *create(dref_waker waker)
     pthread_mutex_init(&link->lock, NULL);
     if (nng_aio_alloc(&link->dial_aio, on_dialled, link) != 0 ||
         nng_aio_alloc(&link->redial_aio, on_redial, link) != 0 ||
+        nng_aio_alloc(&link->try_aio, NULL, NULL) != 0 ||
         nng_aio_alloc(&link->send_aio, on_written, link) != 0 ||
         nng_aio_alloc(&link->receive_aio, on_read, link) != 0) {
         dref_link_destroy(link);
@@ -686,7 +779,8 @@ void dref_link_destroy(dref_link *link)
     dref_link_close(link);
     dref_handshake_destroy(link->handshake);
     dref_proof_fini(&link->proof);
-    nng_aio *operations[] = {link->dial_aio, link->redial_aio, link->send_aio, link->receive_aio};
+    nng_aio *operations[] = {link->dial_aio, link->redial_aio, link->send_aio, link->receive_aio,
+                             link->try_aio};
     for (size_t i = 0; i < DREF_COUNT(operations); i++)
         nng_aio_stop(operations[i]);
     for (size_t i = 0; i < DREF_COUNT(operations); i++)

@@ -78,6 +78,10 @@ typedef struct dref_received {
 /* Gives the next message, if one has come. It lasts until the next call. */
 dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err);
 
+/* For a receiver that stops asking before nothing is left: has the waker called within a
+ * millisecond or so. False if it cannot. */
+bool dref_link_put_off(dref_link *link);
+
 /* ---- Shared memory. The move happens as both ends receive, and loses no message. ---- */
 
 /* For a caller: gives the ticket that its next message is to carry. It is empty if the link is to
@@ -90,11 +94,15 @@ void dref_link_join_ring(dref_link *link, const dref_ring_ticket *ticket, dref_p
 /* "shm", or the scheme of its address. */
 const char *dref_link_transport(dref_link *link);
 
-/* A thread that is about to ask for messages again and again says so, which saves the other end a
- * system call and this one a wake-up. False, and there is nothing to undo, on nng. After
- * `unwatch`, the waker is called again only once a receive has found nothing. */
+/* ---- Watching ---- */
+
+/* A thread that is about to ask for messages again and again says so. They are then read by whoever
+ * asks, which saves waking any thread. False, and there is nothing to undo, on TLS. */
 bool dref_link_watch(dref_link *link);
-void dref_link_unwatch(dref_link *link);
+
+/* Receive afterwards: the waker is called again only once that has found nothing. If the watcher
+ * `returns_soon`, what comes meanwhile may wait a millisecond or so for it. */
+void dref_link_unwatch(dref_link *link, bool returns_soon);
 
 /* ---- Listeners ---- */
 

@@ -9,9 +9,13 @@
 #include <stdatomic.h>
 #include <uv.h>
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "protocol/link.h"
 #include "protocol/spin.h"
+
+/* For how long a spinning loop may go without a look at its descriptors, which is a system call. */
+#define DREF_LOOP_BLIND_SPELL (30 * DREF_MICROSECOND)
 
 /* All are called on the loop's thread. Wake-ups that come close together make one call. */
 typedef struct dref_loop_handlers {
@@ -56,11 +60,14 @@ static inline void dref_loop_rung(uv_poll_t *doorbells, int status, int events)
 static inline void dref_loop_turned(uv_idle_t *turns)
 {
     dref_loop *loop = turns->data;
-    if (!dref_spin_turn(&loop->spin)) {
-        uv_idle_stop(turns);
-        loop->is_awake = loop->is_spinning = false;
-    }
-    loop->handlers.on_wake(loop->handlers.context);
+    int64_t until = dref_clock_ns() + DREF_LOOP_BLIND_SPELL;
+    do {
+        if (!dref_spin_turn(&loop->spin)) {
+            uv_idle_stop(turns);
+            loop->is_awake = loop->is_spinning = false;
+        }
+        loop->handlers.on_wake(loop->handlers.context);
+    } while (loop->is_spinning && dref_clock_ns() < until);
 }
 
 static inline void dref_loop_timed(uv_timer_t *timer)

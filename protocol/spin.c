@@ -9,7 +9,7 @@ enum {
 };
 
 /* Long enough for a round trip in which every other process has to be woken. */
-#define SPIN_TIME (200 * DREF_MICROSECOND)
+#define SPIN_TIME (300 * DREF_MICROSECOND)
 
 bool dref_spin_begin(dref_spin *spin)
 {

@@ -73,6 +73,35 @@ uint16_t dref_stream_port(nng_stream *stream, const char *option)
     return ntohs(address.s_family == NNG_AF_INET ? address.s_in.sa_port : address.s_in6.sa_port);
 }
 
+/* nng tries an operation before it queues it, so one that is cancelled at once has had its chance.
+ */
+static int try_once(void (*start)(nng_stream *, nng_aio *), nng_stream *stream, nng_aio *aio,
+                    nng_iov bytes, size_t *out_count)
+{
+    nng_aio_set_iov(aio, 1, &bytes);
+    start(stream, aio);
+    nng_aio_cancel(aio);
+    nng_aio_wait(aio);
+
+    int result = nng_aio_result(aio);
+    *out_count = nng_aio_count(aio);
+    if (*out_count > 0 || result == NNG_ECANCELED)
+        return 0;
+    return result ? result : NNG_ECLOSED;
+}
+
+int dref_stream_try_write(nng_stream *stream, nng_aio *aio, dref_view bytes, size_t *out_count)
+{
+    nng_iov all = {(char *)bytes.data, bytes.size};
+    return try_once(nng_stream_send, stream, aio, all, out_count);
+}
+
+int dref_stream_try_read(nng_stream *stream, nng_aio *aio, char *room, size_t size,
+                         size_t *out_count)
+{
+    return try_once(nng_stream_recv, stream, aio, (nng_iov){room, size}, out_count);
+}
+
 dref_status dref_stream_fail(dref_error *err, int result)
 {
     switch (result) {

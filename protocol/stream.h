@@ -6,6 +6,7 @@
 
 #include "protocol/link.h"
 
+struct nng_aio;
 struct nng_stream;
 struct nng_stream_dialer;
 struct nng_stream_listener;
@@ -30,6 +31,13 @@ bool dref_stream_host(struct nng_stream *stream, const char *option, dref_host_t
 
 /* The same for its port, or 0. */
 uint16_t dref_stream_port(struct nng_stream *stream, const char *option);
+
+/* Both move as many bytes as the system takes or has right now, on the caller's thread, and return
+ * nng's result. `aio` has no callback. Not for TLS, nor while nng is doing the same. */
+int dref_stream_try_write(struct nng_stream *stream, struct nng_aio *aio, dref_view bytes,
+                          size_t *out_count);
+int dref_stream_try_read(struct nng_stream *stream, struct nng_aio *aio, char *room, size_t size,
+                         size_t *out_count);
 
 dref_status dref_stream_make_dialer(const dref_address *address,
                                     const dref_credentials *credentials,

@@ -45,13 +45,15 @@ static bool peek_news(dref_runner *runner)
 /* The last hearing gives the link back to the I/O thread, before any command starts. */
 static void spin_for_news(dref_runner *runner)
 {
-    if (peek_news(runner) || !dref_spin_begin(&runner->spin) || !dref_link_watch(runner->link))
+    if (peek_news(runner) || !dref_link_watch(runner->link))
         return;
 
-    while (!peek_news(runner) && dref_spin_turn(&runner->spin))
-        runner->hear.wake(runner->hear.context);
+    if (dref_spin_begin(&runner->spin)) {
+        while (!peek_news(runner) && dref_spin_turn(&runner->spin))
+            runner->hear.wake(runner->hear.context);
+    }
 
-    dref_link_unwatch(runner->link);
+    dref_link_unwatch(runner->link, peek_news(runner));
     runner->hear.wake(runner->hear.context);
 }
 

@@ -160,9 +160,10 @@ bool dref_link_watch(dref_link *link)
     return false;
 }
 
-void dref_link_unwatch(dref_link *link)
+void dref_link_unwatch(dref_link *link, bool returns_soon)
 {
     (void)link;
+    (void)returns_soon;
 }
 
 void dref_link_close(dref_link *link)

@@ -73,12 +73,46 @@ static size_t size_of_number(uint64_t number)
     return number % 100 == 0 ? DREF_MAX_COMMAND - number : number * 37 % 3000;
 }
 
+/* Starts the move. The two ends finish it as they receive. */
+static void offer_ring(void)
+{
+    setenv("DREF_NO_SHM", "0", true);
+    dref_ring_ticket ticket = dref_link_offer_ring(near, NULL);
+    dref_link_join_ring(far, &ticket, NULL);
+}
+
+static dref_status exchange(uint64_t number, size_t size)
+{
+    dref_message message = numbered(number, size);
+    dref_link_send(far, &message);
+    DREF_TRY(receive(near, &message));
+    ck_assert_uint_eq(message.batch.sequence, number);
+
+    message = numbered(number + 1, size);
+    dref_link_send(near, &message);
+    DREF_TRY(receive(far, &message));
+    ck_assert_uint_eq(message.batch.sequence, number + 1);
+    return DREF_OK;
+}
+
+/* The loop tests run on nng, and then on a ring. */
+static void connect_by(int has_ring)
+{
+    connect_both();
+    if (has_ring)
+        offer_ring();
+    ASSERT_OK(exchange(0, 1));
+    ASSERT_OK(exchange(2, 1));
+    ck_assert_str_eq(dref_link_transport(near), has_ring ? "shm" : "ipc");
+    ck_assert_str_eq(dref_link_transport(far), has_ring ? "shm" : "ipc");
+}
+
 START_TEST(messages_of_all_sizes_arrive_whole_and_in_order)
 {
     enum {
         COUNT = 2000
     };
-    connect_both();
+    connect_by(_i);
     for (uint64_t number = 0; number < COUNT; number++) {
         dref_message message = numbered(number, size_of_number(number));
         dref_link_send(near, &message);
@@ -98,7 +132,7 @@ END_TEST
 
 START_TEST(a_lingering_message_leaves_by_itself)
 {
-    connect_both();
+    connect_by(_i);
     for (uint64_t number = 0; number < 3; number++) {
         dref_message message = numbered(number, 1);
         dref_link_post(near, &message);
@@ -112,7 +146,7 @@ END_TEST
 START_TEST(a_closed_link_fails_at_the_other_end_for_good)
 {
     dref_message message;
-    connect_both();
+    connect_by(_i);
     dref_link_close(far);
     ASSERT_FAILS(receive(near, &message), DREF_UNAVAILABLE, "closed");
 
@@ -120,6 +154,81 @@ START_TEST(a_closed_link_fails_at_the_other_end_for_good)
     dref_link_send(near, &message);
     ck_assert_uint_eq(dref_link_backlog(near), 0);
     ASSERT_FAILS(receive(near, &message), DREF_UNAVAILABLE, "closed");
+}
+END_TEST
+
+START_TEST(a_watcher_hears_all_and_the_waker_takes_over_afterwards)
+{
+    connect_by(_i / 2);
+    for (uint64_t number = 0; number < 200; number += 2) {
+        dref_message message = numbered(number, size_of_number(number) / 8);
+        ck_assert(dref_link_watch(far));
+        dref_link_send(near, &message);
+
+        dref_received received;
+        do
+            ASSERT_OK(dref_link_receive(far, &received, &err));
+        while (received.frame.size == 0);
+        ck_assert_uint_eq(received.message.batch.sequence, number);
+
+        dref_link_unwatch(far, _i % 2);
+        ASSERT_OK(dref_link_receive(far, &received, &err));
+        ck_assert_uint_eq(received.frame.size, 0);
+        if (number % 10 == 0)
+            ASSERT_OK(exchange(number, 1));
+    }
+}
+END_TEST
+
+START_TEST(what_is_sent_during_the_move_keeps_its_order)
+{
+    connect_both();
+    offer_ring();
+    for (uint64_t number = 0; number < 8; number++) {
+        dref_message message = numbered(number, 100000);
+        dref_link_send(near, &message);
+        dref_link_send(far, &message);
+        if (number == 3)
+            ASSERT_OK(receive(near, &message));
+    }
+
+    dref_message message;
+    for (uint64_t number = 0; number < 8; number++) {
+        ASSERT_OK(receive(far, &message));
+        ck_assert_uint_eq(message.batch.sequence, number);
+    }
+    for (uint64_t number = 1; number < 8; number++) {
+        ASSERT_OK(receive(near, &message));
+        ck_assert_uint_eq(message.batch.sequence, number);
+    }
+    ASSERT_OK(exchange(8, 1));
+    ck_assert_str_eq(dref_link_transport(far), "shm");
+}
+END_TEST
+
+START_TEST(a_move_survives_each_failed_allocation)
+{
+    for (unsigned nth = 1;; nth++) {
+        connect_by(false);
+        dref_test_fail_allocation(nth);
+        offer_ring();
+        dref_status status = exchange(0, 100000);
+        if (status == DREF_OK)
+            status = exchange(2, 100000);
+
+        bool has_failed = dref_test_allocation_failed();
+        dref_test_fail_allocation(0);
+        if (!has_failed) {
+            ASSERT_OK(status);
+            ck_assert_str_eq(dref_link_transport(far), "shm");
+            break;
+        }
+        ck_assert_msg(status == DREF_OK || status == DREF_OUT_OF_MEMORY ||
+                          status == DREF_UNAVAILABLE,
+                      "%s", err.message);
+        dref_link_destroy(near);
+        dref_link_destroy(far);
+    }
 }
 END_TEST
 
@@ -279,9 +388,12 @@ Suite *dref_test_suite(void)
     TCase *tests;
     Suite *suite = dref_test_suite_create("link", &tests);
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, messages_of_all_sizes_arrive_whole_and_in_order);
-    tcase_add_test(tests, a_lingering_message_leaves_by_itself);
-    tcase_add_test(tests, a_closed_link_fails_at_the_other_end_for_good);
+    tcase_add_loop_test(tests, messages_of_all_sizes_arrive_whole_and_in_order, 0, 2);
+    tcase_add_loop_test(tests, a_lingering_message_leaves_by_itself, 0, 2);
+    tcase_add_loop_test(tests, a_closed_link_fails_at_the_other_end_for_good, 0, 2);
+    tcase_add_loop_test(tests, a_watcher_hears_all_and_the_waker_takes_over_afterwards, 0, 4);
+    tcase_add_test(tests, what_is_sent_during_the_move_keeps_its_order);
+    tcase_add_test(tests, a_move_survives_each_failed_allocation);
     tcase_add_test(tests, dialling_says_what_is_wrong);
     tcase_add_test(tests, more_callers_than_the_system_queues_all_get_through);
     tcase_add_test(tests, a_socket_is_private_and_has_one_listener);
