@@ -61,6 +61,16 @@ static void add_worker(dref_bytes *rows, const json_t *worker)
     dref_bytes_printf(rows, "\n");
 }
 
+static dref_status print_workers(const json_t *workers, dref_error *err)
+{
+    dref_bytes rows = {0};
+    dref_bytes_printf(&rows, "\nWORKER\tSTATE\tDEVICE\tTHREADS\tPID\tREGISTERS\tCLAIMS\tCOMPILES\t"
+                             "MEMORY\tDOING\n");
+    for (size_t i = 0; i < json_array_size(workers); i++)
+        add_worker(&rows, json_array_get(workers, i));
+    return cli_print_table(&rows, err);
+}
+
 static void add_gpu(dref_bytes *rows, const json_t *worker, const json_t *gpu)
 {
     static const char *const texts[] = {"arch",  "uuid",     "pci_id", "driver",
@@ -90,6 +100,47 @@ static dref_status print_gpus(const json_t *workers, dref_error *err)
     return rows.size > 0 || rows.failed ? cli_print_table(&rows, err) : DREF_OK;
 }
 
+static void add_link(dref_bytes *rows, const json_t *end)
+{
+    const char *link = cli_json_text(end, "link");
+    dref_bytes_printf(rows, "\t%s\t", *link ? link : "-");
+
+    const char *name;
+    const json_t *transport;
+    const char *separator = "";
+    json_object_foreach (json_object_get(end, "peer_links"), name, transport) {
+        const char *text = json_string_value(transport);
+        dref_bytes_printf(rows, "%s%s %s", separator, name, text ? text : "-");
+        separator = ", ";
+    }
+    dref_bytes_printf(rows, "%s\n", *separator ? "" : "-");
+}
+
+/* An older controller lists no clients, and no links. */
+static dref_status print_links(const json_t *workers, const json_t *clients, dref_error *err)
+{
+    if (!clients)
+        return DREF_OK;
+
+    dref_bytes rows = {0};
+    dref_bytes_printf(&rows, "\nLINKS OF\tTO THE CONTROLLER\tTO WORKERS\n");
+    for (size_t i = 0; i < json_array_size(workers); i++) {
+        const json_t *worker = json_array_get(workers, i);
+        dref_bytes_printf(&rows, "worker %s", cli_json_text(worker, "name"));
+        add_link(&rows, worker);
+    }
+    for (size_t i = 0; i < json_array_size(clients); i++) {
+        const json_t *client = json_array_get(clients, i);
+        long long pid = cli_json_number(client, "pid");
+        if (pid)
+            dref_bytes_printf(&rows, "client, pid %lld", pid);
+        else
+            dref_bytes_printf(&rows, "client");
+        add_link(&rows, client);
+    }
+    return cli_print_table(&rows, err);
+}
+
 static dref_status print_status(const cli_command *command, const json_t *report, dref_error *err)
 {
     const json_t *workers = json_object_get(report, "workers");
@@ -98,16 +149,11 @@ static dref_status print_status(const cli_command *command, const json_t *report
     printf("dref %s at %s: %zu worker%s, %zu name%s\n", cli_json_text(report, "version"),
            dref_url(command->session), count, dref_text_plural(count), names,
            dref_text_plural(names));
-    if (count == 0)
-        return DREF_OK;
-
-    dref_bytes rows = {0};
-    dref_bytes_printf(&rows, "\nWORKER\tSTATE\tDEVICE\tTHREADS\tPID\tREGISTERS\tCLAIMS\tCOMPILES\t"
-                             "MEMORY\tDOING\n");
-    for (size_t i = 0; i < count; i++)
-        add_worker(&rows, json_array_get(workers, i));
-    DREF_TRY(cli_print_table(&rows, err));
-    return print_gpus(workers, err);
+    if (count > 0) {
+        DREF_TRY(print_workers(workers, err));
+        DREF_TRY(print_gpus(workers, err));
+    }
+    return print_links(workers, json_object_get(report, "clients"), err);
 }
 
 dref_status cli_status(cli_command *command, dref_error *err)
