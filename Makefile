@@ -42,7 +42,7 @@ DAEMON_LIBS := $(CLIENT_LIBS) -luv
 PYTHON_INCLUDE := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))" 2>/dev/null)
 
 .PHONY: all native python demo llm test test-full test-models check check-unit check-cluster \
-	check-conformance bench dist test-gpu bench-gpu lint format clean
+	check-conformance check-no-shm bench dist test-gpu bench-gpu lint format clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-print-directory
@@ -253,7 +253,11 @@ SHARE ?= $(if $(SANITIZE),0.03,0.08)
 check-conformance: all fakes $(TEST_PROGRAMS)
 	@$(if $(WITH_CUDA),DREF_TEST_DEVICE=fake DREF_TEST_SHARE=$(SHARE) $(CLUSTER_TESTS))
 
-check: check-unit check-fakes check-cluster check-conformance
+# And again with every link on nng, but for the tests of arithmetic that are in every sample.
+check-no-shm: all fakes $(TEST_PROGRAMS)
+	@DREF_NO_SHM=1 DREF_TEST_SHARE=$(SHARE) $(CLUSTER_TESTS) -m 'not always and not slow'
+
+check: check-unit check-fakes check-cluster check-conformance check-no-shm
 
 test-full: export DREF_TEST_FULL = 1
 test test-full:

@@ -2,17 +2,15 @@
 over nng alone beside two round trips on a bare nng stream, which is the least that it could take.
 """
 
-import os
 import subprocess
 import tempfile
 import time
-from unittest import mock
 
 import numpy as np
 
 import disco
 import dref
-from measure import PROGRAMS, Missing, Row, Skipped, best_of
+from measure import PROGRAMS, Missing, Row, Skipped, best_of, shared_memory
 
 WORKERS = 2
 TRIPS = 2_000
@@ -46,10 +44,7 @@ def time_bare_nng():
 
 def compare(link, time_peer):
     """Microseconds for a trip: ours, and the peer's."""
-    with (
-        mock.patch.dict(os.environ, DREF_NO_SHM=str(int(link != "shm"))),
-        dref.local(WORKERS, "cpu", threads=1) as s,
-    ):
+    with shared_memory(link == "shm"), dref.local(WORKERS, "cpu", threads=1) as s:
         status = s.status()
         assert {end["link"] for end in status["clients"] + status["workers"]} == {link}
         best = best_of({"ours": lambda: time_ours(s), "peer": time_peer}, ROUNDS)

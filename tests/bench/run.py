@@ -14,6 +14,7 @@ from measure import BUILD, Missing, Row, Skipped
 
 BENCHMARKS = [
     "latency",
+    "spinning",
     "calls",
     "registers",
     "startup",

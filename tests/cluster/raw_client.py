@@ -18,7 +18,7 @@ def pack(value):
     if isinstance(value, int):
         return bytes([value]) if value < 128 else b"\xcf" + value.to_bytes(8, "big")
     if isinstance(value, str):
-        return bytes([0xA0 + len(value)]) + value.encode()
+        return bytes([0xD9, len(value)]) + value.encode()
     return bytes([0x90 + len(value)]) + b"".join(map(pack, value))
 
 

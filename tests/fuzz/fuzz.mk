@@ -1,10 +1,11 @@
 # Fuzz targets: fuzz_NAME.c, with NAME.dict and the objects listed here.
 
-FUZZERS ?= wire task npy safetensors
+FUZZERS ?= wire lane task npy safetensors
 SECONDS ?= 600
 
 fuzz_objects = $(1:%=$(BUILD)/obj/tests/%.o)
 fuzz_wire := $(call fuzz_objects,fuzz/wire_seeds) $(controller)
+fuzz_lane := $(protocol)
 fuzz_task := $(call fuzz_objects,unit/task/steps) $(backends)
 fuzz_npy := $(call fuzz_objects,fuzz/files) $(common)
 fuzz_safetensors := $(fuzz_npy)
