@@ -36,6 +36,7 @@ struct dref_library {
     dref_recent variants;
     STAILQ_HEAD(, retiree) retired;
     size_t retired_count;
+    uint64_t generation;
 
     /* Kept between calls for their memory. */
     dref_bytes plan_key;
@@ -54,7 +55,8 @@ struct dref_function {
 typedef struct variant {
     retiree head;
     dref_library *library;
-    const dref_function *function; /* NULL for a built-in */
+    size_t references;       /* the cache's, and those of callers' own plans */
+    dref_function *function; /* NULL for a built-in */
     dref_task *builtin_task;
     dref_typed_task *typed;
     dref_repertoire repertoire;
@@ -67,6 +69,7 @@ typedef struct cached_plan {
     variant *variant;
     dref_binding *binding;
     dref_pick pick;
+    uint64_t last_ticket; /* of its latest launch */
     dref_type builtin_output;
 } cached_plan;
 
@@ -132,11 +135,17 @@ static void destroy_variant(void *value)
     dref_dealloc(self);
 }
 
-static void retire_variant(void *value)
+static void release_variant(variant *self)
+{
+    if (--self->references == 0)
+        retire(self->library, &self->head, destroy_variant);
+}
+
+static void evict_variant(void *value)
 {
     variant *self = value;
     dref_recent_drop_if(&self->library->plans, is_plan_of, self);
-    retire(self->library, &self->head, destroy_variant);
+    release_variant(self);
 }
 
 static void destroy_function(void *value)
@@ -161,7 +170,7 @@ dref_status dref_library_create(dref_backend *backend, dref_library **out_librar
     **out_library = (dref_library){
         .backend = backend,
         .plans = {.capacity = MAX_PLANS, .destroy = retire_plan},
-        .variants = {.capacity = MAX_VARIANTS, .destroy = retire_variant},
+        .variants = {.capacity = MAX_VARIANTS, .destroy = evict_variant},
     };
     dref_ledger_init(&(*out_library)->ledger, backend);
     STAILQ_INIT(&(*out_library)->retired);
@@ -321,7 +330,7 @@ static void write_plan_key(dref_bytes *key, const dref_plan_request *request)
 
 /* A request as its task sees it. */
 typedef struct task_call {
-    const dref_function *function;
+    dref_function *function;
     const char *builtin_text;
     const dref_task_arg *args;
     size_t arg_count;
@@ -398,7 +407,7 @@ static dref_status find_variant(dref_library *library, const task_call *call, va
     if (!made)
         return no_memory(err);
 
-    *made = (variant){.library = library, .function = call->function};
+    *made = (variant){.library = library, .references = 1, .function = call->function};
     dref_status status = type_variant(made, call, err);
     if (status != DREF_OK) {
         destroy_variant(made);
@@ -433,10 +442,10 @@ dref_status dref_library_bind(dref_library *library, const dref_plan_request *re
     return status;
 }
 
+/* Completes a plan that has just been bound. */
 static dref_status fill_plan(dref_library *library, const dref_plan_request *request,
                              cached_plan *cached, dref_error *err)
 {
-    DREF_TRY(bind_call(library, request, &cached->variant, &cached->binding, err));
     DREF_TRY(
         dref_repertoire_pick(&cached->variant->repertoire, cached->binding, &cached->pick, err));
 
@@ -450,8 +459,27 @@ static dref_status fill_plan(dref_library *library, const dref_plan_request *req
                                      : &cached->builtin_output,
         .shares = signature->shares,
         .scratch_size = cached->pick.scratch_size,
+        .may_fault = dref_binding_may_fault(cached->binding),
         .wants_tuning = cached->pick.wants_tuning,
     };
+    return DREF_OK;
+}
+
+static dref_status make_plan(dref_library *library, const dref_plan_request *request,
+                             cached_plan **out_cached, dref_error *err)
+{
+    cached_plan *cached = dref_calloc(1, sizeof *cached);
+    if (!cached)
+        return no_memory(err);
+
+    dref_status status = bind_call(library, request, &cached->variant, &cached->binding, err);
+    if (status == DREF_OK)
+        status = fill_plan(library, request, cached, err);
+    if (status != DREF_OK) {
+        destroy_plan(cached);
+        return status;
+    }
+    *out_cached = cached;
     return DREF_OK;
 }
 
@@ -462,16 +490,22 @@ static bool is_any_plan(const void *value, const void *context)
     return true;
 }
 
-dref_status dref_library_plan(dref_library *library, const dref_plan_request *request,
-                              const dref_plan **out_plan, dref_error *err)
+uint64_t dref_library_generation(dref_library *library)
 {
     /* This follows a search, beside which planning everything again costs nothing. */
     dref_ledger_review(&library->ledger);
     if (library->ledger.changed) {
         library->ledger.changed = false;
+        library->generation++;
         dref_recent_drop_if(&library->plans, is_any_plan, NULL);
     }
+    return library->generation;
+}
 
+dref_status dref_library_plan(dref_library *library, const dref_plan_request *request,
+                              const dref_plan **out_plan, dref_error *err)
+{
+    dref_library_generation(library);
     write_plan_key(&library->plan_key, request);
     if (library->plan_key.failed)
         return no_memory(err);
@@ -482,15 +516,7 @@ dref_status dref_library_plan(dref_library *library, const dref_plan_request *re
     if (cached)
         return DREF_OK;
 
-    cached = dref_calloc(1, sizeof *cached);
-    if (!cached)
-        return no_memory(err);
-
-    dref_status status = fill_plan(library, request, cached, err);
-    if (status != DREF_OK) {
-        destroy_plan(cached);
-        return status;
-    }
+    DREF_TRY(make_plan(library, request, &cached, err));
     if (!dref_recent_add(&library->plans, key, cached))
         return no_memory(err);
 
@@ -498,10 +524,70 @@ dref_status dref_library_plan(dref_library *library, const dref_plan_request *re
     return DREF_OK;
 }
 
+static cached_plan *whole_of(const dref_plan *plan)
+{
+    return (cached_plan *)((const char *)plan - offsetof(cached_plan, plan));
+}
+
 dref_status dref_plan_launch(const dref_plan *plan, const dref_launch_memory *memory,
                              dref_error *err)
 {
-    cached_plan *cached = (cached_plan *)((const char *)plan - offsetof(cached_plan, plan));
-    return dref_repertoire_launch(&cached->variant->repertoire, cached->binding, &cached->pick,
-                                  memory, err);
+    cached_plan *cached = whole_of(plan);
+    dref_status status = dref_repertoire_launch(&cached->variant->repertoire, cached->binding,
+                                                &cached->pick, memory, err);
+    cached->last_ticket = cached->library->backend->queued;
+    return status;
+}
+
+/* ---- Callers' own plans ---- */
+
+dref_status dref_plan_create(dref_library *library, const dref_plan_request *request,
+                             dref_plan **out_plan, dref_error *err)
+{
+    cached_plan *own;
+    *out_plan = NULL;
+    DREF_TRY(make_plan(library, request, &own, err));
+
+    own->variant->references++;
+    if (own->variant->function)
+        dref_function_retain(own->variant->function);
+    *out_plan = &own->plan;
+    return DREF_OK;
+}
+
+void dref_plan_destroy(dref_plan *plan)
+{
+    if (!plan)
+        return;
+
+    variant *owner = whole_of(plan)->variant;
+    dref_function *function = owner->function;
+    retire_plan(whole_of(plan));
+    release_variant(owner);
+    dref_function_release(function);
+}
+
+dref_status dref_plan_revise(dref_plan **plan, const dref_plan_request *request, dref_error *err)
+{
+    cached_plan *own = whole_of(*plan);
+    dref_library *library = own->library;
+    task_call call;
+    variant *found = own->variant;
+    DREF_TRY(resolve(library, request, &call, err));
+    if (!request->function)
+        DREF_TRY(find_variant(library, &call, &found, err));
+
+    /* A fault that the device has yet to find is told in terms of the binding. */
+    bool is_in_use = own->plan.may_fault && own->last_ticket > library->backend->finished;
+    if (found == own->variant && !is_in_use) {
+        DREF_TRY(dref_binding_renew(own->binding, found->typed, call.args, call.arg_count,
+                                    request->worker_rank, request->num_workers, err));
+        return fill_plan(library, request, own, err);
+    }
+
+    dref_plan *successor;
+    DREF_TRY(dref_plan_create(library, request, &successor, err));
+    dref_plan_destroy(*plan);
+    *plan = successor;
+    return DREF_OK;
 }

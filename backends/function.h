@@ -49,12 +49,25 @@ typedef struct dref_plan {
     const dref_type *outputs; /* accepted by dref_type_size */
     const int8_t *shares;     /* as in dref_signature */
     size_t scratch_size;
+    bool may_fault;    /* some subscript is checked as it is used */
     bool wants_tuning; /* the caller should tune this call, and plan it again */
 } dref_plan;
 
 /* The plan holds until the next call of this function, or the release of its function. */
 dref_status dref_library_plan(dref_library *library, const dref_plan_request *request,
                               const dref_plan **out_plan, dref_error *err);
+
+/* A plan of the caller's own, which keeps its function and kernel alive. `destroy` accepts NULL. */
+dref_status dref_plan_create(dref_library *library, const dref_plan_request *request,
+                             dref_plan **out_plan, dref_error *err);
+void dref_plan_destroy(dref_plan *plan);
+
+/* Plans such a call again, with other values for its scalars. As a rule that allocates nothing, but
+ * the plan may move. After a failure it is good only for another try. */
+dref_status dref_plan_revise(dref_plan **plan, const dref_plan_request *request, dref_error *err);
+
+/* It changes when plans that were made before would now get other schedules. */
+uint64_t dref_library_generation(dref_library *library);
 
 /* Planning as far as it compiles nothing: the call's binding, which the caller destroys before it
  * next uses the library, and the schedule that the call would get. Of the backend this needs only

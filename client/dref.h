@@ -455,6 +455,74 @@ DREF_API dref_status dref_allreduce(dref_session *session, dref_arg input, dref_
                                     const dref_options *options, dref_reg *out_reg,
                                     dref_error *err);
 
+/* ---- Programs ---- */
+
+typedef struct dref_program dref_program;
+
+/* Begins to record a program. Until dref_record_end, this thread's commands in the session become
+ * its steps, and run nothing; a call that would wait for workers fails. A register that a step
+ * makes is a temporary, which exists only within the program. Any other that a step names is
+ * captured: it stays alive with the program, and is read and written when that runs. A put, a load
+ * or a define happens once, now. `out_parameters` gets a temporary, holding an integer, for each
+ * parameter. */
+DREF_API dref_status dref_record_begin(dref_session *session, size_t parameter_count,
+                                       dref_reg *out_parameters, dref_program **out_program,
+                                       dref_error *err);
+
+/* Steps that take effect at the end of an iteration. The first sends the caller worker 0's value,
+ * as it is at this step. The second makes that iteration the last, on all ranks, if its one element
+ * is true on any. Of the options, both use the source, and the second the ranks. */
+DREF_API dref_status dref_emit(dref_program *program, dref_arg value, const dref_options *options,
+                               dref_error *err);
+DREF_API dref_status dref_stop_if(dref_program *program, dref_arg condition,
+                                  const dref_options *options, dref_error *err);
+
+/* Sends the program to the workers. After a failure it can only be destroyed. */
+DREF_API dref_status dref_record_end(dref_program *program, dref_error *err);
+
+/* Accepts NULL, and a program that is being recorded. Its runs go on. Destroy a session's programs
+ * and runs before dref_close. */
+DREF_API void dref_program_destroy(dref_program *program);
+
+typedef struct dref_run dref_run;
+
+#define DREF_UNTIL_STOPPED UINT64_MAX
+
+typedef struct dref_run_options {
+    const char *file; /* as in dref_options */
+    int line;
+    const int64_t *values; /* of the parameters, in the first iteration */
+    const int64_t *steps;  /* what each iteration adds to them; NULL: nothing */
+    size_t parameter_count;
+    bool widen; /* as in dref_read_options, for what is emitted */
+    uint64_t reserved[6];
+} dref_run_options;
+
+/* Queues `repeat` iterations, which the session's later commands follow. `out_run` may be NULL. */
+DREF_API dref_status dref_program_run(dref_program *program, uint64_t repeat,
+                                      const dref_run_options *options, dref_run **out_run,
+                                      dref_error *err);
+
+/* Waits for the next iteration's values; `count` must be the number of the program's emits. End
+ * each with dref_value_fini. If one is claimed, that is reported in place of them all, and the next
+ * call goes on. When the run is over, this sets `out_ended`, and once reports the run's failure,
+ * unless it has done so already or that is the doing of dref_run_cancel. */
+DREF_API dref_status dref_run_next(dref_run *run, double timeout, dref_value *out_values,
+                                   size_t count, bool *out_ended, dref_error *err);
+
+/* Waits until the run is over, and reports the earliest claim that any step ended in, the same each
+ * time. `out_iterations`, which may be NULL, gets how many were run, after such a failure too. */
+DREF_API dref_status dref_run_wait(dref_run *run, double timeout, uint64_t *out_iterations,
+                                   dref_error *err);
+DREF_API bool dref_run_done(dref_run *run);
+
+/* Ends the run after a whole iteration, the same on all ranks, without waiting. If that leaves any
+ * out, the captures that the program writes are claimed as `cancelled`, and can be rolled back. */
+DREF_API dref_status dref_run_cancel(dref_run *run, dref_error *err);
+
+/* Accepts NULL. An unfinished run goes on, and what it emits is dropped. */
+DREF_API void dref_run_destroy(dref_run *run);
+
 /* ---- Files on this host ---- */
 
 /* Reads a whole tensor from a .npy, a .safetensors or an index.json. */

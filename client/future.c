@@ -305,6 +305,9 @@ void dref_futures_answer(dref_session *session, const dref_answer *answer)
 
     if (is_pinned(answer))
         dref_rankset_add(&future->pinned, answer->rank);
+    if (answer->header.kind == DREF_KIND_INT)
+        future->iterations =
+            DREF_MAX_OF(future->iterations, (uint64_t)answer->header.scalar.integer);
     if (answer->error)
         note_failure(future, answer->error);
     else if (future->share_count > 0)

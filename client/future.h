@@ -34,6 +34,8 @@ struct dref_future {
     bool is_fetching;
     size_t missing; /* bytes */
 
+    uint64_t iterations; /* of a run: the most that any rank has done */
+
     bool done;
     bool taken;
     dref_error failure; /* the one that precedes all others, if there was any */
@@ -69,5 +71,8 @@ void dref_futures_lose(dref_session *session, const dref_error *loss);
 
 /* Fills the future's value from its shares' headers and heads, and sets their stripes. */
 dref_status dref_future_assemble(dref_future *future, dref_error *err);
+
+/* Makes a bf16 or quantised tensor f32. A failure leaves it as it was. It needs no lock. */
+dref_status dref_value_widen(dref_value *value, dref_error *err);
 
 #endif

@@ -51,7 +51,7 @@ static dref_status describe_read(const dref_session *session, dref_operand *inpu
                               out_read, err);
 }
 
-static dref_status widen(dref_value *value, dref_error *err)
+dref_status dref_value_widen(dref_value *value, dref_error *err)
 {
     dref_dtype dtype = value->type.dtype;
     if (dtype != DREF_BF16 && !dref_dtype_is(dtype, DREF_CLASS_QUANTISED))
@@ -87,7 +87,7 @@ dref_status dref_get(dref_session *session, dref_reg reg, const dref_read_option
 
     dref_status status = consult(session, read, options, timeout, out_value, err);
     if (status == DREF_OK && options->widen)
-        status = widen(out_value, err);
+        status = dref_value_widen(out_value, err);
     if (status != DREF_OK)
         dref_value_fini(out_value);
 
@@ -142,7 +142,7 @@ dref_status dref_future_wait(dref_future *future, double timeout, dref_value *ou
     *out_value = (dref_value){0};
     DREF_TRY(dref_session_enter(session, err));
     DREF_TRY(dref_session_leave(session, dref_future_take(future, &wait, out_value, err)));
-    if (!future->options.widen || widen(out_value, err) == DREF_OK)
+    if (!future->options.widen || dref_value_widen(out_value, err) == DREF_OK)
         return DREF_OK;
 
     /* The value goes back, so that the wait can be repeated. */

@@ -5,6 +5,7 @@
 #include "client/future.h"
 #include "client/locate.h"
 #include "client/reserved.h"
+#include "client/run.h"
 #include "common/clock.h"
 #include "common/config.h"
 #include "common/memory.h"
@@ -76,6 +77,9 @@ static void lose_controller(dref_session *session, dref_error *cause)
  * local cluster, does not blame the controller on waking. */
 void dref_session_look(dref_session *session, int64_t now)
 {
+    /* What is awaited may be queued behind the run. */
+    if (session->paused)
+        dref_run_resume(session->paused);
     if (now < session->next_look)
         return;
 
@@ -217,6 +221,9 @@ static dref_status handle(dref_session *session, const dref_message *message, dr
         return DREF_OK;
     case DREF_MESSAGE_ANSWER:
         dref_futures_answer(session, &message->answer);
+        return DREF_OK;
+    case DREF_MESSAGE_EMISSION:
+        dref_runs_deliver(session, &message->emission);
         return DREF_OK;
     case DREF_MESSAGE_DATA:
         dref_futures_deliver(session, &message->transfer);
@@ -385,6 +392,7 @@ void dref_close(dref_session *session)
     dref_functions_fini(session);
     dref_failures_fini(&session->failures);
     dref_map_fini(&session->futures);
+    dref_map_fini(&session->runs);
     pthread_cond_destroy(&session->changed);
     pthread_mutex_destroy(&session->lock);
     dref_dealloc(session->ranks);

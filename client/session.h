@@ -56,6 +56,11 @@ struct dref_session {
 
     dref_failures failures;
     dref_map functions;
+
+    LIST_HEAD(, dref_program) recordings; /* at most one for each thread */
+    size_t program_bytes;
+    dref_map runs;           /* those that the caller has a handle on, by request */
+    struct dref_run *paused; /* or NULL */
 };
 
 /* Takes the lock, unless this process may not touch the session. */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/functions.h"
+#include "client/recording.h"
 #include "client/reserved.h"
 
 dref_reg dref_options_output(const dref_options *options, size_t index)
@@ -135,22 +136,39 @@ static void count_references(dref_session *session, const dref_command *command,
         session->references -= command->inputs[i].use == DREF_USE_LAST && session->references > 0;
 }
 
-dref_status dref_submit(dref_session *session, dref_message *message, dref_wait *wait,
-                        dref_error *err)
+dref_status dref_session_admits(const dref_session *session, dref_opcode op, dref_error *err)
+{
+    DREF_TRY(dref_session_check(session, err));
+    if (session->size == 0 && op != DREF_OPCODE_SYNC && op != DREF_OPCODE_FREE)
+        return dref_fail(err, DREF_UNAVAILABLE,
+                         "the session has no workers: none was in service at %s when it began",
+                         session->url);
+    if (op > DREF_OPCODE_CANCEL && op >= session->opcodes)
+        return dref_fail(err, DREF_UNSUPPORTED,
+                         "the controller at %s is too old to %s; upgrade the cluster's daemons",
+                         session->url, dref_command_name(&(dref_command){.op = op}));
+    return DREF_OK;
+}
+
+static dref_status refuse_locals(const dref_operand *operands, size_t count, dref_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (dref_is_local(operands[i].reg))
+            return dref_fail_stale(err, operands[i].reg);
+    }
+    return DREF_OK;
+}
+
+dref_status dref_send_command(dref_session *session, dref_message *message, dref_wait *wait,
+                              dref_error *err)
 {
     dref_command *command = &message->command;
     while (wait && !can_send(session, command))
         DREF_TRY(dref_session_wait(session, wait, err));
 
-    DREF_TRY(dref_session_check(session, err));
-    if (session->size == 0 && command->op != DREF_OPCODE_SYNC && command->op != DREF_OPCODE_FREE)
-        return dref_fail(err, DREF_UNAVAILABLE,
-                         "the session has no workers: none was in service at %s when it began",
-                         session->url);
-    if (command->op > DREF_OPCODE_CANCEL && command->op >= session->opcodes)
-        return dref_fail(err, DREF_UNSUPPORTED,
-                         "the controller at %s is too old to %s; upgrade the cluster's daemons",
-                         session->url, dref_command_name(command));
+    DREF_TRY(dref_session_admits(session, command->op, err));
+    DREF_TRY(refuse_locals(command->inputs, command->input_count, err));
+    DREF_TRY(refuse_locals(command->outputs, command->output_count, err));
 
     dref_lease leases[2] = {session->leases[0], session->leases[1]};
     size_t size;
@@ -159,8 +177,10 @@ dref_status dref_submit(dref_session *session, dref_message *message, dref_wait 
         return dref_fail_registers(err, session->max_references);
 
     DREF_TRY(dref_command_check(command, session->size, err));
+    dref_loans loans = dref_recordings_borrow(session, command);
     DREF_TRY(dref_link_queue(session->link, message, &size, err));
 
+    dref_recordings_owe(session, command, loans);
     memcpy(session->leases, leases, sizeof leases);
     session->credit -= dref_command_cost(command, size);
     count_references(session, command, made);
@@ -170,6 +190,14 @@ dref_status dref_submit(dref_session *session, dref_message *message, dref_wait 
     else
         dref_link_flush_soon(session->link);
     return DREF_OK;
+}
+
+dref_status dref_submit(dref_session *session, dref_message *message, dref_wait *wait,
+                        dref_error *err)
+{
+    dref_program *program = dref_recordings_find_own(session);
+    return program ? dref_recording_take(program, message, wait, err)
+                   : dref_send_command(session, message, wait, err);
 }
 
 dref_status dref_submit_with(dref_session *session, dref_command command,
@@ -200,6 +228,9 @@ dref_status dref_submit_making(dref_session *session, dref_command command,
 
 dref_status dref_submit_free(dref_session *session, dref_reg reg, dref_error *err)
 {
+    if (dref_is_local(reg))
+        return DREF_OK;
+
     dref_operand last = {.reg = reg, .use = DREF_USE_LAST};
     dref_message message = dref_command_message(
         (dref_command){.op = DREF_OPCODE_FREE, .inputs = &last, .input_count = 1});

@@ -45,8 +45,15 @@ dref_status dref_path_anchor(const char *path, dref_path *out_path, dref_error *
 
 /* With the lock held: checks a command, gives ids to its fresh outputs, and queues it. It waits for
  * credit, unless `wait` is NULL. On failure nothing has changed. */
+dref_status dref_send_command(dref_session *session, dref_message *message, dref_wait *wait,
+                              dref_error *err);
+
+/* The same, unless the calling thread is recording a program that takes the command. */
 dref_status dref_submit(dref_session *session, dref_message *message, dref_wait *wait,
                         dref_error *err);
+
+/* Fails if the session cannot run commands of this op. */
+dref_status dref_session_admits(const dref_session *session, dref_opcode op, dref_error *err);
 
 /* With the lock held: gives up a reference. Never waits. */
 dref_status dref_submit_free(dref_session *session, dref_reg reg, dref_error *err);

@@ -185,6 +185,7 @@ static void halt(dref_core *core, const dref_client *client, bool has_died)
 void dref_clients_end(dref_core *core, dref_client *client)
 {
     dref_log(DREF_LOG_DEBUG, "a session ended, holding %zu registers", client->holds.count);
+    dref_runs_abort(core, client);
     if (!client->closing)
         halt(core, client, true);
 
@@ -204,6 +205,7 @@ void dref_clients_end(dref_core *core, dref_client *client)
 void dref_clients_destroy(dref_client *client)
 {
     dref_definitions_fini(client);
+    dref_programs_fini(client);
     dref_map_fini(&client->holds);
     dref_bytes_fini(&client->queue);
     dref_dealloc(client);
@@ -274,7 +276,12 @@ dref_status dref_clients_hear(dref_core *core, dref_client *client, dref_message
         }
         if (message->command.op == DREF_OPCODE_TUNE)
             client->last_search = message->command.request;
+        if (message->command.op == DREF_OPCODE_RUN)
+            DREF_TRY(dref_runs_expect(client, &message->command, err));
         return dref_order_submit(core, client, message, frame, err);
+    case DREF_MESSAGE_STEER:
+        dref_runs_steer(client, &message->steering);
+        return DREF_OK;
     case DREF_MESSAGE_STOP:
         stop_searches(core, client);
         return DREF_OK;

@@ -32,6 +32,12 @@ static void remember(dref_client *client, uint64_t reg, dref_view frame)
     client->definition_bytes += frame.size;
 }
 
+void dref_definitions_review(dref_client *client, uint64_t reg)
+{
+    if (dref_map_find(&client->definitions, reg) && !dref_map_find(&client->holds, reg))
+        forget(client, reg);
+}
+
 void dref_definitions_follow(dref_client *client, const dref_command *command, dref_view frame)
 {
     if (command->op != DREF_OPCODE_DEFINE && client->definitions.count == 0)
@@ -41,11 +47,8 @@ void dref_definitions_follow(dref_client *client, const dref_command *command, d
         if (command->outputs[i].use == DREF_USE_BORROW)
             forget(client, command->outputs[i].reg);
     }
-    for (size_t i = 0; i < command->input_count; i++) {
-        uint64_t reg = command->inputs[i].reg;
-        if (dref_map_find(&client->definitions, reg) && !dref_map_find(&client->holds, reg))
-            forget(client, reg);
-    }
+    for (size_t i = 0; i < command->input_count; i++)
+        dref_definitions_review(client, command->inputs[i].reg);
 
     if (command->op == DREF_OPCODE_DEFINE && command->outputs[0].use != DREF_USE_STALE)
         remember(client, command->outputs[0].reg, frame);

@@ -28,18 +28,22 @@ void dref_fences_end_fault(dref_core *core, const dref_place *fault)
         dref_fences_settle(core, client, NULL);
 }
 
-static void settle_writers(dref_core *core, const dref_client *user, const dref_operand *operands,
-                           size_t count)
+static void settle_writer(dref_core *core, const dref_client *user, uint64_t reg)
 {
-    for (size_t i = 0; i < count; i++) {
-        const dref_shared *shared = dref_map_get(&core->shared, operands[i].reg);
-        if (!shared || shared->writer == user->id)
-            continue;
+    const dref_shared *shared = dref_map_get(&core->shared, reg);
+    if (!shared || shared->writer == user->id)
+        return;
 
-        dref_client *writer = dref_map_get(&core->clients, shared->writer);
-        if (writer && shared->stamp.sequence > writer->fenced_at)
-            dref_fences_settle(core, writer, NULL);
-    }
+    dref_client *writer = dref_map_get(&core->clients, shared->writer);
+    if (writer && shared->stamp.sequence > writer->fenced_at)
+        dref_fences_settle(core, writer, NULL);
+}
+
+void dref_fences_precede_run(dref_core *core, dref_client *client, const dref_kept_program *program)
+{
+    for (size_t i = 0; i < program->capture_count; i++)
+        settle_writer(core, client, program->captures[i]);
+    client->unsettled = true;
 }
 
 void dref_fences_precede(dref_core *core, dref_client *client, const dref_command *command)
@@ -47,8 +51,10 @@ void dref_fences_precede(dref_core *core, dref_client *client, const dref_comman
     if (command->op == DREF_OPCODE_FREE)
         return;
 
-    settle_writers(core, client, command->inputs, command->input_count);
-    settle_writers(core, client, command->outputs, command->output_count);
+    for (size_t i = 0; i < command->input_count; i++)
+        settle_writer(core, client, command->inputs[i].reg);
+    for (size_t i = 0; i < command->output_count; i++)
+        settle_writer(core, client, command->outputs[i].reg);
     if (command->op == DREF_OPCODE_READ || command->op == DREF_OPCODE_SYNC ||
         command->op == DREF_OPCODE_ROLLBACK || command->op == DREF_OPCODE_TUNE)
         dref_fences_settle(core, client, NULL);

@@ -146,7 +146,7 @@ static dref_status keep(dref_core *core, dref_client *client, const dref_request
                         dref_error *err)
 {
     DREF_TRY(dref_text_check_name("a register's name", request->name, DREF_MAX_NAME, err));
-    if (!dref_map_find(&client->holds, request->reg))
+    if (!dref_registers_is_held(client, request->reg))
         return dref_fail_stale(err, request->reg);
     if (core->name_count >= core->config.quotas.names && !dref_names_look_up(core, request->name))
         return dref_fail(err, DREF_LIMIT_EXCEEDED, "this cluster has at most %" PRIu64 " names",

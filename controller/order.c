@@ -145,12 +145,32 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
     DREF_TRY(dref_registers_track(core, client, command, &changed, err));
     if (changed)
         DREF_TRY(rewrite(core, message, &frame, err));
+    if (command->op == DREF_OPCODE_RECORD)
+        DREF_TRY(dref_programs_record(client, &command->record, frame, err));
 
     answer_for_lost(core, client, command);
     place(core, client, command, frame);
     dref_registers_stamp(core, client, command);
     dref_definitions_follow(client, command, frame);
-    dref_pace_count(core, client, command);
+    if (command->op == DREF_OPCODE_DISCARD)
+        dref_programs_discard(core, client, command->record.id);
+    dref_pace_count(core, client, command, 1);
+    return DREF_OK;
+}
+
+static bool is_run(const dref_message *message)
+{
+    return message->kind == DREF_MESSAGE_COMMAND && message->command.op == DREF_OPCODE_RUN;
+}
+
+static dref_status admit_slice(dref_core *core, dref_client *client, dref_command *command,
+                               dref_view frame, dref_error *err)
+{
+    DREF_TRY(dref_runs_advance(core, client, command, err));
+    if (command->run.first == 0)
+        answer_for_lost(core, client, command);
+    if (command->run.is_last)
+        repay(core, client, dref_command_cost(command, frame.size));
     return DREF_OK;
 }
 
@@ -158,6 +178,8 @@ static dref_status admit_command(dref_core *core, dref_client *client, dref_mess
 static dref_status admit(dref_core *core, dref_client *client, dref_message *message,
                          dref_view frame, dref_error *err)
 {
+    if (is_run(message))
+        return admit_slice(core, client, &message->command, frame, err);
     if (message->kind == DREF_MESSAGE_COMMAND)
         return admit_command(core, client, message, frame, err);
 
@@ -180,7 +202,7 @@ static bool has_credit(const dref_client *client)
 
 static bool may_go_on(const dref_core *core, dref_client *client)
 {
-    return dref_pace_allows(core, client) && has_credit(client);
+    return dref_pace_allows(core, client) && has_credit(client) && dref_runs_allow(client);
 }
 
 static bool is_waiting(const dref_client *client)
@@ -188,18 +210,19 @@ static bool is_waiting(const dref_client *client)
     return client->queue.size > 0;
 }
 
-static bool is_admissible(const dref_core *core, dref_client *client, dref_message_kind kind)
+/* A run goes from the queue, where it stays until its last slice. */
+static bool is_admissible(const dref_core *core, dref_client *client, const dref_message *message)
 {
-    if (kind == DREF_MESSAGE_COMMAND)
-        return may_go_on(core, client);
-    return kind != DREF_MESSAGE_KEEP || has_credit(client);
+    if (message->kind == DREF_MESSAGE_COMMAND)
+        return !is_run(message) && may_go_on(core, client);
+    return message->kind != DREF_MESSAGE_KEEP || has_credit(client);
 }
 
 dref_status dref_order_submit(dref_core *core, dref_client *client, dref_message *message,
                               dref_view frame, dref_error *err)
 {
     bool was_waiting = is_waiting(client);
-    if (!was_waiting && is_admissible(core, client, message->kind))
+    if (!was_waiting && is_admissible(core, client, message))
         return admit(core, client, message, frame, err);
 
     dref_bytes_append(&client->queue, frame.data, frame.size);
@@ -239,7 +262,6 @@ static void take_turn(dref_core *core, dref_client *client)
     for (int64_t spent = 0; spent < TURN_COST && dref_frame_take(&rest, &frame);) {
         dref_message message;
         dref_error err;
-        client->queue_start += frame.size;
         if (dref_decode(&core->decoder, frame, &message, &err) != DREF_OK ||
             admit(core, client, &message, frame, &err) != DREF_OK) {
             dref_core_refuse_client(core, client, &err);
@@ -248,6 +270,10 @@ static void take_turn(dref_core *core, dref_client *client)
 
         if (message.kind == DREF_MESSAGE_CLOSE)
             return;
+        if (client->run.request)
+            break;
+
+        client->queue_start += frame.size;
         if (message.kind == DREF_MESSAGE_COMMAND)
             spent += dref_command_cost(&message.command, frame.size);
         if (message.kind == DREF_MESSAGE_KEEP || !dref_pace_allows(core, client))
@@ -297,23 +323,33 @@ void dref_order_repeat(dref_core *core, const dref_client *client, dref_worker *
     dref_core_send(core, worker->connection, &alone);
 }
 
+void dref_order_add_free(dref_core *core, dref_client *client, dref_freeing *freeing, uint64_t reg)
+{
+    freeing->regs[freeing->count++] = (dref_operand){.reg = reg, .use = DREF_USE_LAST};
+    if (freeing->count == DREF_COUNT(freeing->regs))
+        dref_order_end_frees(core, client, freeing);
+}
+
+void dref_order_end_frees(dref_core *core, dref_client *client, dref_freeing *freeing)
+{
+    dref_command command = {
+        .op = DREF_OPCODE_FREE, .inputs = freeing->regs, .input_count = freeing->count};
+    if (freeing->count > 0)
+        dref_order_insert(core, client, &command);
+    freeing->count = 0;
+}
+
 void dref_order_withdraw(dref_core *core, dref_client *client)
 {
     if (is_waiting(client))
         TAILQ_REMOVE(&core->turns, client, in_turn);
 
-    dref_operand regs[DREF_MAX_INPUTS];
-    dref_command command = {.op = DREF_OPCODE_FREE, .inputs = regs};
+    dref_freeing freeing = {.count = 0};
     DREF_MAP_EACH (hold, &client->holds) {
         if (dref_registers_unshare(core, hold->key))
-            regs[command.input_count++] = (dref_operand){.reg = hold->key, .use = DREF_USE_LAST};
-        if (command.input_count == DREF_COUNT(regs)) {
-            dref_order_insert(core, client, &command);
-            command.input_count = 0;
-        }
+            dref_order_add_free(core, client, &freeing, hold->key);
     }
-    if (command.input_count > 0)
-        dref_order_insert(core, client, &command);
+    dref_order_end_frees(core, client, &freeing);
 }
 
 void dref_order_free(dref_core *core, const dref_shared *shared)

@@ -31,10 +31,11 @@ bool dref_pace_allows(const dref_core *core, dref_client *client)
     return is_urgent || (client->pace.full_seats == 0 && !client->pace.clogged);
 }
 
-static void end_slice(dref_core *core, dref_client *client)
+static void end_slice(dref_core *core, dref_client *client, uint64_t count, uint64_t run)
 {
     dref_pace *pace = &client->pace;
-    dref_message mark = {.kind = DREF_MESSAGE_PACE, .slice = {client->id, pace->commands}};
+    dref_message mark = {.kind = DREF_MESSAGE_PACE,
+                         .slice = {.session = client->id, .commands = count, .run = run}};
     dref_order_flush(core);
 
     pace->commands = pace->requests = 0;
@@ -51,22 +52,35 @@ static void end_slice(dref_core *core, dref_client *client)
     }
 }
 
-void dref_pace_count(dref_core *core, dref_client *client, const dref_command *command)
+void dref_pace_count(dref_core *core, dref_client *client, const dref_command *command,
+                     uint64_t weight)
 {
     dref_pace *pace = &client->pace;
     pace->active = true;
-    pace->commands++;
+    pace->commands += weight;
     pace->requests += command->request != 0;
+
+    /* The time that a run's last slice takes says nothing of how many commands would fit. */
     if (pace->commands >= DREF_MAX_OF(pace->slice, (uint64_t)DREF_LEAST_SLICE) ||
         pace->requests == MOST_REQUESTS)
-        end_slice(core, client);
+        end_slice(core, client, command->op == DREF_OPCODE_RUN ? 1 : pace->commands, 0);
+}
+
+void dref_pace_mark_run(dref_core *core, dref_client *client, uint64_t iterations)
+{
+    client->pace.active = true;
+    end_slice(core, client, iterations, client->run.request);
+}
+
+uint64_t dref_pace_fit(uint64_t count, const dref_pace_mark *done)
+{
+    return count * SLICE_TIME / DREF_MAX_OF(done->busy_ns, UINT64_C(1));
 }
 
 static uint64_t next_size(const dref_pace_mark *done)
 {
     uint64_t commands = DREF_MIN_OF(done->commands, (uint64_t)LONE_SLICE);
-    uint64_t fitting = commands * SLICE_TIME / DREF_MAX_OF(done->busy_ns, UINT64_C(1));
-    return DREF_MIN_OF(fitting, commands * FASTEST_GROWTH);
+    return DREF_MIN_OF(dref_pace_fit(commands, done), commands * FASTEST_GROWTH);
 }
 
 void dref_pace_hear(dref_core *core, const dref_worker *worker, const dref_pace_mark *done)
@@ -77,8 +91,13 @@ void dref_pace_hear(dref_core *core, const dref_worker *worker, const dref_pace_
         return;
 
     dref_seat *seat = &client->seats[rank];
-    seat->slice = next_size(done);
-    if (seat->open_slices-- == DREF_OPEN_SLICES && --client->pace.full_seats == 0)
+    if (done->run)
+        dref_runs_hear(client, seat, done);
+    else
+        seat->slice = next_size(done);
+
+    bool is_freed = seat->open_slices-- == DREF_OPEN_SLICES && --client->pace.full_seats == 0;
+    if (is_freed || client->run.request)
         dref_order_resume(core);
 }
 

@@ -9,6 +9,9 @@ enum {
     LEASE_SIZE = 1 << 16
 };
 
+/* A hold counts the client's own references in its low bits, and its programs' above them. */
+#define PROGRAM_REFERENCE (UINT64_C(1) << 48)
+
 /* A client is always one lease ahead, so that it never waits for ids. */
 void dref_registers_lease(dref_core *core, dref_client *client)
 {
@@ -88,15 +91,40 @@ bool dref_registers_unshare(dref_core *core, uint64_t reg)
     return true;
 }
 
-/* Gives up one reference. True if that was the register's last anywhere. */
-static bool release(dref_core *core, dref_client *client, uint64_t reg)
+static dref_map_entry *own_hold(const dref_client *client, uint64_t reg)
 {
     dref_map_entry *hold = dref_map_find(&client->holds, reg);
-    if (!hold || --hold->count > 0)
+    return hold && hold->count % PROGRAM_REFERENCE > 0 ? hold : NULL;
+}
+
+bool dref_registers_is_held(const dref_client *client, uint64_t reg)
+{
+    return own_hold(client, reg) != NULL;
+}
+
+/* Gives up one reference. True if that was the register's last anywhere. */
+static bool release(dref_core *core, dref_client *client, dref_map_entry *hold, uint64_t reference)
+{
+    if (!hold)
         return false;
 
+    hold->count -= reference;
+    if (hold->count > 0)
+        return false;
+
+    uint64_t reg = hold->key;
     dref_map_remove(&client->holds, reg);
     return dref_registers_unshare(core, reg);
+}
+
+void dref_registers_capture(dref_client *client, uint64_t reg)
+{
+    dref_map_find(&client->holds, reg)->count += PROGRAM_REFERENCE;
+}
+
+bool dref_registers_uncapture(dref_core *core, dref_client *client, uint64_t reg)
+{
+    return release(core, client, dref_map_find(&client->holds, reg), PROGRAM_REFERENCE);
 }
 
 /* A rollback that lacks a member fails, so it must not cost a late one its heirloom. Workers judge
@@ -110,6 +138,18 @@ static bool is_vain(const dref_client *client, const dref_command *command)
     return false;
 }
 
+void dref_registers_stamp_one(dref_core *core, dref_client *client, uint64_t reg)
+{
+    dref_shared *shared = dref_map_get(&core->shared, reg);
+    if (!shared)
+        return;
+
+    shared->stamp = (dref_moment){core->config.started, core->last_sequence};
+    shared->writer = client->id;
+    shared->spoiled = false;
+    client->last_visible = core->last_sequence;
+}
+
 void dref_registers_stamp(dref_core *core, dref_client *client, const dref_command *command)
 {
     if (is_vain(client, command))
@@ -119,14 +159,8 @@ void dref_registers_stamp(dref_core *core, dref_client *client, const dref_comma
     const dref_operand *changed = dref_command_changes(command, &count);
 
     for (size_t i = 0; i < count; i++) {
-        dref_shared *shared =
-            changed[i].use == DREF_USE_BORROW ? dref_map_get(&core->shared, changed[i].reg) : NULL;
-        if (shared) {
-            shared->stamp = (dref_moment){core->config.started, core->last_sequence};
-            shared->writer = client->id;
-            shared->spoiled = false;
-            client->last_visible = core->last_sequence;
-        }
+        if (changed[i].use == DREF_USE_BORROW)
+            dref_registers_stamp_one(core, client, changed[i].reg);
     }
 }
 
@@ -134,8 +168,7 @@ static bool mark_stale(const dref_client *client, dref_operand *operands, size_t
 {
     bool changed = false;
     for (dref_operand *operand = operands; count > 0; operand++, count--) {
-        if (operand->reg && operand->use != DREF_USE_FRESH &&
-            !dref_map_find(&client->holds, operand->reg)) {
+        if (operand->reg && operand->use != DREF_USE_FRESH && !own_hold(client, operand->reg)) {
             operand->use = DREF_USE_STALE;
             changed = true;
         }
@@ -148,6 +181,8 @@ dref_status dref_registers_track(dref_core *core, dref_client *client, dref_comm
 {
     *out_changed = mark_stale(client, command->inputs, command->input_count);
     *out_changed |= mark_stale(client, command->outputs, command->output_count);
+    if (command->op == DREF_OPCODE_RECORD)
+        *out_changed |= mark_stale(client, command->record.captures, command->record.capture_count);
 
     for (size_t i = 0; i < command->output_count; i++) {
         if (command->outputs[i].use == DREF_USE_FRESH)
@@ -156,7 +191,8 @@ dref_status dref_registers_track(dref_core *core, dref_client *client, dref_comm
 
     for (size_t i = 0; i < command->input_count; i++) {
         dref_operand *input = &command->inputs[i];
-        if (input->use == DREF_USE_LAST && !release(core, client, input->reg)) {
+        if (input->use == DREF_USE_LAST &&
+            !release(core, client, own_hold(client, input->reg), 1)) {
             input->use = DREF_USE_BORROW;
             *out_changed = true;
         }

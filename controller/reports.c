@@ -141,7 +141,7 @@ static json_t *describe_failures(const dref_core *core)
         const dref_error *failure = &core->failures[i];
 
         /* clang-format off */
-        failures = append(failures, json_pack("{sI sI ss ss si ss ss ss}",
+        failures = append(failures, json_pack("{sI sI ss ss si ss ss ss so* so*}",
             "root", (json_int_t)failure->root,
             "sequence", (json_int_t)failure->sequence,
             "code", dref_status_name(failure->code),
@@ -149,7 +149,9 @@ static json_t *describe_failures(const dref_core *core)
             "worker", failure->worker,
             "worker_name", failure->worker_name,
             "command", failure->command,
-            "source", failure->source));
+            "source", failure->source,
+            "iteration", failure->in_program ? json_integer((json_int_t)failure->iteration) : NULL,
+            "step", failure->in_program ? json_integer(failure->step) : NULL));
         /* clang-format on */
     }
     return failures;

@@ -49,7 +49,9 @@ typedef struct dref_seat {
     bool loss_told; /* the client knows that this worker is lost */
     int fetches;    /* unanswered */
     int open_slices;
-    uint64_t slice; /* the size that would suit this worker, or 0 if that is not known */
+    uint64_t slice;       /* the size that would suit this worker, or 0 if that is not known */
+    uint64_t iterations;  /* the same, for the run in hand */
+    uint64_t stopped_run; /* the request of the latest run that it has stopped */
 } dref_seat;
 
 typedef struct dref_pace {
@@ -60,6 +62,24 @@ typedef struct dref_pace {
     bool clogged;      /* the client is not reading its answers */
     bool active;       /* it has had a command since the last tick */
 } dref_pace;
+
+typedef struct dref_kept_program {
+    dref_view frame; /* its RECORD, as the workers got it */
+    size_t cost;
+    uint64_t span;
+    size_t parameter_count;
+    size_t written_count; /* the captures that it writes come first */
+    size_t capture_count;
+    uint64_t captures[];
+} dref_kept_program;
+
+/* The run at the head of a session's queue, from its first slice to its last. */
+typedef struct dref_running {
+    uint64_t request; /* 0 if there is none */
+    uint64_t id;
+    const dref_kept_program *program;
+    uint64_t next; /* iteration */
+} dref_running;
 
 typedef struct dref_client {
     uint64_t id;         /* the session's */
@@ -76,11 +96,15 @@ typedef struct dref_client {
     bool unsettled;     /* it has had a command that can fail late, since */
     uint64_t fenced_at; /* its latest fence */
 
-    dref_map holds;   /* how many references it has to each register */
+    dref_map holds;   /* the references that it and its programs have to each register */
     dref_lease lease; /* the ids that it has yet to use, and then those after them */
     dref_lease next_lease;
     dref_map definitions; /* of its functions, by register */
     size_t definition_bytes;
+    dref_map programs;
+    size_t program_bytes;
+    dref_map runs; /* the dref_course of each in its queue, by request */
+    dref_running run;
 
     dref_bytes queue; /* frames that wait for credit, from `queue_start` on */
     size_t queue_start;
@@ -230,6 +254,15 @@ dref_status dref_registers_track(dref_core *core, dref_client *client, dref_comm
 
 /* Stamps the shared registers that the command at the latest place may change. */
 void dref_registers_stamp(dref_core *core, dref_client *client, const dref_command *command);
+void dref_registers_stamp_one(dref_core *core, dref_client *client, uint64_t reg);
+
+/* A program's hold on a register that its session holds. The second is true if the register is now
+ * to be freed. */
+void dref_registers_capture(dref_client *client, uint64_t reg);
+bool dref_registers_uncapture(dref_core *core, dref_client *client, uint64_t reg);
+
+/* Whether the client itself has a reference to `reg`. */
+bool dref_registers_is_held(const dref_client *client, uint64_t reg);
 
 /* Makes `reg` shared, with one reference, which is the caller's. */
 dref_status dref_registers_share(dref_core *core, uint64_t reg, dref_worker *const *workers,
@@ -273,6 +306,37 @@ void dref_definitions_follow(dref_client *client, const dref_command *command, d
 void dref_definitions_restore(dref_core *core, const dref_client *client, dref_worker *worker);
 void dref_definitions_fini(dref_client *client);
 
+/* Forgets the definition of `reg`, if it has one and the session holds it no more. */
+void dref_definitions_review(dref_client *client, uint64_t reg);
+
+/* ---- programs.c ---- */
+
+/* Follows a RECORD that has been tracked. `frame` is what the workers get. */
+dref_status dref_programs_record(dref_client *client, const dref_op_record *record, dref_view frame,
+                                 dref_error *err);
+
+/* Follows a DISCARD that has its place, and frees the registers that only the program held. */
+void dref_programs_discard(dref_core *core, dref_client *client, uint64_t id);
+void dref_programs_restore(dref_core *core, const dref_client *client, dref_worker *worker);
+void dref_programs_fini(dref_client *client);
+
+/* ---- runs.c ---- */
+
+/* Notes a RUN that is about to be queued, so that it can be steered from then on. */
+dref_status dref_runs_expect(dref_client *client, const dref_command *run, dref_error *err);
+void dref_runs_steer(dref_client *client, const dref_steering *steering);
+
+/* False while the run in hand must wait before its next slice. */
+bool dref_runs_allow(const dref_client *client);
+
+/* Makes the RUN at the head of the queue its own next slice, and sends that. */
+dref_status dref_runs_advance(dref_core *core, dref_client *client, dref_command *command,
+                              dref_error *err);
+void dref_runs_hear(dref_client *client, dref_seat *seat, const dref_pace_mark *done);
+
+/* Cancels the run in hand, if there is one, of a session that is ending. */
+void dref_runs_abort(dref_core *core, dref_client *client);
+
 /* ---- order.c ---- */
 
 dref_status dref_order_init(dref_core *core, dref_error *err);
@@ -295,7 +359,16 @@ void dref_order_withdraw(dref_core *core, dref_client *client);
  * credit. */
 void dref_order_insert(dref_core *core, dref_client *client, const dref_command *command);
 
-/* Sends the frame of an earlier DEFINE to one worker again, likewise. */
+/* Gathers registers that a session has let go of into commands that free them, likewise. */
+typedef struct dref_freeing {
+    size_t count;
+    dref_operand regs[DREF_MAX_INPUTS];
+} dref_freeing;
+
+void dref_order_add_free(dref_core *core, dref_client *client, dref_freeing *freeing, uint64_t reg);
+void dref_order_end_frees(dref_core *core, dref_client *client, dref_freeing *freeing);
+
+/* Sends the frame of an earlier DEFINE or RECORD to one worker again, likewise. */
 void dref_order_repeat(dref_core *core, const dref_client *client, dref_worker *worker,
                        dref_view frame);
 
@@ -307,8 +380,15 @@ void dref_order_free(dref_core *core, const dref_shared *shared);
 /* Whether the session may send its workers another command. */
 bool dref_pace_allows(const dref_core *core, dref_client *client);
 
-/* Counts a command that has its place. */
-void dref_pace_count(dref_core *core, dref_client *client, const dref_command *command);
+/* Counts a command that has its place, as `weight` commands. */
+void dref_pace_count(dref_core *core, dref_client *client, const dref_command *command,
+                     uint64_t weight);
+
+/* Ends a slice of the run in hand. */
+void dref_pace_mark_run(dref_core *core, dref_client *client, uint64_t iterations);
+
+/* How many would fill a slice, if `count` took the time that `done` gives. */
+uint64_t dref_pace_fit(uint64_t count, const dref_pace_mark *done);
 void dref_pace_hear(dref_core *core, const dref_worker *worker, const dref_pace_mark *done);
 void dref_pace_lose(dref_client *client, dref_seat *seat);
 
@@ -319,6 +399,8 @@ void dref_pace_tick(dref_client *client);
 
 /* In a session that has a GPU, this comes before each command takes its place. */
 void dref_fences_precede(dref_core *core, dref_client *client, const dref_command *command);
+void dref_fences_precede_run(dref_core *core, dref_client *client,
+                             const dref_kept_program *program);
 
 /* Orders a fence, if the session needs one. `just_lost` may be NULL. */
 void dref_fences_settle(dref_core *core, dref_client *client, const dref_worker *just_lost);

@@ -92,6 +92,7 @@ static void reseat(dref_core *core, dref_worker *worker)
             client->has_gpu |= dref_is_gpu(&worker->info.gpu);
             dref_clients_announce(core, client);
             dref_definitions_restore(core, client, worker);
+            dref_programs_restore(core, client, worker);
         }
     }
 }
@@ -231,6 +232,8 @@ dref_status dref_workers_hear(dref_core *core, dref_worker *worker, const dref_m
         return DREF_OK;
     case DREF_MESSAGE_ANSWER:
         return relay(core, worker, message->answer.session, message->answer.rank, message, err);
+    case DREF_MESSAGE_EMISSION:
+        return relay(core, worker, message->emission.session, 0, message, err);
     case DREF_MESSAGE_DATA:
     case DREF_MESSAGE_PROGRESS:
         return relay(core, worker, message->transfer.session, message->transfer.rank, message, err);

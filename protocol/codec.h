@@ -42,6 +42,10 @@ typedef struct dref_decoder {
 dref_status dref_decode(dref_decoder *decoder, dref_view frame, dref_message *out_message,
                         dref_error *err);
 
+/* The same, but earlier messages stay valid, until dref_decode or the decoder's end. */
+dref_status dref_decode_more(dref_decoder *decoder, dref_view frame, dref_message *out_message,
+                             dref_error *err);
+
 void dref_decoder_fini(dref_decoder *decoder);
 
 #endif

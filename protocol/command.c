@@ -6,24 +6,32 @@ enum {
     ANY = -1
 };
 
+/* Where an op may stand: among a session's commands, or a program's steps. */
+typedef enum setting {
+    ALONE,
+    ANYWHERE,
+    IN_PROGRAM,
+} setting;
+
 static const struct shape {
     const char *name;
     int inputs;
     int outputs;
     bool answers;
+    setting setting;
 } shapes[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_FREE] = {"free", ANY, 0, false},
     [DREF_OPCODE_UPLOAD] = {"upload", 0, 0, false},
     [DREF_OPCODE_COMMIT] = {"put", 0, ANY, false},
-    [DREF_OPCODE_ALLOC] = {"alloc", 0, 1, false},
+    [DREF_OPCODE_ALLOC] = {"alloc", 0, 1, false, ANYWHERE},
     [DREF_OPCODE_LOAD] = {"load", 0, 1, false},
     [DREF_OPCODE_KEYS] = {"keys", 0, 0, true},
-    [DREF_OPCODE_COPY] = {"copy", 1, 1, false},
-    [DREF_OPCODE_RESHAPE] = {"reshape", 1, 1, false},
-    [DREF_OPCODE_SLICE] = {"slice", 1, 1, false},
+    [DREF_OPCODE_COPY] = {"copy", 1, 1, false, ANYWHERE},
+    [DREF_OPCODE_RESHAPE] = {"reshape", 1, 1, false, ANYWHERE},
+    [DREF_OPCODE_SLICE] = {"slice", 1, 1, false, ANYWHERE},
     [DREF_OPCODE_DEFINE] = {"task", 0, 1, false},
-    [DREF_OPCODE_CALL] = {"call", ANY, ANY, false},
-    [DREF_OPCODE_COLLECTIVE] = {"collective", ANY, ANY, false},
+    [DREF_OPCODE_CALL] = {"call", ANY, ANY, false, ANYWHERE},
+    [DREF_OPCODE_COLLECTIVE] = {"collective", ANY, ANY, false, ANYWHERE},
     [DREF_OPCODE_ROLLBACK] = {"rollback", 1, 0, true},
     [DREF_OPCODE_READ] = {"get", 1, 0, true},
     [DREF_OPCODE_RELEASE] = {"release", 0, 0, false},
@@ -31,6 +39,12 @@ static const struct shape {
     [DREF_OPCODE_FENCE] = {"fence", 0, 0, false},
     [DREF_OPCODE_CANCEL] = {"cancel", 0, 0, false},
     [DREF_OPCODE_TUNE] = {"tune", ANY, 0, true},
+    [DREF_OPCODE_RECORD] = {"record", 0, 0, false},
+    [DREF_OPCODE_DISCARD] = {"discard", 0, 0, false},
+    [DREF_OPCODE_RUN] = {"run", 0, 0, true},
+    [DREF_OPCODE_CONSTANT] = {"put", 1, 1, false, IN_PROGRAM},
+    [DREF_OPCODE_EMIT] = {"emit", 1, 1, false, IN_PROGRAM},
+    [DREF_OPCODE_STOP_IF] = {"stop_if", 1, 1, false, IN_PROGRAM},
 };
 
 const char *dref_command_name(const dref_command *command)
@@ -42,6 +56,10 @@ const char *dref_command_name(const dref_command *command)
 
 dref_status dref_fail_stale(dref_error *err, uint64_t reg)
 {
+    if (dref_is_local(reg))
+        return dref_fail(err, DREF_NOT_FOUND,
+                         "a register that was made while recording exists only within its program; "
+                         "emit it, or copy it to one that was made before");
     return dref_fail(err, DREF_NOT_FOUND,
                      "register %" PRIu64 " has been freed, or is not this session's", reg);
 }
@@ -51,6 +69,24 @@ dref_status dref_fail_registers(dref_error *err, uint64_t limit)
     return dref_fail(err, DREF_LIMIT_EXCEEDED,
                      "a session of this cluster holds at most %" PRIu64 " registers; free some",
                      limit);
+}
+
+dref_status dref_fail_steps(dref_error *err)
+{
+    return dref_fail(err, DREF_LIMIT_EXCEEDED, "a program has at most %d steps, in %d KiB",
+                     DREF_MAX_STEPS, DREF_MAX_LISTING >> 10);
+}
+
+dref_status dref_fail_programs(dref_error *err)
+{
+    return dref_fail(err, DREF_LIMIT_EXCEEDED,
+                     "a session's programs take at most %d MiB; free some",
+                     DREF_SESSION_PROGRAMS >> 20);
+}
+
+bool dref_opcode_is_step(dref_opcode op)
+{
+    return shapes[op].setting != ALONE;
 }
 
 static bool has_its_operands(const dref_command *command)
@@ -82,6 +118,15 @@ static bool has_its_operands(const dref_command *command)
         return false;
     case DREF_OPCODE_CANCEL:
         return dref_rankset_is_empty(&command->on);
+    case DREF_OPCODE_RECORD:
+    case DREF_OPCODE_DISCARD:
+        return dref_rankset_is_empty(&command->on) && command->record.id != 0;
+    case DREF_OPCODE_RUN:
+        return dref_rankset_is_empty(&command->on) && command->run.program != 0 &&
+               command->run.value_count == command->run.stride_count;
+    case DREF_OPCODE_EMIT:
+    case DREF_OPCODE_STOP_IF:
+        return command->outputs[0].use == DREF_USE_FRESH;
     default:
         return true;
     }
@@ -191,9 +236,9 @@ static dref_status check_groups(const dref_command *command, int size, dref_erro
     return DREF_OK;
 }
 
-dref_status dref_command_check(const dref_command *command, int size, dref_error *err)
+static dref_status check(const dref_command *command, setting barred, int size, dref_error *err)
 {
-    if (!has_its_operands(command))
+    if (shapes[command->op].setting == barred || !has_its_operands(command))
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a %s command is malformed",
                          dref_command_name(command));
 
@@ -208,4 +253,14 @@ dref_status dref_command_check(const dref_command *command, int size, dref_error
     if (command->collective.kind == DREF_SEND)
         return check_pairs(command, size, err);
     return check_groups(command, size, err);
+}
+
+dref_status dref_command_check(const dref_command *command, int size, dref_error *err)
+{
+    return check(command, IN_PROGRAM, size, err);
+}
+
+dref_status dref_step_check(const dref_command *step, int size, dref_error *err)
+{
+    return check(step, ALONE, size, err);
 }

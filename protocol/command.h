@@ -19,6 +19,14 @@ enum {
     DREF_READ_HEAD = 64 << 10      /* bytes of a tensor that come with the answer to a read */
 };
 
+enum {
+    DREF_MAX_STEPS = 16000, /* of a program */
+    DREF_MAX_CAPTURES = 8192,
+    DREF_MAX_LISTING = 896 << 10,     /* bytes of steps, which leaves room for the captures */
+    DREF_MAX_EMITTED = 16 << 20,      /* bytes in one value */
+    DREF_SESSION_PROGRAMS = 32 << 20, /* bytes, as dref_record_cost counts them */
+};
+
 typedef enum dref_opcode {
     DREF_OPCODE_FREE,       /* gives up its inputs */
     DREF_OPCODE_UPLOAD,     /* adds to a staged value */
@@ -39,6 +47,14 @@ typedef enum dref_opcode {
     DREF_OPCODE_FENCE,      /* the controller's own: settles the session's writes, by a vote */
     DREF_OPCODE_CANCEL,     /* a fence that ends a halt, and claims all since the first skip */
     DREF_OPCODE_TUNE,       /* searches for a call's best schedule, and answers with JSON */
+    DREF_OPCODE_RECORD,     /* keeps a program */
+    DREF_OPCODE_DISCARD,    /* drops one */
+    DREF_OPCODE_RUN,        /* repeats one, and answers with the number of iterations */
+
+    /* Only steps of a program. Each shares its input with a temporary. */
+    DREF_OPCODE_CONSTANT, /* a value that was put or loaded while recording; it may be absent */
+    DREF_OPCODE_EMIT,     /* goes to the client when the iteration ends */
+    DREF_OPCODE_STOP_IF,  /* is voted on then */
     DREF_OPCODE_COUNT,
 } dref_opcode;
 
@@ -57,6 +73,28 @@ typedef struct dref_operand {
     dref_use use;
     dref_scalar scalar;
 } dref_operand;
+
+/* The locals of a program have ids above any that a controller gives. The low bits count them, and
+ * those between are the client's own. */
+#define DREF_FIRST_LOCAL (UINT64_C(1) << 61)
+enum {
+    DREF_LOCAL_BITS = 20
+};
+
+static inline bool dref_is_local(uint64_t reg)
+{
+    return reg >> 61 == 1;
+}
+
+static inline uint64_t dref_local(size_t index)
+{
+    return DREF_FIRST_LOCAL + index;
+}
+
+static inline size_t dref_local_index(uint64_t reg)
+{
+    return reg & ((1 << DREF_LOCAL_BITS) - 1);
+}
 
 /* A value without its elements. */
 typedef struct dref_header {
@@ -119,6 +157,29 @@ typedef struct dref_op_collective {
     size_t group_count;
 } dref_op_collective;
 
+/* DISCARD has only its id. */
+typedef struct dref_op_record {
+    uint64_t id; /* the session's own number for the program */
+    uint32_t parameter_count;
+    dref_operand *captures; /* borrowed, or stale */
+    size_t capture_count;
+    dref_view steps; /* frames of commands; an empty `file` repeats the last one */
+} dref_op_record;
+
+typedef struct dref_op_run {
+    uint64_t program;
+    uint64_t repeat;
+    const int64_t *values; /* of the parameters, in iteration 0 */
+    size_t value_count;
+    const int64_t *strides; /* what each iteration adds to them */
+    size_t stride_count;
+
+    /* The controller cuts a run into slices. A last one short of `repeat` cancels the rest. */
+    uint64_t first;
+    uint64_t count;
+    bool is_last;
+} dref_op_run;
+
 typedef struct dref_command {
     dref_opcode op;
     dref_rankset on; /* empty: every rank */
@@ -137,6 +198,8 @@ typedef struct dref_command {
         dref_op_slice slice;
         dref_op_function function;
         dref_op_collective collective;
+        dref_op_record record;
+        dref_op_run run;
         bool header_only; /* READ */
         uint64_t pin;     /* RELEASE: the read's request */
     };
@@ -148,6 +211,22 @@ const char *dref_command_name(const dref_command *command);
 /* Checks that the command has the operands of its op, and ranks that make sense among `size`
  * workers. Whoever accepts a command from outside calls this; workers rely on it. */
 dref_status dref_command_check(const dref_command *command, int size, dref_error *err);
+
+/* The same, for a step of a program. */
+dref_status dref_step_check(const dref_command *step, int size, dref_error *err);
+
+/* Whether a program may have steps of this op. */
+bool dref_opcode_is_step(dref_opcode op);
+
+/* What a program takes of DREF_SESSION_PROGRAMS. */
+static inline size_t dref_record_cost(const dref_op_record *record)
+{
+    return DREF_TEXT_OVERHEAD + record->steps.size + record->capture_count * sizeof(uint64_t);
+}
+
+/* These fail with `limit_exceeded`: for too long a program, and for too many. */
+dref_status dref_fail_steps(dref_error *err);
+dref_status dref_fail_programs(dref_error *err);
 
 /* Fails with `not_found`, for a register that a session does not hold. */
 dref_status dref_fail_stale(dref_error *err, uint64_t reg);

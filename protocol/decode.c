@@ -306,7 +306,6 @@ static dref_status unpack(dref_decoder *decoder, dref_view frame, msgpack_object
         decoder->zone = msgpack_zone_new(ZONE_CHUNK);
     if (!decoder->zone)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to decode a message");
-    msgpack_zone_clear(decoder->zone);
 
     const char *body = frame.data + DREF_FRAME_PREFIX;
     size_t size = frame.size - DREF_FRAME_PREFIX;
@@ -323,6 +322,14 @@ static dref_status unpack(dref_decoder *decoder, dref_view frame, msgpack_object
 
 dref_status dref_decode(dref_decoder *decoder, dref_view frame, dref_message *out_message,
                         dref_error *err)
+{
+    if (decoder->zone)
+        msgpack_zone_clear(decoder->zone);
+    return dref_decode_more(decoder, frame, out_message, err);
+}
+
+dref_status dref_decode_more(dref_decoder *decoder, dref_view frame, dref_message *out_message,
+                             dref_error *err)
 {
     msgpack_object array;
     DREF_TRY(unpack(decoder, frame, &array, err));

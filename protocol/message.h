@@ -10,7 +10,7 @@
 
 enum {
     DREF_PROTOCOL_VERSION = 1,
-    DREF_PROTOCOL_REVISION = 2, /* of what daemons say to each other; clients need not match it */
+    DREF_PROTOCOL_REVISION = 3, /* of what daemons say to each other; clients need not match it */
     DREF_MAX_FRAME = 2 << 20,
     DREF_MAX_URL = 255,
     DREF_MAX_FETCHES = 16,       /* that a session may have unanswered */
@@ -63,6 +63,8 @@ typedef enum dref_message_kind {
     DREF_MESSAGE_PROGRESS,
     DREF_MESSAGE_STOP,
     DREF_MESSAGE_TOOL,
+    DREF_MESSAGE_STEER,
+    DREF_MESSAGE_EMISSION,
     DREF_MESSAGE_COMMAND = 64,
 } dref_message_kind;
 
@@ -164,7 +166,31 @@ typedef struct dref_pace_mark {
     uint64_t session;
     uint64_t commands;
     uint64_t busy_ns; /* how long they took the worker */
+    uint64_t run;     /* or 0: the request of the run whose iterations `commands` counts */
+    bool has_stopped; /* that run has, on this worker */
 } dref_pace_mark;
+
+typedef enum dref_course {
+    DREF_COURSE_GO,
+    DREF_COURSE_PAUSE, /* its client has not kept up with what it emits */
+    DREF_COURSE_CANCEL,
+} dref_course;
+
+/* What a client wants of one of its runs. It overtakes the session's queue. */
+typedef struct dref_steering {
+    uint64_t request;
+    dref_course course;
+} dref_steering;
+
+/* A piece of the next value that a run emits, or the error that stands for all of it. */
+typedef struct dref_emission {
+    uint64_t session;
+    uint64_t request;
+    const dref_error *error;
+    dref_header header;
+    uint64_t offset;
+    dref_view data;
+} dref_emission;
 
 /* One of a session's commands. In a FAULT it has failed late, so the session needs a fence. */
 typedef struct dref_place {
@@ -352,6 +378,8 @@ typedef struct dref_message {
         dref_place place;
         dref_halt halt;
         dref_stop stop;
+        dref_steering steering;
+        dref_emission emission;
         dref_naming naming;
         dref_adoption adoption;
         uint64_t ping;

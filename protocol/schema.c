@@ -45,7 +45,8 @@ static const dref_record worker_name_item = {
 #define OWNER dref_error
 static const dref_record error = RECORD(
     UP_TO(U32, code, DREF_IO), CHARS(message), PLAIN(I32, worker), UP_TO(U32, depth, UINT32_MAX),
-    PLAIN(U64, root), PLAIN(U64, sequence), CHARS(worker_name), CHARS(command), CHARS(source));
+    PLAIN(U64, root), PLAIN(U64, sequence), CHARS(worker_name), CHARS(command), CHARS(source),
+    PLAIN(U64, iteration), UP_TO(U32, step, UINT32_MAX), PLAIN(BOOL, in_program));
 #undef OWNER
 
 #define OWNER dref_header
@@ -200,7 +201,8 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_ADOPT] = RECORD(PLAIN(U64, adoption.reg), PLAIN(U64, adoption.heirloom),
                                   MAYBE(adoption.claim, error)),
     [DREF_MESSAGE_PACE] =
-        RECORD(PLAIN(U64, slice.session), PLAIN(U64, slice.commands), PLAIN(U64, slice.busy_ns)),
+        RECORD(PLAIN(U64, slice.session), PLAIN(U64, slice.commands), PLAIN(U64, slice.busy_ns),
+               PLAIN(U64, slice.run), PLAIN(BOOL, slice.has_stopped)),
     [DREF_MESSAGE_CHALLENGE] = RECORD(UP_TO(BYTES, evidence.bytes, DREF_PROOF_SIZE),
                                       UP_TO(U32, evidence.role, DREF_ROLE_PEER)),
     [DREF_MESSAGE_PROOF] = RECORD(UP_TO(BYTES, evidence.bytes, DREF_PROOF_SIZE)),
@@ -209,6 +211,12 @@ static const dref_record messages[] = {
     [DREF_MESSAGE_PROGRESS] = RECORD(TRANSFER, UP_TO(BYTES, transfer.data, DREF_MAX_PROGRESS)),
     [DREF_MESSAGE_STOP] = RECORD(PLAIN(U64, stop.session), PLAIN(U64, stop.request)),
     [DREF_MESSAGE_TOOL] = RECORD(POINTER(tool, tool_request)),
+    [DREF_MESSAGE_STEER] =
+        RECORD(PLAIN(U64, steering.request), UP_TO(U32, steering.course, DREF_COURSE_CANCEL)),
+    [DREF_MESSAGE_EMISSION] =
+        RECORD(PLAIN(U64, emission.session), PLAIN(U64, emission.request),
+               MAYBE(emission.error, error), NESTED(emission.header, header),
+               PLAIN(U64, emission.offset), UP_TO(BYTES, emission.data, DREF_READ_HEAD)),
 };
 
 /* ---- Commands ---- */
@@ -258,6 +266,21 @@ static const dref_record commands[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_CANCEL] = RECORD(COMMAND),
     [DREF_OPCODE_TUNE] = RECORD(COMMAND, FUNCTION, PLAIN(U64, command.function.budget_ns),
                                 PLAIN(BOOL, command.function.force)),
+    [DREF_OPCODE_RECORD] = RECORD(COMMAND, PLAIN(U64, command.record.id),
+                                  UP_TO(U32, command.record.parameter_count, DREF_MAX_PARAMETERS),
+                                  LIST(command.record.captures, command.record.capture_count,
+                                       operand_item, DREF_MAX_CAPTURES),
+                                  UP_TO(BYTES, command.record.steps, DREF_MAX_LISTING)),
+    [DREF_OPCODE_DISCARD] = RECORD(COMMAND, PLAIN(U64, command.record.id)),
+    [DREF_OPCODE_RUN] =
+        RECORD(COMMAND, PLAIN(U64, command.run.program), PLAIN(U64, command.run.repeat),
+               LIST(command.run.values, command.run.value_count, i64_item, DREF_MAX_PARAMETERS),
+               LIST(command.run.strides, command.run.stride_count, i64_item, DREF_MAX_PARAMETERS),
+               PLAIN(U64, command.run.first), PLAIN(U64, command.run.count),
+               PLAIN(BOOL, command.run.is_last)),
+    [DREF_OPCODE_CONSTANT] = RECORD(COMMAND),
+    [DREF_OPCODE_EMIT] = RECORD(COMMAND),
+    [DREF_OPCODE_STOP_IF] = RECORD(COMMAND),
 };
 
 const dref_record *dref_schema_find(uint64_t number)

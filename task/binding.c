@@ -393,24 +393,28 @@ static dref_status bind(dref_binding *binding, const dref_typed_task *typed,
     return DREF_OK;
 }
 
-/* The arrays follow the binding in one block, those with the widest alignment first. */
-static dref_binding *allocate(const dref_typed_task *typed)
+static size_t size_for(const dref_typed_task *typed)
 {
     size_t parameters = (size_t)typed->parameter_count;
-    size_t tensors = (size_t)typed->tensor_count;
-    dref_binding *binding =
-        dref_calloc(1, sizeof *binding + parameters * sizeof(dref_number) +
-                           tensors * (sizeof(dref_type) + sizeof(size_t)) +
-                           (parameters + (size_t)typed->site_count) * sizeof(bool));
-    if (!binding)
-        return NULL;
+    return sizeof(dref_binding) + parameters * sizeof(dref_number) +
+           (size_t)typed->tensor_count * (sizeof(dref_type) + sizeof(size_t)) +
+           (parameters + (size_t)typed->site_count) * sizeof(bool);
+}
 
+/* The arrays follow the binding in one block, those with the widest alignment first. */
+dref_status dref_binding_renew(dref_binding *binding, const dref_typed_task *typed,
+                               const dref_task_arg *args, size_t arg_count, int32_t worker_rank,
+                               int32_t num_workers, dref_error *err)
+{
+    DREF_TRY(dref_ports_accept(typed->task, args, arg_count, err));
+
+    memset(binding, 0, size_for(typed));
     binding->parameters = (dref_number *)(binding + 1);
-    binding->types = (dref_type *)(binding->parameters + parameters);
-    binding->scratch_offsets = (size_t *)(binding->types + tensors);
-    binding->wrapped = (bool *)(binding->scratch_offsets + tensors);
-    binding->checked = binding->wrapped + parameters;
-    return binding;
+    binding->types = (dref_type *)(binding->parameters + typed->parameter_count);
+    binding->scratch_offsets = (size_t *)(binding->types + typed->tensor_count);
+    binding->wrapped = (bool *)(binding->scratch_offsets + typed->tensor_count);
+    binding->checked = binding->wrapped + typed->parameter_count;
+    return bind(binding, typed, args, worker_rank, num_workers, err);
 }
 
 dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_arg *args,
@@ -418,13 +422,12 @@ dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_ar
                                 dref_binding **out_binding, dref_error *err)
 {
     *out_binding = NULL;
-    DREF_TRY(dref_ports_accept(typed->task, args, arg_count, err));
-
-    dref_binding *binding = allocate(typed);
+    dref_binding *binding = dref_malloc(size_for(typed));
     if (!binding)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "binding %s", typed->name);
 
-    dref_status status = bind(binding, typed, args, worker_rank, num_workers, err);
+    dref_status status =
+        dref_binding_renew(binding, typed, args, arg_count, worker_rank, num_workers, err);
     if (status != DREF_OK) {
         dref_binding_destroy(binding);
         return status;
@@ -436,4 +439,13 @@ dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_ar
 void dref_binding_destroy(dref_binding *binding)
 {
     dref_dealloc(binding);
+}
+
+bool dref_binding_may_fault(const dref_binding *binding)
+{
+    for (int site = 0; site < binding->typed->site_count; site++) {
+        if (binding->checked[site])
+            return true;
+    }
+    return false;
 }

@@ -1,5 +1,5 @@
 /* A typed task with the sizes and scalars of one launch: symbols solved, assertions decided and
- * subscripts proved in range where they can be. Immutable. */
+ * subscripts proved in range where they can be. */
 #ifndef DREF_TASK_BINDING_H
 #define DREF_TASK_BINDING_H
 
@@ -34,6 +34,15 @@ dref_status dref_binding_create(const dref_typed_task *typed, const dref_task_ar
                                 size_t arg_count, int32_t worker_rank, int32_t num_workers,
                                 dref_binding **out_binding, dref_error *err);
 void dref_binding_destroy(dref_binding *binding);
+
+/* Binds other arguments to the same `typed`, in place. After a failure the binding is good only for
+ * another try. */
+dref_status dref_binding_renew(dref_binding *binding, const dref_typed_task *typed,
+                               const dref_task_arg *args, size_t arg_count, int32_t worker_rank,
+                               int32_t num_workers, dref_error *err);
+
+/* Whether a launch can meet a subscript that is out of range. */
+bool dref_binding_may_fault(const dref_binding *binding);
 
 /* Fails with `assertion`, and a line and column, if an assertion is false whatever the arguments.
  */

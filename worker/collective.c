@@ -93,7 +93,7 @@ static dref_status make_output(collective *run, dref_error *err)
     if (plan->keeps_input) {
         *output = dref_item_share(run->input);
     } else if (plan->output.dtype != DREF_NO_DTYPE) {
-        DREF_TRY(dref_item_init_tensor(output, run->step->shop->pool, &plan->output, err));
+        DREF_TRY(dref_step_make_tensor(run->step, &plan->output, err));
         run->target = output;
     }
 

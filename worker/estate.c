@@ -213,7 +213,7 @@ void dref_estate_unname(dref_estate *estate, const dref_naming *naming)
         destroy_holding(dref_map_remove(&estate->named, naming->reg));
 }
 
-static void stamp(dref_estate *estate, uint64_t reg, uint64_t sequence)
+void dref_estate_stamp_one(dref_estate *estate, uint64_t reg, uint64_t sequence)
 {
     holding *self = dref_map_get(&estate->named, reg);
     if (self)
@@ -226,7 +226,7 @@ void dref_estate_stamp(dref_estate *estate, const dref_command *command, uint64_
     const dref_operand *changed = dref_command_changes(command, &count);
     for (size_t i = 0; i < count; i++) {
         if (changed[i].use == DREF_USE_BORROW)
-            stamp(estate, changed[i].reg, sequence);
+            dref_estate_stamp_one(estate, changed[i].reg, sequence);
     }
 }
 
@@ -246,7 +246,7 @@ dref_status dref_estate_adopt(dref_estate *estate, dref_table *table, const dref
         return DREF_OK;
     }
     if (adoption->claim) {
-        stamp(estate, adoption->reg, adoption->claim->root);
+        dref_estate_stamp_one(estate, adoption->reg, adoption->claim->root);
         return install_claim(table, adoption->reg, dref_claim_make(adoption->claim), err);
     }
 

@@ -48,5 +48,6 @@ dref_status dref_estate_adopt(dref_estate *estate, dref_table *table, const dref
 
 /* Stamps the named registers that a command changes, on this rank or on any other. */
 void dref_estate_stamp(dref_estate *estate, const dref_command *command, uint64_t sequence);
+void dref_estate_stamp_one(dref_estate *estate, uint64_t reg, uint64_t sequence);
 
 #endif

@@ -10,6 +10,7 @@
 #include "worker/ops.h"
 #include "worker/peers.h"
 #include "worker/pins.h"
+#include "worker/run.h"
 #include "worker/watch.h"
 
 #define PUBLISH(executor, figure, value)                                                           \
@@ -84,6 +85,7 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
 static void close_roster(dref_roster *roster)
 {
     dref_uploads_discard(roster);
+    dref_programs_remove_all(roster);
     dref_roster_destroy(roster);
 }
 
@@ -243,16 +245,35 @@ static bool is_vain(const dref_roster *roster, const dref_command *command)
 static void run_step(dref_executor *executor, dref_roster *roster, const dref_command *command,
                      uint64_t sequence)
 {
-    PUBLISH(executor, doing, dref_command_name(command));
     if (command->op == DREF_OPCODE_CANCEL)
         dref_halts_lift(&executor->halts, roster->session);
 
     roster->halted_by = dref_halts_find(&executor->halts, (dref_place){roster->session, sequence});
-    dref_pool_bill(executor->shop.pool, roster->tensors);
-    dref_step_run(&executor->shop, roster, command, sequence);
-    dref_pool_bill(executor->shop.pool, NULL);
+
+    dref_step step;
+    dref_step_init(&step, &executor->shop, roster, command, sequence);
+    dref_step_run(&step);
     if (!is_vain(roster, command))
         dref_estate_stamp(executor->estate, command, sequence);
+}
+
+/* A slice of a run moves `sequence` on, past its steps. */
+static dref_status run_in_session(dref_executor *executor, dref_roster *roster,
+                                  const dref_command *command, uint64_t *sequence, dref_error *err)
+{
+    switch (command->op) {
+    case DREF_OPCODE_RECORD:
+        return dref_programs_add(roster, &command->record, err);
+    case DREF_OPCODE_DISCARD:
+        dref_programs_remove(roster, command->record.id);
+        return DREF_OK;
+    case DREF_OPCODE_RUN:
+        return dref_run_program_slice(&executor->shop, roster, executor->estate, command, sequence,
+                                      err);
+    default:
+        run_step(executor, roster, command, *sequence);
+        return DREF_OK;
+    }
 }
 
 static dref_status run_command(dref_executor *executor, dref_roster *roster, dref_view frame,
@@ -267,7 +288,11 @@ static dref_status run_command(dref_executor *executor, dref_roster *roster, dre
     if (command->op == DREF_OPCODE_FREE) {
         dref_step_free_inputs(&executor->shop.table, command);
     } else if (roster) {
-        run_step(executor, roster, command, sequence);
+        PUBLISH(executor, doing, dref_command_name(command));
+        dref_pool_bill(executor->shop.pool, roster->tensors);
+        dref_status status = run_in_session(executor, roster, command, &sequence, err);
+        dref_pool_bill(executor->shop.pool, NULL);
+        DREF_TRY(status);
     } else {
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a command is of an unknown session");
     }
@@ -307,6 +332,7 @@ static void end_slice(dref_executor *executor, dref_message *mark)
     dref_roster *roster = dref_map_get(&executor->rosters, mark->slice.session);
     if (roster) {
         mark->slice.busy_ns = (uint64_t)roster->busy_ns;
+        mark->slice.has_stopped = roster->run.has_stopped;
         roster->busy_ns = 0;
     }
     dref_outlet_send(&executor->shop.outlet, mark);

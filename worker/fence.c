@@ -52,6 +52,8 @@ dref_status dref_run_fence(dref_step *step, dref_error *err)
 
     if (roster->fault.since)
         dref_step_tell(step, &roster->fault.claim.cause->error);
+    if (roster->fault.since && roster->run.request)
+        dref_claim_merge(&roster->run.first_claim, dref_claim_share(&roster->fault.claim, 0));
     claim_since(&step->shop->table, roster, &roster->fault);
     roster->doubt = 0;
     return DREF_OK;
@@ -59,7 +61,7 @@ dref_status dref_run_fence(dref_step *step, dref_error *err)
 
 /* What a silent member skipped has spoiled nothing, and the client needs no news of its own deed.
  */
-dref_status dref_run_cancel(dref_step *step, dref_error *err)
+dref_status dref_run_cancellation(dref_step *step, dref_error *err)
 {
     (void)err;
     dref_claim silence = hold_vote(step, &step->roster->skipped);

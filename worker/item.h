@@ -33,6 +33,11 @@ dref_status dref_item_init_scalar(dref_item *item, dref_account *account, const 
 dref_status dref_item_init_function(dref_item *item, dref_account *account, dref_library *library,
                                     const dref_op_function *task, dref_error *err);
 
+static inline dref_item dref_item_of_integer(int64_t value)
+{
+    return (dref_item){.kind = DREF_KIND_INT, .scalar = {.kind = DREF_KIND_INT, .integer = value}};
+}
+
 /* Another reference to the same value. */
 dref_item dref_item_share(const dref_item *item);
 
@@ -41,6 +46,12 @@ void dref_item_fini(dref_item *item);
 
 /* The item without its elements. A string is borrowed. */
 dref_header dref_item_header(const dref_item *item);
+
+/* `type` counts only for a tensor. */
+static inline bool dref_item_has_form(const dref_item *item, dref_kind kind, const dref_type *type)
+{
+    return item->kind == kind && (kind != DREF_KIND_TENSOR || dref_type_equal(&item->type, type));
+}
 
 /* What typed access may ask for: tensors, by the bits of dref_class, and these. */
 enum {

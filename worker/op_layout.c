@@ -89,18 +89,23 @@ static int64_t clamp_index(int64_t index, int64_t extent)
     return index < 0 ? DREF_MAX_OF(index + extent, 0) : DREF_MIN_OF(index, extent);
 }
 
+dref_status dref_slice_part(const dref_op_slice *slice, const dref_type *whole, dref_part *out_part,
+                            dref_error *err)
+{
+    int axis;
+    DREF_TRY(dref_type_axis(whole, slice->axis, &axis, err));
+
+    int64_t start = clamp_index(slice->start, whole->shape[axis]);
+    int64_t stop = clamp_index(slice->stop, whole->shape[axis]);
+    return dref_part_range(whole, axis, start, DREF_MAX_OF(stop - start, 0), out_part, err);
+}
+
 dref_status dref_run_slice(dref_step *step, dref_error *err)
 {
-    const dref_op_slice *slice = &step->command->slice;
     const dref_item *input;
-    int axis;
-    DREF_TRY(dref_step_input(step, 0, DREF_WANT_TENSOR, &input, err));
-    DREF_TRY(dref_type_axis(&input->type, slice->axis, &axis, err));
-
-    int64_t start = clamp_index(slice->start, input->type.shape[axis]);
-    int64_t stop = clamp_index(slice->stop, input->type.shape[axis]);
     dref_part part;
-    DREF_TRY(dref_part_range(&input->type, axis, start, DREF_MAX_OF(stop - start, 0), &part, err));
+    DREF_TRY(dref_step_input(step, 0, DREF_WANT_TENSOR, &input, err));
+    DREF_TRY(dref_slice_part(&step->command->slice, &input->type, &part, err));
 
     dref_backend *backend = step->shop->backend;
     dref_item *output = &step->outputs[0];

@@ -132,11 +132,20 @@ static bool drop_if_before(dref_map_entry *entry, void *sequence)
     return true;
 }
 
-bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, dref_error *out_cause)
+bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, uint64_t slice_end,
+                             dref_error *out_cause)
 {
     pthread_mutex_lock(&peers->lock);
     dref_map_remove_if(&peers->abandons, drop_if_before, &sequence);
-    return give_and_unlock(peers, dref_map_get(&peers->abandons, sequence), out_cause);
+
+    const dref_error *cause = dref_map_get(&peers->abandons, sequence);
+    if (!give_and_unlock(peers, cause ? cause : dref_map_get(&peers->abandons, slice_end),
+                         out_cause))
+        return false;
+
+    if (!cause)
+        out_cause->sequence = out_cause->root;
+    return true;
 }
 
 bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause)

@@ -50,9 +50,10 @@ dref_status dref_peers_reach(dref_peers *peers, uint64_t incarnation, const char
 bool dref_peers_have_news(const dref_peers *peers);
 
 /* Whether the worker is lost; the collective at `sequence` is abandoned; or no wait may go on.
- * Sequences are asked about in rising order. */
+ * Sequences are asked about in rising order. To abandon `slice_end` abandons all of its slice. */
 bool dref_peers_find_loss(dref_peers *peers, uint64_t incarnation, dref_error *out_cause);
-bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, dref_error *out_cause);
+bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, uint64_t slice_end,
+                             dref_error *out_cause);
 bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause);
 
 /* Says for whom the executor is sleeping, and borrows the list until it is next called; and, on

@@ -34,6 +34,13 @@ dref_status dref_roster_limit(dref_roster *roster, uint64_t memory_limit, dref_e
                                &roster->text, err);
 }
 
+void dref_run_state_fini(dref_run_state *run)
+{
+    dref_claim_fini(&run->first_claim);
+    dref_claim_fini(&run->departure);
+    *run = (dref_run_state){0};
+}
+
 void dref_roster_destroy(dref_roster *roster)
 {
     if (!roster)
@@ -43,6 +50,7 @@ void dref_roster_destroy(dref_roster *roster)
         dref_claim_fini(&roster->members[rank].loss);
     dref_claim_fini(&roster->fault.claim);
     dref_claim_fini(&roster->skipped.claim);
+    dref_run_state_fini(&roster->run);
     dref_account_close(roster->tensors);
     dref_account_close(roster->text);
     dref_map_fini(&roster->uploads);

@@ -15,6 +15,18 @@ typedef struct dref_member {
     dref_gpu_info gpu;
 } dref_member;
 
+/* The run in hand, from its first slice to its last. A zeroed one is none. */
+typedef struct dref_run_state {
+    uint64_t request;
+    uint64_t iterations; /* that are done */
+    bool has_stopped;
+    bool is_stepwise;       /* it cannot be planned */
+    dref_claim first_claim; /* the earliest that any step has ended in */
+    dref_claim departure;   /* why it has stopped here, though others may not know to stop */
+} dref_run_state;
+
+void dref_run_state_fini(dref_run_state *run);
+
 typedef struct dref_roster {
     uint64_t session;
     int rank; /* this worker's */
@@ -39,6 +51,9 @@ typedef struct dref_roster {
 
     dref_late_fault skipped; /* the first command that a halt has skipped since the last CANCEL */
 
+    dref_map programs;
+    dref_run_state run;
+
     dref_member members[];
 } dref_roster;
 
@@ -55,7 +70,7 @@ dref_status dref_roster_create(const dref_session_info *info, uint64_t incarnati
 /* Opens its accounts. `memory_limit` may be 0, for none. */
 dref_status dref_roster_limit(dref_roster *roster, uint64_t memory_limit, dref_error *err);
 
-/* Its uploads must have been discarded. Accepts NULL. */
+/* Its uploads and programs must have been discarded. Accepts NULL. */
 void dref_roster_destroy(dref_roster *roster);
 
 /* Takes in a later description of the same session. */

@@ -31,8 +31,11 @@ static const struct op {
     [DREF_OPCODE_RELEASE] = {dref_run_release},
     [DREF_OPCODE_SYNC] = {dref_run_sync},
     [DREF_OPCODE_FENCE] = {dref_run_fence},
-    [DREF_OPCODE_CANCEL] = {dref_run_cancel},
+    [DREF_OPCODE_CANCEL] = {dref_run_cancellation},
     [DREF_OPCODE_TUNE] = {dref_run_tune},
+    [DREF_OPCODE_CONSTANT] = {dref_run_constant},
+    [DREF_OPCODE_EMIT] = {dref_run_emit},
+    [DREF_OPCODE_STOP_IF] = {dref_run_stop_if},
 };
 
 /* ---- Failures ---- */
@@ -61,6 +64,17 @@ void dref_step_locate(const dref_step *step, dref_error *err)
                      name ? " " : "", name ? name : "");
     if (command->file)
         dref_text_format(err->source, sizeof err->source, "%s:%d", command->file, command->line);
+
+    err->in_program = step->place != NULL;
+    err->iteration = step->place ? step->place->iteration : 0;
+    err->step = step->place ? step->place->step : 0;
+}
+
+void dref_name_iteration(dref_error *failure)
+{
+    if (failure->in_program)
+        dref_error_prefix(failure, "iteration %" PRIu64 ", step %" PRIu32, failure->iteration,
+                          failure->step);
 }
 
 void dref_step_tell(const dref_step *step, const dref_error *failure)
@@ -74,12 +88,22 @@ void dref_step_tell(const dref_step *step, const dref_error *failure)
 
 void dref_step_fail(dref_step *step, dref_error *err)
 {
+    bool is_named = err->in_program;
     dref_step_locate(step, err);
+    if (!is_named)
+        dref_name_iteration(err);
+
     err->root = err->sequence = step->sequence;
     err->depth = 0;
     dref_claim_merge(&step->claim, dref_claim_make(err));
     dref_log(DREF_LOG_DEBUG, "%s failed: %s", err->command, err->message);
-    dref_step_tell(step, err);
+
+    /* A step that fails in one iteration is apt to fail in millions. */
+    bool *has_told = step->place ? step->place->has_told : NULL;
+    if (!has_told || !*has_told)
+        dref_step_tell(step, err);
+    if (has_told)
+        *has_told = true;
 }
 
 /* A session that began after a worker came back hears of the loss only when it meets its traces. */
@@ -178,6 +202,8 @@ dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted
     const dref_command *command = step->command;
     uint64_t reg = command->inputs[index].reg;
     bool function_first = dref_command_has_callee(command) && !command->function.name;
+    if (dref_is_local(reg))
+        return dref_fail(err, status, "input %zu %s", index - function_first, err->message);
     if (function_first && index == 0)
         return dref_fail(err, status, "the function, register %" PRIu64 ", %s", reg, err->message);
     return dref_fail(err, status, "input %zu, register %" PRIu64 ", %s", index - function_first,
@@ -210,6 +236,15 @@ dref_status dref_step_part(const dref_step *step, const dref_type *whole, const 
 }
 
 /* ---- Outputs ---- */
+
+dref_status dref_step_make_tensor(dref_step *step, const dref_type *type, dref_error *err)
+{
+    if (!step->planned || !dref_item_has_form(step->planned, DREF_KIND_TENSOR, type))
+        return dref_item_init_tensor(&step->outputs[0], step->shop->pool, type, err);
+
+    step->outputs[0] = dref_item_share(step->planned);
+    return DREF_OK;
+}
 
 /* The check waits for the device, so a call's own fault is not late here. After another command's,
  * the numbers mean nothing, and the fence will claim them. */
@@ -291,6 +326,7 @@ static void skip(dref_step *step)
         dref_error cause;
         dref_error_set(&cause, DREF_CANCELLED, "the session's queued commands were cancelled");
         dref_step_locate(step, &cause);
+        dref_name_iteration(&cause);
         cause.root = roster->halted_by;
         cause.sequence = step->sequence;
         roster->skipped = (dref_late_fault){step->sequence, dref_claim_make(&cause)};
@@ -327,32 +363,29 @@ void dref_step_free_inputs(dref_table *table, const dref_command *command)
         dref_table_free(table, command->inputs[i].reg, command->inputs[i].use);
 }
 
-void dref_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
-                   uint64_t sequence)
+static bool takes_part(const dref_step *step)
 {
-    /* The arrays are large, so only the parts in use are set. */
-    dref_step step;
-    step.shop = shop;
-    step.roster = roster;
-    step.command = command;
-    step.sequence = sequence;
-    step.inputs[0] = NULL;
-    step.touched = 0;
-    step.claim = (dref_claim){0};
-    for (size_t i = 0; i < command->output_count; i++)
-        step.outputs[i].kind = DREF_KIND_ABSENT;
+    return ops[step->command->op].run && dref_command_is_on(step->command, step->roster->rank);
+}
 
-    bool takes_part = ops[command->op].run && dref_command_is_on(command, roster->rank);
-    if (takes_part && command->request)
-        run_request(&step);
-    else if (takes_part)
-        run_op(&step);
-
-    if (step.claim.cause) {
-        tell_of_loss(&step);
-        claim_outputs(&step);
+void dref_step_conclude(dref_step *step)
+{
+    if (step->claim.cause) {
+        tell_of_loss(step);
+        if (step->place)
+            dref_claim_merge(&step->roster->run.first_claim, dref_claim_share(&step->claim, 0));
+        claim_outputs(step);
     } else {
-        install_outputs(&step, takes_part);
+        install_outputs(step, takes_part(step));
     }
-    dref_step_free_inputs(&shop->table, command);
+    dref_step_free_inputs(&step->shop->table, step->command);
+}
+
+void dref_step_run(dref_step *step)
+{
+    if (takes_part(step) && step->command->request)
+        run_request(step);
+    else if (takes_part(step))
+        run_op(step);
+    dref_step_conclude(step);
 }

@@ -41,11 +41,21 @@ typedef struct dref_workshop {
     const atomic_bool *stopping;
 } dref_workshop;
 
+/* Where in a run a command stands. */
+typedef struct dref_run_place {
+    uint64_t iteration;
+    uint32_t step;      /* one past the last, at the end of the iteration */
+    uint64_t slice_end; /* the sequence number of the last place in the slice */
+    bool *has_told;     /* or NULL: the client has heard of a failure of this step in this run */
+} dref_run_place;
+
 typedef struct dref_step {
     dref_workshop *shop;
     dref_roster *roster;
     const dref_command *command; /* has passed dref_command_check */
     uint64_t sequence;
+    const dref_run_place *place; /* NULL outside a program */
+    const dref_item *planned;    /* or NULL: the value that an itinerary expects as output 0 */
 
     const dref_item *inputs[DREF_MAX_INPUTS]; /* NULL for a scalar operand, or under a claim */
     dref_item outputs[DREF_MAX_ARGUMENTS];    /* absent until the op fills them; the step's own */
@@ -53,9 +63,29 @@ typedef struct dref_step {
     dref_claim claim; /* what the outputs get instead, at their depth */
 } dref_step;
 
-/* Runs a command. Whatever goes wrong becomes a claim or an answer. */
-void dref_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
-                   uint64_t sequence);
+/* The arrays are large, so only the parts in use are set. */
+static inline void dref_step_init(dref_step *step, dref_workshop *shop, dref_roster *roster,
+                                  const dref_command *command, uint64_t sequence)
+{
+    step->shop = shop;
+    step->roster = roster;
+    step->command = command;
+    step->sequence = sequence;
+    step->place = NULL;
+    step->planned = NULL;
+    step->inputs[0] = NULL;
+    step->touched = 0;
+    step->claim = (dref_claim){0};
+    for (size_t i = 0; i < command->output_count; i++)
+        step->outputs[i].kind = DREF_KIND_ABSENT;
+}
+
+/* Runs the command. Whatever goes wrong becomes a claim or an answer. */
+void dref_step_run(dref_step *step);
+
+/* Its second half, for one who has run the op: installs or claims the outputs, and frees last uses.
+ */
+void dref_step_conclude(dref_step *step);
 
 /* The end of every command, and the whole of a free, which needs no session. */
 void dref_step_free_inputs(dref_table *table, const dref_command *command);
@@ -74,13 +104,19 @@ dref_status dref_step_gather(dref_step *step, dref_error *err);
 dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted,
                             const dref_item **out_item, dref_error *err);
 
+/* Makes output 0 a tensor with unspecified contents: the planned one, if that is of this type. */
+dref_status dref_step_make_tensor(dref_step *step, const dref_type *type, dref_error *err);
+
 /* Makes the failure in `err` a root, with this command and worker as its place; tells the
  * controller; and merges it into the step's claim. An op that returns a failure has this done for
  * it. One that must still vote calls it itself, and returns DREF_OK. */
 void dref_step_fail(dref_step *step, dref_error *err);
 
-/* Writes this worker, the command and its source line into `err`. */
+/* Writes this worker, the command, its source line and its place in a run into `err`. */
 void dref_step_locate(const dref_step *step, dref_error *err);
+
+/* Starts the message of a failure that has been located with its iteration and step, if any. */
+void dref_name_iteration(dref_error *failure);
 
 /* Tells the session's client of a root failure. */
 void dref_step_tell(const dref_step *step, const dref_error *failure);

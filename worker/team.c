@@ -276,7 +276,10 @@ static bool is_ended_by_news(dref_team *team, bool caller_minds_losses)
         if (dref_team_find_loss(team, i, &team->ending))
             return true;
     }
-    if (dref_peers_find_abandon(peers, team->step->sequence, &team->ending))
+
+    const dref_step *step = team->step;
+    uint64_t slice_end = step->place ? step->place->slice_end : step->sequence;
+    if (dref_peers_find_abandon(peers, step->sequence, slice_end, &team->ending))
         return true;
     if (!dref_peers_find_stop(peers, &team->ending))
         return false;

@@ -59,6 +59,8 @@ static dref_error describe(const risk *failed, const dref_error *fault)
     cause.code = fault->code;
     cause.depth = fault->root ? 1 : 0;
     memcpy(cause.message, fault->message, sizeof cause.message);
+    if (!fault->root)
+        dref_name_iteration(&cause);
 
     for (int rank = 0; failed->roster && rank < failed->roster->size; rank++) {
         if (strcmp(failed->roster->members[rank].name, cause.worker_name) == 0)

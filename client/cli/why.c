@@ -52,11 +52,13 @@ static dref_status list_failures(cli_command *command, dref_error *err)
 
 static json_t *describe_claim(const dref_error *claim, int rank, const char *worker)
 {
-    return json_pack("{si ss si sI sI ss ss si ss ss ss}", "on", rank, "on_name", worker, "depth",
-                     (int)claim->depth, "root", (json_int_t)claim->root, "sequence",
+    return json_pack("{si ss si sI sI ss ss si ss ss ss so* so*}", "on", rank, "on_name", worker,
+                     "depth", (int)claim->depth, "root", (json_int_t)claim->root, "sequence",
                      (json_int_t)claim->sequence, "code", dref_status_name(claim->code), "message",
                      claim->message, "worker", claim->worker, "worker_name", claim->worker_name,
-                     "command", claim->command, "source", claim->source);
+                     "command", claim->command, "source", claim->source, "iteration",
+                     claim->in_program ? json_integer((json_int_t)claim->iteration) : NULL, "step",
+                     claim->in_program ? json_integer(claim->step) : NULL);
 }
 
 static dref_status collect_claims(cli_command *command, const char *name, json_t *claims,

@@ -41,6 +41,8 @@ typedef struct dref_py_globals {
     PyTypeObject *function_type;
     PyTypeObject *read_type;
     PyTypeObject *buffer_type;
+    PyTypeObject *listing_type;
+    PyTypeObject *running_type;
     PyObject *error_class;
     PyObject *future_class;
     PyObject *context_var_class;
@@ -59,6 +61,8 @@ extern PyType_Spec dref_py_register_spec;
 extern PyType_Spec dref_py_function_spec;
 extern PyType_Spec dref_py_read_spec;
 extern PyType_Spec dref_py_buffer_spec;
+extern PyType_Spec dref_py_listing_spec;
+extern PyType_Spec dref_py_running_spec;
 
 /* The end of every tp_dealloc. */
 void dref_py_free_object(PyObject *object);
@@ -177,6 +181,11 @@ PyObject *dref_py_tune(dref_py_session *session, dref_reg function, const char *
                        PyObject *options);
 
 PyObject *dref_py_run_tool(PyObject *module, PyObject *args);
+
+/* ---- program.c ---- */
+
+/* Begins a program with this many parameters, and gives it with a tuple of them. */
+PyObject *dref_py_record(dref_py_session *session, PyObject *argument);
 
 /* ---- task.c ---- */
 

@@ -28,8 +28,7 @@ static PyFrameObject *caller_of(PyFrameObject *frame)
     return caller == Py_None ? NULL : (PyFrameObject *)caller;
 }
 
-/* Finds the nearest line outside this package. A command goes without one rather than fail. */
-static void find_source(dref_options *options)
+void dref_py_find_source(const char **out_file, int *out_line)
 {
     const char *folder = PyBytes_AsString(dref_py.folder);
     size_t folder_length = (size_t)PyBytes_Size(dref_py.folder);
@@ -39,8 +38,8 @@ static void find_source(dref_options *options)
         if (!file)
             break;
         if (strncmp(file, folder, folder_length) != 0) {
-            options->file = file;
-            options->line = PyFrame_GetLineNumber(frame);
+            *out_file = file;
+            *out_line = PyFrame_GetLineNumber(frame);
             return;
         }
     }
@@ -111,7 +110,7 @@ bool dref_py_command_init(dref_py_command *command, dref_py_session *session, Py
     command->target_count = 0;
     command->result_count = 1;
 
-    find_source(&command->options);
+    dref_py_find_source(&command->options.file, &command->options.line);
     return set_ranks(command, on) && (!is_given(out) || set_target(command, out));
 }
 

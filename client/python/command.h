@@ -34,6 +34,9 @@ typedef struct dref_py_command {
     dref_error err;
 } dref_py_command;
 
+/* Finds the nearest line outside this package. A command goes without one rather than fail. */
+void dref_py_find_source(const char **out_file, int *out_line);
+
 /* Whether a keyword is out= or on=, in which case its value is stored. */
 bool dref_py_take_option(PyObject *name, PyObject *value, PyObject **out, PyObject **on);
 

@@ -39,11 +39,12 @@ static PyObject *number_or_none(bool known, uint64_t number)
 PyObject *dref_py_error_create(const dref_error *err)
 {
     return PyObject_CallFunction(
-        dref_py.error_class, "sNNNNNINN", dref_status_name(err->code),
+        dref_py.error_class, "sNNNNNINNNN", dref_status_name(err->code),
         dref_py_from_text(err->message), number_or_none(err->worker >= 0, (uint64_t)err->worker),
         text_or_none(err->worker_name), number_or_none(err->root != 0, err->root),
         number_or_none(err->root != 0, err->sequence), err->depth, text_or_none(err->command),
-        text_or_none(err->source));
+        text_or_none(err->source), number_or_none(err->in_program, err->iteration),
+        number_or_none(err->in_program, err->step));
 }
 
 /* Takes `error` over, and accepts the NULL of a failure to make it. */

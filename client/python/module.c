@@ -67,7 +67,9 @@ static bool add_types(PyObject *module)
         !add_type(module, &dref_py_register_spec, NULL, &dref_py.register_type) ||
         !add_type(module, &dref_py_function_spec, dref_py.register_type, &dref_py.function_type) ||
         !add_type(module, &dref_py_read_spec, NULL, &dref_py.read_type) ||
-        !add_type(module, &dref_py_buffer_spec, NULL, &dref_py.buffer_type))
+        !add_type(module, &dref_py_buffer_spec, NULL, &dref_py.buffer_type) ||
+        !add_type(module, &dref_py_listing_spec, NULL, &dref_py.listing_type) ||
+        !add_type(module, &dref_py_running_spec, NULL, &dref_py.running_type))
         return false;
 
     /* This makes NumPy leave `array + register` to the register. */

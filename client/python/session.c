@@ -311,6 +311,7 @@ static PyMethodDef methods[] = {
     {"_define", DREF_PY_METHOD(dref_py_define), METH_VARARGS, NULL},
     {"_tune", DREF_PY_METHOD(dref_py_tune_builtin), METH_VARARGS, NULL},
     {"_collect", DREF_PY_METHOD(dref_py_collect), METH_VARARGS, NULL},
+    {"_record", DREF_PY_METHOD(dref_py_record), METH_O, NULL},
     {0},
 };
 

@@ -12,7 +12,7 @@ from raw_client import CONNECT, HELLO, LEASE, SESSION, frame
 from support import PATIENCE, wait_until
 
 JOIN, PING, ANSWER, RING = 2, 10, 15, 24
-REVISION = 2
+REVISION = 3
 CAPACITY = 256 << 10
 HEAD = 320 << 10
 SIZE = HEAD + 2 * CAPACITY

@@ -16,6 +16,8 @@ SHARED = {
     "fusion",
     "library",
     "llm",
+    "program_model",
+    "programs",
     "python",
     "python_idioms",
     "python_runtime",

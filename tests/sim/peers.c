@@ -132,9 +132,11 @@ bool dref_peers_find_loss(dref_peers *peers, uint64_t incarnation, dref_error *o
     return find(peers->losses, incarnation, out_cause);
 }
 
-bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, dref_error *out_cause)
+bool dref_peers_find_abandon(dref_peers *peers, uint64_t sequence, uint64_t slice_end,
+                             dref_error *out_cause)
 {
-    return find(peers->abandons, sequence, out_cause);
+    return find(peers->abandons, sequence, out_cause) ||
+           find(peers->abandons, slice_end, out_cause);
 }
 
 bool dref_peers_find_stop(dref_peers *peers, dref_error *out_cause)

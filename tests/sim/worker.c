@@ -21,10 +21,8 @@ static struct workers {
 
 /* ---- Commands ---- */
 
-void sim_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
-                  uint64_t sequence) SIM_WRAPS(dref_step_run);
-void sim_real_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
-                       uint64_t sequence) SIM_WRAPPED(dref_step_run);
+void sim_step_run(dref_step *step) SIM_WRAPS(dref_step_run);
+void sim_real_step_run(dref_step *step) SIM_WRAPPED(dref_step_run);
 
 /* A task that is defined again for a worker that came back has a new place each time. */
 static void record(sim_worker *self, sim_op *op, const dref_roster *roster,
@@ -72,9 +70,11 @@ static void let_time_pass(const sim_worker *self)
     }
 }
 
-void sim_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *command,
-                  uint64_t sequence)
+void sim_step_run(dref_step *step)
 {
+    const dref_roster *roster = step->roster;
+    const dref_command *command = step->command;
+    uint64_t sequence = step->sequence;
     sim_worker *self = sim_this_worker();
     sim_op *op = find_op(roster, command);
     if (op)
@@ -84,7 +84,7 @@ void sim_step_run(dref_workshop *shop, dref_roster *roster, const dref_command *
                   command->line, (uint32_t)sequence, roster->halted_by ? ", halted" : "");
 
     int starvings = self->process.starvings;
-    sim_real_step_run(shop, roster, command, sequence);
+    sim_real_step_run(step);
     if (op)
         self->run->was_starved |= self->process.starvings > starvings;
 

@@ -9,6 +9,7 @@ from ._builtin import Builtin
 from ._dref import Function, Register, __version__
 from ._error import Error
 from ._future import Future
+from ._program import Program, Run
 from ._session import Session, connect, local
 from ._task import Task
 from ._tools import BuiltinTask
@@ -21,7 +22,9 @@ __all__ = [
     "Findings",
     "Function",
     "Future",
+    "Program",
     "Register",
+    "Run",
     "Session",
     "Task",
     "__version__",

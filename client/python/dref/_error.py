@@ -25,6 +25,8 @@ class Error(Exception):
         depth: int = 0,
         command: str | None = None,
         source: str | None = None,
+        iteration: int | None = None,
+        step: int | None = None,
     ) -> None:
         super().__init__(code, message)
         self.code = code
@@ -43,6 +45,10 @@ class Error(Exception):
         """The command that failed, such as "call matmul"."""
         self.source = source
         """The "file:line" that sent that command."""
+        self.iteration = iteration
+        """If the command was a step of a program: of which iteration, from 0."""
+        self.step = step
+        """And which step, from 0."""
 
     def __str__(self) -> str:
         story = []

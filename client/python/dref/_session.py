@@ -14,6 +14,7 @@ from . import _arguments, _dref
 from ._builtin import Builtin
 from ._dref import Function, Register
 from ._error import Error
+from ._program import Program
 
 Ranks: TypeAlias = Iterable[int] | None
 Groups: TypeAlias = Iterable[Iterable[int]] | None
@@ -155,6 +156,10 @@ class Session(_dref.Connection):
     def builtin(self, name: str, /, **attrs: Any) -> Builtin:
         """A built-in with these attrs, to call, tune or pin."""
         return Builtin(self, name, attrs)
+
+    def record(self, *parameters: str) -> Program:
+        """A program with these integer parameters, to be recorded in a `with` block."""
+        return Program(self, parameters)
 
     # ---- Collectives: `groups` runs one in each list of ranks, and `root` counts within it ----
 

@@ -20,6 +20,7 @@ enum {
     DREF_MAX_RANK = 8,           /* axes of a tensor */
     DREF_MAX_WORKERS = 256,      /* workers in a session */
     DREF_MAX_ARGUMENTS = 64,     /* inputs, outputs or attrs of a function, each */
+    DREF_MAX_PARAMETERS = 64,    /* of a program */
     DREF_MAX_NAME = 255,         /* bytes in a register's name */
     DREF_MAX_WORKER_NAME = 63,   /* bytes in a worker's name */
     DREF_LONGEST_BUDGET = 86400, /* seconds for one search */
@@ -63,7 +64,11 @@ typedef struct dref_error {
     char worker_name[DREF_MAX_WORKER_NAME + 1];
     char command[96]; /* such as "call matmul" */
     char source[256]; /* the client's "file:line", or empty */
-    uint64_t reserved[8];
+
+    uint64_t iteration; /* these two count from 0, if the command was a step of a program */
+    uint32_t step;
+    bool in_program;
+    uint64_t reserved[6];
 } dref_error;
 
 /* The code's spelling, such as "out_of_memory". Never NULL. */

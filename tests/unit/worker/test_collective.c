@@ -130,7 +130,9 @@ static void put(int64_t count, int32_t base)
 static void *run_step(void *context)
 {
     worker *self = context;
-    dref_step_run(&self->shop, self->roster, &self->command, self->sequence);
+    dref_step step;
+    dref_step_init(&step, &self->shop, self->roster, &self->command, self->sequence);
+    dref_step_run(&step);
     return NULL;
 }
 

@@ -1,0 +1,316 @@
+/* Following an itinerary. Nothing is looked up, planned or allocated, and the table is not touched.
+ *
+ * Only the usual case is here. At the first step that goes otherwise, the temporaries are put into
+ * the table, and the ordinary claim rules take over for the rest of the iteration. Collectives vote
+ * as ever, so each member may follow its itinerary or not, whatever the others do. */
+#include "worker/iteration.h"
+#include "worker/itinerary.h"
+#include "worker/ops.h"
+#include "worker/watch.h"
+
+static dref_memory *memory_of(const dref_planned_value *value)
+{
+    return value && value->item.kind == DREF_KIND_TENSOR ? value->item.buffer->memory : NULL;
+}
+
+static dref_status copy_whole(dref_backend *backend, const dref_item *to, const dref_item *from,
+                              dref_error *err)
+{
+    dref_stripe whole = dref_stripe_run(0, from->buffer->size);
+    return backend->ops->copy(backend, to->buffer->memory, from->buffer->memory, &whole, err);
+}
+
+/* ---- Binding ---- */
+
+/* Moves a tensor to a buffer that nobody else has. */
+static dref_status move_out(dref_workshop *shop, dref_item *tensor, dref_error *err)
+{
+    dref_item moved;
+    DREF_TRY(dref_item_init_tensor(&moved, shop->pool, &tensor->type, err));
+
+    dref_status status = copy_whole(shop->backend, &moved, tensor, err);
+    if (status != DREF_OK) {
+        dref_item_fini(&moved);
+        return status;
+    }
+
+    dref_item_fini(tensor);
+    *tensor = moved;
+    return DREF_OK;
+}
+
+static bool is_as_planned(const dref_slot *slot, const dref_item *planned)
+{
+    return slot && !slot->claim.cause &&
+           dref_item_has_form(&slot->item, planned->kind, &planned->type) &&
+           (planned->kind != DREF_KIND_FUNCTION || slot->item.function == planned->function);
+}
+
+static dref_status bind_home(dref_workshop *shop, dref_home *home, uint64_t reg, dref_error *err)
+{
+    home->slot = dref_map_get(&shop->table.slots, reg);
+    if (!is_as_planned(home->slot, &home->value->item))
+        return dref_fail(err, DREF_MISMATCH,
+                         "a register has changed since the program was planned");
+
+    dref_item *item = &home->slot->item;
+    if (home->is_written && item->kind == DREF_KIND_TENSOR && item->buffer->references > 1)
+        DREF_TRY(move_out(shop, item, err));
+
+    home->value->item = *item;
+    return DREF_OK;
+}
+
+dref_status dref_replay_bind(dref_iteration *iteration, dref_error *err)
+{
+    const dref_listing *listing = &iteration->program->listing;
+    dref_itinerary *itinerary = iteration->program->itinerary;
+    dref_workshop *shop = iteration->shop;
+    if (itinerary->generation != dref_library_generation(shop->library))
+        return dref_fail(err, DREF_MISMATCH, "a search has found other schedules");
+
+    for (size_t i = 0; i < listing->capture_count; i++) {
+        if (itinerary->homes[i].value)
+            DREF_TRY(bind_home(shop, &itinerary->homes[i], listing->captures[i].reg, err));
+    }
+
+    if (!itinerary->arena)
+        DREF_TRY(dref_pool_alloc(shop->pool, itinerary->arena_size, &itinerary->arena, err));
+
+    dref_backend *backend = shop->backend;
+    for (dref_planned_value *value = itinerary->values; value; value = value->next) {
+        dref_cell *cell = value->cell;
+        if (cell)
+            cell->view.memory = backend->ops->view(backend, itinerary->arena->memory,
+                                                   cell->extent.offset, cell->extent.size);
+        else if (value->item.kind == DREF_KIND_TENSOR)
+            value->item.buffer = value->home->slot->item.buffer;
+    }
+    return DREF_OK;
+}
+
+/* ---- Legs ---- */
+
+/* A string cannot be told from its successor at the same address. */
+static bool is_unchanged(const dref_scalar *old, const dref_scalar *now)
+{
+    if (old->kind == DREF_KIND_BOOL)
+        return old->boolean == now->boolean;
+    return old->kind != DREF_KIND_STRING && old->integer == now->integer;
+}
+
+/* Assertions and indices are proved anew for each value of a scalar. */
+static bool revise(dref_planned_call *call)
+{
+    for (size_t i = 0; i < call->request.arg_count; i++) {
+        const dref_planned_value *source = call->sources[i];
+        if (source && !is_unchanged(&call->args[i].scalar, &source->item.scalar)) {
+            call->args[i].scalar = source->item.scalar;
+            call->is_outdated = true;
+        }
+    }
+
+    dref_error err;
+    if (call->is_outdated)
+        call->is_outdated = dref_plan_revise(&call->plan, &call->request, &err) != DREF_OK;
+    return !call->is_outdated;
+}
+
+static bool reserve_scratch(dref_itinerary *itinerary, dref_pool *pool, size_t size)
+{
+    if (size == 0 || (itinerary->scratch && itinerary->scratch->size >= size))
+        return true;
+
+    dref_buffer_release(itinerary->scratch);
+    return dref_pool_alloc(pool, size, &itinerary->scratch, NULL) == DREF_OK;
+}
+
+/* False, with nothing written, if the leg cannot be followed. */
+static bool prepare(dref_itinerary *itinerary, const dref_leg *leg, dref_pool *pool)
+{
+    if (leg->kind != DREF_LEG_CALL)
+        return true;
+    return (!leg->call->varies || revise(leg->call)) &&
+           reserve_scratch(itinerary, pool, leg->call->plan->scratch_size);
+}
+
+static dref_status launch(const dref_itinerary *itinerary, const dref_leg *leg, dref_step *step,
+                          dref_error *err)
+{
+    const dref_plan *plan = leg->call->plan;
+    size_t arg_count = leg->call->request.arg_count;
+    size_t first = step->command->input_count - arg_count;
+    dref_memory *inputs[DREF_MAX_ARGUMENTS];
+    dref_memory *outputs[DREF_MAX_ARGUMENTS];
+
+    for (size_t i = 0; i < arg_count; i++)
+        inputs[i] = memory_of(leg->inputs[first + i]);
+
+    for (size_t i = 0; i < plan->output_count; i++) {
+        const dref_planned_output *output = &leg->outputs[i];
+        outputs[i] = memory_of(output->value);
+        if (output->seed) {
+            inputs[plan->shares[i]] = outputs[i];
+            DREF_TRY(
+                copy_whole(step->shop->backend, &output->value->item, &output->seed->item, err));
+        }
+    }
+
+    dref_launch_memory memory = {inputs, outputs,
+                                 plan->scratch_size ? itinerary->scratch->memory : NULL};
+    return dref_plan_launch(plan, &memory, err);
+}
+
+/* Leaves the output in the step if it is not the one that was planned. */
+static dref_status collect(const dref_leg *leg, dref_step *step, dref_error *err)
+{
+    if (step->command->output_count == 0)
+        return dref_run_collective(step, err);
+
+    const dref_item *planned = step->planned = &leg->outputs[0].value->item;
+    dref_item *made = &step->outputs[0];
+    DREF_TRY(dref_run_collective(step, err));
+    if (step->claim.cause || !dref_item_has_form(made, planned->kind, &planned->type))
+        return DREF_OK;
+
+    if (made->kind == DREF_KIND_TENSOR && made->buffer != planned->buffer)
+        DREF_TRY(copy_whole(step->shop->backend, planned, made, err));
+    dref_item_fini(made);
+    step->planned = NULL;
+    return DREF_OK;
+}
+
+static dref_status perform(const dref_itinerary *itinerary, const dref_leg *leg, dref_step *step,
+                           dref_error *err)
+{
+    dref_backend *backend = step->shop->backend;
+    switch (leg->kind) {
+    case DREF_LEG_CALL:
+        return launch(itinerary, leg, step, err);
+    case DREF_LEG_COLLECTIVE:
+        return collect(leg, step, err);
+    case DREF_LEG_COPY:
+        return backend->ops->copy(backend, memory_of(leg->outputs[0].value),
+                                  memory_of(leg->inputs[0]), &leg->stripe, err);
+    case DREF_LEG_ZERO:
+        return backend->ops->zero(backend, memory_of(leg->outputs[0].value),
+                                  leg->outputs[0].value->item.buffer->size, err);
+    default:
+        return DREF_OK;
+    }
+}
+
+static dref_status send_home(const dref_leg *leg, dref_step *step, dref_error *err)
+{
+    for (size_t i = 0; i < step->command->output_count; i++) {
+        const dref_planned_output *output = &leg->outputs[i];
+        if (!output->home)
+            continue;
+
+        output->home->slot->written = (dref_place){step->roster->session, step->sequence};
+        if (output->value->cell) {
+            step->touched |= UINT64_C(1) << i;
+            DREF_TRY(copy_whole(step->shop->backend, &output->home->value->item,
+                                &output->value->item, err));
+        }
+    }
+    return DREF_OK;
+}
+
+/* False if the step has a claim, or an output of its own. */
+static bool follow(const dref_itinerary *itinerary, const dref_leg *leg, dref_step *step)
+{
+    const dref_backend *backend = step->shop->backend;
+    uint64_t start = backend->queued;
+    for (size_t i = 0; i < step->command->input_count; i++)
+        step->inputs[i] = leg->inputs[i] ? &leg->inputs[i]->item : NULL;
+
+    dref_error err;
+    dref_status status = perform(itinerary, leg, step, &err);
+    if (backend->last_risk > start)
+        dref_watch_add(step->shop->watch, step, start);
+    if (status == DREF_OK && (step->claim.cause || step->planned))
+        return false;
+    if (status == DREF_OK && send_home(leg, step, &err) == DREF_OK)
+        return true;
+
+    for (size_t i = 0; i < step->command->output_count; i++)
+        step->touched |= (uint64_t)(leg->outputs[i].value->home != NULL) << i;
+    dref_step_fail(step, &err);
+    return false;
+}
+
+/* ---- Iterations ---- */
+
+/* Puts into the table the temporaries that are alive as step `next` begins. */
+static void hand_over(dref_iteration *iteration, size_t next)
+{
+    const dref_worker_program *program = iteration->program;
+    for (size_t index = 0; index < next; index++) {
+        const dref_command *command = &program->listing.steps[index];
+        dref_place writer = {iteration->roster->session, iteration->sequence + index};
+
+        for (size_t i = 0; i < command->output_count; i++) {
+            uint64_t reg = command->outputs[i].reg;
+            const dref_planned_value *value = program->itinerary->legs[index].outputs[i].value;
+            if (value && dref_is_local(reg) && program->last_steps[dref_local_index(reg)] >= next) {
+                dref_item item = dref_item_share(&value->item);
+                dref_table_register(&iteration->shop->table, reg, &item, writer, NULL);
+            }
+        }
+    }
+}
+
+bool dref_replay_run(dref_iteration *iteration, size_t *out_next)
+{
+    const dref_worker_program *program = iteration->program;
+    dref_itinerary *itinerary = program->itinerary;
+    for (size_t i = 0; i < program->listing.parameter_count; i++)
+        itinerary->parameters[i].item.scalar.integer = iteration->parameters[i];
+
+    for (size_t index = 0; index < program->listing.step_count; index++) {
+        const dref_leg *leg = &itinerary->legs[index];
+        if (!prepare(itinerary, leg, iteration->shop->pool)) {
+            hand_over(iteration, index);
+            *out_next = index;
+            return false;
+        }
+
+        dref_step step;
+        dref_iteration_begin_step(iteration, index, &step);
+        if (!follow(itinerary, leg, &step)) {
+            hand_over(iteration, index);
+            dref_step_conclude(&step);
+            dref_worker_program_end_step(program, index, &iteration->shop->table);
+            *out_next = index + 1;
+            return false;
+        }
+    }
+
+    if (program->closer_count > 0)
+        hand_over(iteration, program->listing.step_count);
+    return true;
+}
+
+/* An ordinary step may have shared a cell with a capture, which must outlive the arena. */
+void dref_replay_recover(dref_iteration *iteration)
+{
+    const dref_listing *listing = &iteration->program->listing;
+    dref_table *table = &iteration->shop->table;
+
+    for (size_t i = 0; i < listing->capture_count; i++) {
+        const dref_capture *capture = &listing->captures[i];
+        dref_slot *slot = dref_map_get(&table->slots, capture->reg);
+        dref_error err;
+        if (!slot || slot->item.kind != DREF_KIND_TENSOR || slot->item.buffer->pool ||
+            move_out(iteration->shop, &slot->item, &err) == DREF_OK)
+            continue;
+
+        dref_step step;
+        dref_iteration_begin_step(iteration, slot->written.sequence - iteration->sequence, &step);
+        dref_step_fail(&step, &err);
+        dref_table_set_claim(table, capture->reg, &step.claim,
+                             &(dref_attempt){step.sequence, capture->writers, true}, NULL);
+        dref_claim_merge(&iteration->roster->run.first_claim, step.claim);
+    }
+}
