@@ -212,7 +212,8 @@ llm:
 	$(INSTALL_DEPS) build llm
 	$(SUBMAKE) all
 	@$(IN_TREE) "$(ENVS)/llm/bin/python" examples/llm/generate.py --model "$(MODEL)" \
-		--workers $(WORKERS) $(ON_DEVICE) $(if $(QUANTIZE),--quantize $(QUANTIZE)) -- "$$LLM_PROMPT"
+		--workers $(WORKERS) $(ON_DEVICE) $(if $(QUANTIZE),--quantize $(QUANTIZE)) \
+		$(if $(TEMPERATURE),--temperature $(TEMPERATURE)) $(if $(SEED),--seed $(SEED)) -- "$$LLM_PROMPT"
 
 # ---- Tests ----
 

@@ -7,7 +7,7 @@ activations are f32.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 import dref
 from config import Config
 from dref import Register
-from sampler import Sampler
+from sampler import Position, Sampler
 
 OPS = Path(__file__).with_name("ops.task").read_text("utf-8")
 
@@ -41,6 +41,7 @@ class Decoder(ABC):
         self.path = index if index.exists() else folder / "model.safetensors"
         self.embed_part = s.task(OPS, "embed")
         self.attend_cached = s.task(OPS, "attend")
+        self.is_among = s.task(OPS, "is_among")
         self.choose = Sampler(s, config.vocabulary)
 
         # The output layer decides between tokens, and loses too much in q4.
@@ -52,28 +53,33 @@ class Decoder(ABC):
             raise ValueError(f"vocab_size is {config.vocabulary}, but {sum(rows)} are embedded")
         self.first_token = s.put_each([sum(rows[:rank]) for rank in range(s.num_workers)])
 
-        shape = (config.kv_heads, context, config.head_size)
+        self.unfinished: dref.Run | None = None
+        self.clear_cache()
+        s.sync()
+
+    def clear_cache(self) -> None:
+        s, config = self.s, self.config
+        shape = (config.kv_heads, self.context, config.head_size)
         self.keys = [s.zeros(shape, "f32", shard=0) for _ in range(config.layers)]
         self.values = [s.zeros(shape, "f32", shard=0) for _ in range(config.layers)]
-        s.sync()
 
     @abstractmethod
     def load_weights(self) -> str:
         """Loads all but the embedding and the output layer, and returns the embedding's key."""
 
     @abstractmethod
-    def transform(self, x: Register, pos: int) -> Register:
+    def transform(self, x: Register, pos: Position) -> Register:
         """Takes embeddings [S, D] through all layers, and returns the last token's state [1, D]."""
 
     def matrix(self, shard: int, unit: int, sections: int = 1) -> dict[str, Any]:
         """How to load one of a layer's matrices."""
         return {"shard": shard, "unit": unit, "sections": sections, "dtype": self.quantize}
 
-    def attend(self, layer: int, qkv: Register, pos: int) -> Register:
+    def attend(self, layer: int, qkv: Register, pos: Position) -> Register:
         heads: Register = self.attend_cached(qkv, self.keys[layer], self.values[layer], pos)[0]
         return heads
 
-    def forward(self, ids: Register, pos: int) -> Register:
+    def forward(self, ids: Register, pos: Position) -> Register:
         """The logits [1, V] of the token after `ids`, which start at `pos`. Nothing waits."""
         x = self.s.allreduce(self.embed_part(self.table, ids, self.first_token))
         return self.s.allgather(self.s.call("linear", self.transform(x, pos), self.head), axis=1)
@@ -84,6 +90,13 @@ class Decoder(ABC):
             raise ValueError(f"the prompt must be one or more ids below {self.config.vocabulary}")
         if len(prompt) + count > self.context:
             raise ValueError(f"{len(prompt)} + {count} tokens do not fit in {self.context}")
+
+        # A run that is cancelled, or fails, leaves the cache claimed.
+        if self.unfinished:
+            self.unfinished.cancel()
+            self.unfinished = None
+            self.keys = self.values = []
+            self.clear_cache()
         return self.forward(self.s.put(np.array(prompt, np.int64)), 0)
 
     def generate(
@@ -99,6 +112,51 @@ class Decoder(ABC):
             if pos + 1 < end:
                 logits = self.forward(token, pos)
             yield int(chosen.result()[0]), chosen_from
+
+    def record_step(
+        self, token: Register, temperature: float, seed: int, ends: Sequence[int]
+    ) -> dref.Program:
+        """A program that replaces `token`, which is at `pos`, with the next, and emits that."""
+        end_tokens = self.s.put(np.array(ends, np.int64))
+        with self.s.record("pos") as p:
+            self.choose(self.forward(token, p.pos), p.pos, temperature, seed).copy(out=token)
+            p.emit(token)
+            if ends:
+                p.stop_if(self.is_among(token, end_tokens))
+        return p
+
+    def decode(
+        self,
+        prompt: Sequence[int],
+        count: int,
+        temperature: float = 0,
+        seed: int = 0,
+        ends: Sequence[int] = (),
+    ) -> Generator[int, None, None]:
+        """Yields the tokens of `generate` as they come, up to the first that is among `ends`.
+
+        The workers repeat one program, and wait for nothing from here. Closing the generator, or
+        starting another text, cancels it.
+        """
+        token = self.choose(self.prefill(prompt, count), len(prompt) - 1, temperature, seed)
+        first = token.get_async()
+        if count <= 1:
+            yield from first.result()[: max(count, 0)].tolist()
+            return
+
+        program = self.record_step(token, temperature, seed, ends)
+        run = self.unfinished = program.run(pos=len(prompt), repeat=count - 1, step={"pos": 1})
+        try:
+            yield (latest := int(first.result()[0]))
+            if latest in ends:
+                return
+            for emitted in run:
+                yield int(emitted[0])
+        finally:
+            if not run.done():
+                run.cancel()
+        if self.unfinished is run:
+            self.unfinished = None
 
 
 class GPT2(Decoder):
@@ -137,7 +195,7 @@ class GPT2(Decoder):
         gain, bias = w[f"{name}.weight"], w[f"{name}.bias"]
         return self.s.call("layer_norm", x, gain, bias, eps=self.config.eps)
 
-    def transform(self, x: Register, pos: int) -> Register:
+    def transform(self, x: Register, pos: Position) -> Register:
         s = self.s
         x = self.add_positions(x, self.ends["wpe.weight"], pos)
         for layer, w in enumerate(self.layers):
@@ -189,7 +247,7 @@ class Llama(Decoder):
             "down": read("mlp.down_proj", **self.matrix(shard=1, unit=self.mlp_unit)),
         }
 
-    def transform(self, x: Register, pos: int) -> Register:
+    def transform(self, x: Register, pos: Position) -> Register:
         s = self.s
         cosine, sine = self.angles(x, pos)
         for layer, w in enumerate(self.layers):

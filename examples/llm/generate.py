@@ -1,6 +1,7 @@
 """Generate text with GPT-2 or a Llama-family model, split across workers."""
 
 import argparse
+import contextlib
 import sys
 import time
 from pathlib import Path
@@ -60,15 +61,25 @@ def as_chat(folder: Path, prompt: str) -> str | None:
         raise ValueError(f"the chat template failed ({error}); --raw uses none") from None
 
 
-def stream(model: decoder.Decoder, tokenizer: Tokenizer, prompt: list[int], count: int) -> None:
+def stream(
+    model: decoder.Decoder,
+    tokenizer: Tokenizer,
+    prompt: list[int],
+    count: int,
+    temperature: float = 0,
+    seed: int = 0,
+) -> None:
+    """Prints the text as it comes. Ctrl-C cancels the rest."""
+    ends = model.config.end_tokens
+
     # Without the prompt, some tokenizers would drop the space that follows it.
     text = DecodeStream(ids=prompt, skip_special_tokens=True)
     times = [time.perf_counter()]
-    for token, _ in model.generate(prompt, count):
-        times.append(time.perf_counter())
-        if token in model.config.end_tokens:
-            break
-        print(text.step(tokenizer, token) or "", end="", flush=True)
+    with contextlib.closing(model.decode(prompt, count, temperature, seed, ends)) as tokens:
+        for token in tokens:
+            times.append(time.perf_counter())
+            if token not in ends:
+                print(text.step(tokenizer, token) or "", end="", flush=True)
     print(flush=True)
 
     report = f"{len(prompt)} prompt tokens in {times[1] - times[0]:.2f} s"
@@ -96,7 +107,9 @@ def run(args: argparse.Namespace) -> None:
         model = decoder.load(s, folder, context=len(prompt) + count, quantize=args.quantize)
         if chat is None:
             print(args.prompt, end="", flush=True)
-        stream(model, tokenizer, prompt, count)
+        # A caller that builds its own `args` may leave the sampling out.
+        sampling = {name: getattr(args, name, 0) for name in ("temperature", "seed")}
+        stream(model, tokenizer, prompt, count, **sampling)
 
 
 def main() -> None:
@@ -111,10 +124,14 @@ def main() -> None:
     parser.add_argument("--device", help="cpu or cuda; default: the GPUs, if there are any")
     parser.add_argument("--tokens", type=int, default=128, help="at most (default: %(default)s)")
     parser.add_argument("--quantize", choices=["q8", "q4"], help="keep the matrices in this dtype")
+    parser.add_argument("--temperature", type=float, default=0, help="default: 0, the likeliest")
+    parser.add_argument("--seed", type=int, default=0, help="for sampling (default: %(default)s)")
     parser.add_argument("--raw", action="store_true", help="use no chat template")
     args = parser.parse_args()
     if args.tokens < 1:
         parser.error("--tokens must be at least 1")
+    if not args.temperature >= 0:
+        parser.error("--temperature must be 0 or more")
     if args.prompt != args.prompt.encode(errors="replace").decode():
         parser.error("the prompt is not UTF-8")
 

@@ -13,6 +13,8 @@ TASKS = Path(__file__).with_name("sample.task").read_text("utf-8")
 
 COLDEST, HOTTEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
+Position = int | Register  # in a program, its parameter
+
 
 class Sampler:
     """Draws from softmax(logits / temperature), or at a temperature of 0 takes the likeliest."""
@@ -22,7 +24,7 @@ class Sampler:
         self.noise = s.task(TASKS, "noise", N=2 * (math.isqrt(vocabulary - 1) + 1))
         self.sample = s.task(TASKS, "sample")
 
-    def __call__(self, logits: Register, pos: int, temperature: float, seed: int) -> Register:
+    def __call__(self, logits: Register, pos: Position, temperature: float, seed: int) -> Register:
         """The token [1] for `logits` [1, V]. Its luck depends only on `seed` and `pos`."""
         if not temperature >= 0:
             raise ValueError(f"the temperature must be 0 or more, not {temperature}")

@@ -15,6 +15,7 @@ PARTS = {
     "SmolLM2 prefill, q8": partial(smollm.prefill_rows, "q8"),
     "SmolLM2 scaling, 16-bit": partial(smollm.scaling_rows, "16-bit"),
     "SmolLM2 scaling, q8": partial(smollm.scaling_rows, "q8"),
+    "SmolLM2 at a distance": smollm.distance_rows,
 }
 
 

@@ -32,7 +32,7 @@ def peer_tokens(model):
 
 
 def our_tokens(model):
-    return [token for token, _ in model.generate(PROMPT, TOKENS)]
+    return list(model.decode(PROMPT, TOKENS))
 
 
 def resident_bytes(pid):

@@ -30,7 +30,8 @@ BENCHMARKS = [
 # As NAME:WORD, these run only the rows that have the word.
 SELECTIVE = ["operators", "matvec", "decode", "transfer"]
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/llm"))
+ROOT = Path(__file__).resolve().parents[2]
+sys.path += [str(ROOT / "examples/llm"), str(ROOT / "tests/cluster")]
 
 
 def rows_of(name: str) -> list[Row | Skipped]:

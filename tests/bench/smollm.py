@@ -18,7 +18,8 @@ import generate
 import llama_cpp
 from bandwidth import memory_reader
 from contest import let_peers_sleep, reuse_freed_memory
-from measure import Row, best_of, timed
+from measure import Row, best_of, shared_memory, timed
+from proxy import Proxy
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 THREADS = 2
@@ -29,6 +30,7 @@ PASSAGE = "Short waves of light are scattered more than long ones, and so the sk
 TRIAL_TOKENS, TRIAL_PREFILLED = 16, 128  # for choosing among a peer's settings
 ROUNDS = 3
 SCALING_ROUNDS = 10
+ROUND_TRIP = 0.01  # seconds
 
 # The ways for dref to use both cores, as workers and the threads of each.
 LAYOUTS = {"2 workers of 1 thread": (2, 1), "1 worker of 2 threads": (1, 2)}
@@ -69,7 +71,7 @@ def our_models(weights: str) -> Iterator[dict[str, decoder.Decoder]]:
 
 
 def our_tokens(model: decoder.Decoder, prompt: list[int] = PROMPT, count: int = TOKENS) -> list:
-    return [token for token, _ in model.generate(prompt, count)]
+    return list(model.decode(prompt, count))
 
 
 def our_timer(*arguments: object) -> Callable[[], float]:
@@ -114,6 +116,9 @@ def decode_rows(weights: str) -> Iterator[Row]:
 
         ids = passage(TOKENS)
         check_llama_cpp(peer, ids, 1, [logits_in_steps(m, ids) for m in models.values()], weights)
+        for model in models.values():
+            in_steps = [token for token, _ in model.generate(PROMPT, TOKENS)]
+            assert our_tokens(model) == in_steps, "the program chose other tokens than its steps"
 
         contestants = {name: our_timer(model) for name, model in models.items()}
         best = best_of(contestants | {"peer": lambda: peer.seconds(0, TOKENS)}, ROUNDS)
@@ -150,6 +155,25 @@ def scaling_rows(weights: str) -> Iterator[Row]:
     both, single = gigabytes / best["limit"], gigabytes / best["limit of one"]
     yield Row(f"{work} by those workers", "GB/s", gigabytes * speed, both, "2 bare threads", None)
     yield Row(f"{work} by 2 bare threads", "GB/s", both, single, "1 bare thread", None)
+
+
+def distance_rows() -> Iterator[Row]:
+    """Both sessions go through a proxy, so that only its delay differs."""
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(dref.local(THREADS, "cpu", threads=1))
+        near, far = (stack.enter_context(Proxy(cluster.url, delay)) for delay in (0, ROUND_TRIP))
+
+        def timer_through(proxy: Proxy) -> Callable[[], float]:
+            with shared_memory(False):
+                s = stack.enter_context(dref.connect(proxy.url))
+            return our_timer(decoder.load(s, checkpoint(), TOKENS + 1, "q8"))
+
+        best = best_of({"near": timer_through(near), "far": timer_through(far)}, SCALING_ROUNDS)
+
+    work = f"SmolLM2 decode of {TOKENS} tokens, q8, over a round trip of {ROUND_TRIP * 1e3:g} ms"
+    budget = best["near"] + 3 * ROUND_TRIP
+    beside = "with no delay, + 3 round trips"
+    yield Row(work, "ms", best["far"] * 1e3, budget * 1e3, beside, 1.0, lower_is_better=True)
 
 
 class Transformers:

@@ -1,14 +1,18 @@
 """The language-model example on tiny random checkpoints, against NumPy with no cache or shards."""
 
 import json
+import signal
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import decoder
+import dref
 import support
+from proxy import Proxy
 
-VOCABULARY, POSITIONS, LAYERS, WIDTH, HIDDEN = 53, 24, 2, 48, 70
+VOCABULARY, POSITIONS, LAYERS, WIDTH, HIDDEN = 53, 72, 2, 48, 70
 PROMPT = [52, 0, 17, 18, 35]
 TOKENS = 6
 
@@ -149,6 +153,7 @@ def test_decoding_matches_numpy(connect, tmp_path, rng, family, workers):
             assert token == logits.get().argmax()
             ids.append(token)
         assert len(ids) == len(prompt) + TOKENS
+        assert [*prompt, *model.decode(prompt, TOKENS)] == ids
 
 
 def test_a_seed_gives_one_text_on_any_number_of_workers(connect, tmp_path):
@@ -156,12 +161,86 @@ def test_a_seed_gives_one_text_on_any_number_of_workers(connect, tmp_path):
     one, three = (decoder.load(connect(n), tmp_path, POSITIONS) for n in (1, 3))
 
     def text(model, *sampling):
-        return [token for token, _ in model.generate(PROMPT, TOKENS, *sampling)]
+        return list(model.decode(PROMPT, TOKENS, *sampling))
 
     sampled = text(one, 1.5, 7)
+    assert [token for token, _ in one.generate(PROMPT, TOKENS, 1.5, 7)] == sampled
     assert text(three, 1.5, 7) == sampled
     assert text(one, 1.5, 8) != sampled
     assert text(one) != sampled
+
+
+def load_llama(session, folder):
+    """The model, and the first tokens that NumPy gives it."""
+    weights, ids = write_checkpoint(folder, "llama", np.random.default_rng(0)), list(PROMPT)
+    for _ in range(TOKENS):
+        ids.append(int(llama_logits(weights, ids).argmax()))
+    return decoder.load(session, folder, POSITIONS), ids[len(PROMPT) :]
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_a_short_text_has_its_count(session, tmp_path, count):
+    model, expected = load_llama(session, tmp_path)
+    assert list(model.decode(PROMPT, count)) == expected[:count]
+
+
+def test_a_text_stops_at_an_end_token(session, tmp_path):
+    model, expected = load_llama(session, tmp_path)
+    assert len(set(expected)) > 1
+
+    for end in expected:
+        text = model.decode(PROMPT, TOKENS, ends=(VOCABULARY, end))
+        assert list(text) == expected[: expected.index(end) + 1]
+
+
+@pytest.mark.parametrize("how", ["close", "interrupt", "leave"])
+def test_a_text_that_is_given_up_is_cancelled_and_spoils_no_other(daemons, tmp_path, how):
+    cluster = daemons.start(2)
+    with cluster.connect() as session:
+        model, expected = load_llama(session, tmp_path)
+        text = model.decode(PROMPT, POSITIONS - len(PROMPT))
+        record = model.record_step
+
+        def record_once_prefilled(*arguments):
+            """A worker that is stopped keeps the run from ending before it is given up."""
+            program = record(*arguments)
+            session.sync()
+            arguments[0].get()
+            cluster.signal("w1", signal.SIGSTOP)
+            return program
+
+        with mock.patch.object(model, "record_step", record_once_prefilled):
+            assert next(text) == expected[0]
+        run = model.unfinished
+
+        if how == "close":
+            text.close()
+        elif how == "interrupt":
+            with pytest.raises(KeyboardInterrupt):
+                text.throw(KeyboardInterrupt())
+        else:
+            model.prefill(PROMPT, 1)
+        cluster.signal("w1", signal.SIGCONT)
+
+        with pytest.raises(dref.Error, match="cancelled"):
+            run.wait()
+        assert list(model.decode(PROMPT, TOKENS)) == expected
+
+
+@pytest.mark.always
+def test_a_long_text_costs_at_most_three_round_trips(session, tmp_path, monkeypatch):
+    monkeypatch.setenv("DREF_NO_SHM", "1")
+    workers = [worker["name"] for worker in session.status()["workers"]][:2]
+    with Proxy(session.url, 0.01) as proxy, dref.connect(proxy.url, workers) as far:
+        model, expected = load_llama(far, tmp_path)
+
+        def turns_for(text, count):
+            before, tokens = proxy.turns, list(text)
+            assert (len(tokens), tokens[:TOKENS]) == (count, expected)
+            return proxy.turns - before
+
+        assert turns_for(model.decode(PROMPT, 64, ends=(VOCABULARY,)), 64) <= 3
+        assert turns_for((token for token, _ in model.generate(PROMPT, 16)), 16) > 3
 
 
 def test_weights_keep_their_dtype_and_the_tied_embedding_is_held_once(session, tmp_path, rng):

@@ -1,5 +1,6 @@
 """The language-model example against transformers, on the published models: `make test-models`."""
 
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -105,6 +106,7 @@ def check_answers(folder, answers, workers, device="cpu", quantize=None):
             logits = np.concatenate([register.get(workers - 1) for register in registers])
 
             assert list(tokens) == expected.tokens
+            assert list(model.decode(expected.prompt, len(tokens))) == expected.tokens
             errors = abs(logits - expected.logits).max(axis=1) / abs(expected.logits).max(axis=1)
             print(f"largest error: {errors.max():.1e} of the largest logit")
             assert errors.max() <= TOLERANCE
@@ -181,10 +183,34 @@ def test_the_script_prints_the_text_that_transformers_would(reference):
     assert result.stdout.removeprefix(PROMPTS[0]) == text + "\n"
 
 
+def test_the_script_samples_by_its_seed(reference):
+    def text(seed, workers):
+        sampling = ["--temperature", 1.5, "--seed", seed, "--workers", workers]
+        result = run_script("--model", reference.folder, "--tokens", 12, *sampling, PROMPTS[0])
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    assert text(1, workers=1) == text(1, workers=2) != text(2, workers=2)
+
+
+def test_ctrl_c_ends_the_script_quietly_in_mid_text():
+    arguments = ["--model", "openai-community/gpt2", "--tokens", "1000", "Hello"]
+    command = [sys.executable, generate.__file__, "--device", "cpu", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as script:
+        script.stdout.read(len("Hello") + 10)
+        script.send_signal(signal.SIGINT)
+        rest, errors = script.communicate()
+
+    assert script.returncode == 130
+    assert len(rest) < 1000
+    assert b"Traceback" not in errors
+
+
 def test_the_first_token_keeps_its_space(capsys):
     tokenizer = Tokenizer(WordLevel({"\u2581one": 0, "\u2581two": 1}))
     tokenizer.decoder = Metaspace()
-    model = Mock(generate=lambda prompt, count: [(1, None)] * count, config=Mock(end_tokens=()))
+    model = Mock(config=Mock(end_tokens=()))
+    model.decode = lambda prompt, count, *_: (1 for _ in range(count))
 
     generate.stream(model, tokenizer, [0], 2)
 
