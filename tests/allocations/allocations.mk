@@ -1,4 +1,4 @@
-# The program that tests/cluster/test_allocations.py runs.
+# What tests/cluster/test_allocations.py runs, and preloads.
 
 STARVE := $(BUILD)/programs/tests/allocations/starve
 
@@ -7,4 +7,11 @@ $(STARVE): $(addprefix $(BUILD)/obj/tests/allocations/,main.o heap.o lives.o) $(
 	@echo "LINK $@"
 	@$(LINK) $(filter %.o,$^) $(call USE_LIBDREF,../../../lib) -o $@
 
-check-cluster: $(STARVE)
+TALLY := $(BUILD)/programs/tests/allocations/tally.so
+
+$(TALLY): $(BUILD)/obj/tests/allocations/tally.o
+	@mkdir -p $(@D)
+	@echo "LINK $@"
+	@$(LINK) -shared $^ -o $@
+
+check-cluster: $(STARVE) $(if $(SANITIZE),,$(TALLY))

@@ -25,6 +25,8 @@ static struct {
     dref_cluster *cluster;
     dref_session *session;
     dref_future *future;
+    dref_program *program;
+    dref_run *run;
     dref_value value;
     char **list;
     char *report;
@@ -101,6 +103,42 @@ static bool computing(void)
     STEP(dref_free(s, scale, &err));
     STEP(dref_cancel(s, &err));
     STEP(dref_sync(s, DREF_FOREVER, &err));
+    return true;
+}
+
+/* These cannot be made again: a recording or a run that has lacked memory is over. */
+#define ONCE(call)                                                                                 \
+    do {                                                                                           \
+        dref_status status = (call);                                                               \
+        if (is_excused(status))                                                                    \
+            return false;                                                                          \
+        expect(status == DREF_OK, #call, __LINE__);                                                \
+    } while (0)
+
+static bool repeating(void)
+{
+    dref_reg x, factor, y;
+    STEP(dref_connect(NULL, &held.session, &err));
+    dref_session *s = held.session;
+
+    STEP(dref_record_begin(s, 1, &factor, &held.program, &err));
+    STEP(dref_put(s, &large, NULL, NULL, &x, &err));
+    STEP(dref_call(s, "mul", (dref_arg[]){DREF_LAST(x), DREF_REG(factor)}, 2, NULL, 0, NULL, &y,
+                   &err));
+    STEP(dref_emit(held.program, DREF_LAST(y), NULL, &err));
+    ONCE(dref_record_end(held.program, &err));
+
+    const int64_t one = 1;
+    const dref_run_options options = {.values = &one, .steps = &one, .parameter_count = 1};
+    bool ended;
+    ONCE(dref_program_run(held.program, 2, &options, &held.run, &err));
+    for (int turn = 1; turn <= 2; turn++) {
+        ONCE(dref_run_next(held.run, DREF_FOREVER, &held.value, 1, &ended, &err));
+        expect_value(&large, (float)turn);
+    }
+
+    ONCE(dref_run_next(held.run, DREF_FOREVER, &held.value, 1, &ended, &err));
+    EXPECT(ended);
     return true;
 }
 
@@ -241,6 +279,8 @@ static bool describing(void)
 static void let_go(void)
 {
     dref_future_destroy(held.future);
+    dref_run_destroy(held.run);
+    dref_program_destroy(held.program);
     dref_close(held.session);
     dref_cluster_stop(held.cluster);
     dref_value_fini(&held.value);
@@ -265,10 +305,10 @@ bool live(const char *name)
         const char *name;
         bool (*run)(void);
     } lives[] = {
-        {"computing", computing},   {"failing", failing}, {"reading", reading},
-        {"naming", naming},         {"filing", filing},   {"loading", loading},
-        {"hosting", hosting},       {"tuning", tuning},   {"explaining", explaining},
-        {"describing", describing},
+        {"computing", computing},   {"failing", failing},     {"reading", reading},
+        {"naming", naming},         {"filing", filing},       {"loading", loading},
+        {"hosting", hosting},       {"tuning", tuning},       {"explaining", explaining},
+        {"describing", describing}, {"repeating", repeating},
     };
 
     for (size_t i = 0; i < sizeof lives / sizeof *lives; i++) {

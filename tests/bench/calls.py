@@ -14,6 +14,8 @@ from measure import PROGRAMS, Row, best_of, shared_memory
 WORKERS = 2
 CALLS = 200_000
 PEER_CALLS = 50_000
+STEPS = 100  # of a program
+REPEATS = 20_000
 ROUNDS = 7
 
 
@@ -38,6 +40,22 @@ def from_c(s):
     return seconds / CALLS
 
 
+def in_a_program(s):
+    total = s.zeros([1], "f32")
+    with s.record() as program:
+        result = total
+        for _ in range(STEPS):
+            result = result + 1
+        result.copy(out=total)
+
+    start = time.perf_counter()
+    program.run(repeat=REPEATS).wait()
+    seconds = time.perf_counter() - start
+
+    assert total.get(concat=0).tolist() == [STEPS * REPEATS] * WORKERS
+    return seconds / (STEPS * REPEATS)
+
+
 def cluster(has_shared_memory):
     with shared_memory(has_shared_memory):
         return dref.local(WORKERS, "cpu", threads=1)
@@ -49,6 +67,7 @@ def rows():
             "tiny calls pipelined, from Python": (lambda: from_python(s), 3),
             "tiny calls pipelined, from C": (lambda: from_c(s), 5),
             "tiny calls pipelined, from Python, DREF_NO_SHM=1": (lambda: from_python(plain), 2),
+            "tiny calls inside a program": (lambda: in_a_program(s), 25),
         }
         timers = {name: timer for name, (timer, _) in work.items()}
         best = best_of(timers | {"peer": lambda: peer.pipelined(PEER_CALLS) / PEER_CALLS}, ROUNDS)

@@ -205,6 +205,55 @@ static void describe_a_task(void)
     dref_task_info_destroy(NULL);
 }
 
+static void repeat_a_program(void)
+{
+    dref_reg x = put_number(1);
+    dref_reg freed = put_number(0);
+    dref_reg amount, sum;
+    dref_program *program;
+    dref_run *run;
+    EXPECT_OK(dref_record_begin(session, 1, &amount, &program, &err));
+
+    dref_arg args[] = {DREF_REG(x), DREF_REG(amount)};
+    EXPECT_OK(dref_call(session, "add", args, 2, NULL, 0, NULL, &sum, &err));
+    EXPECT_OK(dref_copy(session, DREF_REG(sum), &(dref_options){.out = x}, NULL, &err));
+    EXPECT_OK(dref_emit(program, DREF_LAST(sum), NULL, &err));
+    EXPECT_FAILS(dref_emit(program, DREF_INT(1), NULL, &err), DREF_INVALID_ARGUMENT,
+                 "not a register");
+    EXPECT_FAILS(dref_emit(program, DREF_REG(sum + 9), NULL, &err), DREF_NOT_FOUND, "its program");
+    EXPECT_FAILS(dref_program_run(program, 1, NULL, &run, &err), DREF_INVALID_ARGUMENT,
+                 "not ended");
+    EXPECT_OK(dref_record_end(program, &err));
+    EXPECT_FAILS(dref_record_end(program, &err), DREF_INVALID_ARGUMENT, "has ended");
+    EXPECT_FAILS(dref_program_run(program, 1, NULL, &run, &err), DREF_INVALID_ARGUMENT,
+                 "1 parameter");
+
+    const int64_t ten = 10;
+    dref_run_options options = {DREF_HERE, .values = &ten, .steps = &ten, .parameter_count = 1};
+    EXPECT_OK(dref_program_run(program, 3, &options, &run, &err));
+    dref_program_destroy(program);
+
+    dref_value value;
+    bool ended;
+    uint64_t iterations;
+    EXPECT_FAILS(dref_run_next(run, 0, NULL, 0, &ended, &err), DREF_INVALID_ARGUMENT, "1 value");
+    EXPECT_OK(dref_run_next(run, DREF_FOREVER, &value, 1, &ended, &err));
+    EXPECT(!ended && *(float *)value.data == 11);
+    dref_value_fini(&value);
+    EXPECT_OK(dref_run_wait(run, DREF_FOREVER, &iterations, &err));
+    EXPECT(iterations == 3 && dref_run_done(run) && take_number(x) == 61);
+    dref_run_destroy(run);
+
+    EXPECT_OK(dref_free(session, freed, &err));
+    EXPECT_OK(dref_record_begin(session, 0, NULL, &program, &err));
+    EXPECT_OK(dref_stop_if(program, DREF_REG(freed), &(dref_options){DREF_HERE}, &err));
+    EXPECT_OK(dref_record_end(program, &err));
+    EXPECT_OK(dref_program_run(program, DREF_UNTIL_STOPPED, NULL, NULL, &err));
+    EXPECT_FAILS(dref_sync(session, DREF_FOREVER, &err), DREF_NOT_FOUND, "has been freed");
+    EXPECT(err.in_program && err.iteration == 0 && err.step == 0 && strstr(err.source, "api.c:"));
+    dref_program_destroy(program);
+}
+
 static void *count_up(void *start)
 {
     dref_reg x = put_number(*(float *)start);
@@ -241,6 +290,7 @@ int main(void)
     tune_and_pin();
     run_a_tool();
     describe_a_task();
+    repeat_a_program();
     share_the_session_between_threads();
 
     dref_disconnect(session);

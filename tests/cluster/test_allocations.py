@@ -1,4 +1,4 @@
-"""libdref survives the failure of each allocation in turn, its libraries' included."""
+"""libdref survives the failure of each allocation in turn, and a program's repeats make none."""
 
 import contextlib
 import os
@@ -16,6 +16,7 @@ LIVES = {
     "computing": 20,
     "failing": 20,
     "reading": 20,
+    "repeating": 25,
     "naming": 30,
     "filing": 100,
     "describing": 50,
@@ -62,3 +63,41 @@ def test_each_allocation_may_fail(cluster, tmp_path, life, how):
         lambda: all(worker["bytes"] == 0 for worker in cluster.status()["workers"]),
         "the workers to hold nothing",
     )
+
+
+@pytest.mark.skipif(bool(SANITIZE), reason="a sanitizer cannot share malloc with another")
+def test_a_programs_repeats_allocate_nothing(daemons, tmp_path):
+    tally = tmp_path / "tally"
+    tally.write_bytes(bytes(8))
+    counted = {
+        "LD_PRELOAD": str(BUILD / "programs/tests/allocations/tally.so"),
+        "DREF_TEST_TALLY": str(tally),
+        "DREF_NO_SHM": "0",
+    }
+    daemons.start(2, env=counted)
+
+    def allocations(work):
+        before = int.from_bytes(tally.read_bytes(), "little")
+        work()
+        s.sync()
+        return int.from_bytes(tally.read_bytes(), "little") - before
+
+    def iterate(pos):
+        mixed = s.call("softmax", (x + pos) @ x).slice(1, 0, 4).reshape(-1)
+        s.allreduce(mixed).copy(out=y)
+
+    with daemons.connect() as s:
+        x, y, never = s.zeros((8, 8)), s.zeros(32), s.zeros((), "bool")
+        with s.record("pos") as p:
+            iterate(p.pos)
+            p.emit(y)
+            p.stop_if(never)
+
+        p.run(pos=0, repeat=3).wait()
+        repeats = 5000
+        by_hand = allocations(lambda: [iterate(pos) for pos in range(repeats)])
+        by_program = allocations(lambda: list(p.run(pos=0, repeat=repeats, step={"pos": 1})))
+
+        # Slices and heartbeats make a few, in any daemon, and they go by time.
+        assert by_program < repeats / 10 < by_hand
+        assert y.get() == pytest.approx(2 / 8)

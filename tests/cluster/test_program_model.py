@@ -1,4 +1,4 @@
-"""Random programs, against NumPy: aliasing, writes in place and failures stress the arena's plan."""
+"""Random programs, against NumPy. Aliases, writes in place and failures stress their plans."""
 
 import numpy as np
 import pytest

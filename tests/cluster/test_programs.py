@@ -199,7 +199,7 @@ def test_a_temporary_is_of_no_use_outside_its_program(session):
 
 def test_a_recording_that_raises_leaves_nothing(session):
     before = held_by(session)
-    with pytest.raises(KeyError), session.record() as p:  # noqa: PT012
+    with pytest.raises(KeyError), session.record() as p:
         session.put(X) + 1
         raise KeyError
 

@@ -16,6 +16,7 @@ SHARED = {
     "fusion",
     "library",
     "llm",
+    "program_faults",
     "program_model",
     "programs",
     "python",
