@@ -28,7 +28,7 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 def caption(row: Row | Skipped) -> str:
     if isinstance(row, Skipped):
-        return "not measured"
+        return row.verdict
     sign = "\N{LESS-THAN OR EQUAL TO}" if row.lower_is_better else "\N{GREATER-THAN OR EQUAL TO}"
     return f"{row.ratio:.2f} ({sign} {row.target:.3g}) beside {row.peer_name}"
 
@@ -74,7 +74,7 @@ def draw(groups: list[list[Row | Skipped]], footnotes: list[str]) -> str:
             parts.append(text(left, y, row.work, anchor="end"))
             if isinstance(row, Row):
                 parts.append(bar(row, middle, y))
-            has_missed = isinstance(row, Row) and not row.reached
+            has_missed = not row.reached if isinstance(row, Row) else row.has_failed
             parts.append(text(right, y, caption(row), MISSED if has_missed else FAINT))
             y += LINE
         y += GAP

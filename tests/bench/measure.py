@@ -31,6 +31,11 @@ class Skipped:
 
     work: str
     reason: str
+    has_failed: bool = False
+
+    @property
+    def verdict(self) -> str:
+        return "FAILED" if self.has_failed else "not measured"
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ def number(value: float) -> str:
 
 def cells_of(row: Row | Skipped) -> list[str]:
     if isinstance(row, Skipped):
-        return [row.work, "", "", "", "", "not measured"]
+        return [row.work, "", "", "", "", row.verdict]
 
     figures = [
         row.work,

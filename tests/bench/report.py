@@ -54,12 +54,12 @@ def setting() -> dict[str, dict[str, str | None]]:
     }
 
 
-def setting_lines() -> list[str]:
+def setting_lines(command: str) -> list[str]:
     versions = [f"{name} {version}" for name, version in setting()["versions"].items() if version]
-    return ["; ".join(setting()["host"].values()), ", ".join(versions)]
+    return [command, "; ".join(setting()["host"].values()), ", ".join(versions)]
 
 
-def as_json(results: dict[str, list[Row | Skipped]], others: float) -> str:
+def as_json(command: str, results: dict[str, list[Row | Skipped]], others: float) -> str:
     measured, skipped = [], []
     for name, rows in results.items():
         for row in rows:
@@ -70,25 +70,29 @@ def as_json(results: dict[str, list[Row | Skipped]], others: float) -> str:
                 reached = None if row.target is None else bool(row.reached)
                 measured.append(fields | {"ratio": row.ratio, "reached": reached})
 
-    whole = setting() | {"cores_busy_with_other_work": others}
+    whole = {"command": command} | setting() | {"cores_busy_with_other_work": others}
     whole |= {"rows": measured, "not_measured": skipped}
     return json.dumps(whole, indent=2, default=float) + "\n"
 
 
-def as_text(rows: list[Row | Skipped], others: float) -> str:
-    parts = ["\n".join(setting_lines()), format_table(rows)]
-    parts += [f"Not measured: {row.work}: {row.reason}" for row in rows if isinstance(row, Skipped)]
+def as_text(command: str, rows: list[Row | Skipped], others: float) -> str:
+    parts = ["\n".join(setting_lines(command)), format_table(rows)]
+    parts += [
+        f"{row.work}: {row.verdict}: {row.reason}" for row in rows if isinstance(row, Skipped)
+    ]
     if others > QUIET:
         parts.append(f"Other programs kept up to {others:.1f} cores busy: distrust these ratios.")
     return "\n\n".join(parts) + "\n"
 
 
-def write(folder: Path, results: dict[str, list[Row | Skipped]], others: float) -> str:
+def write(
+    folder: Path, command: str, results: dict[str, list[Row | Skipped]], others: float
+) -> str:
     """Returns the table. `others` is how many cores other programs were seen to keep busy."""
-    text = as_text([row for rows in results.values() for row in rows], others)
+    text = as_text(command, [row for rows in results.values() for row in rows], others)
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "results.json").write_text(as_json(results, others))
+    (folder / "results.json").write_text(as_json(command, results, others))
     (folder / "results.md").write_text(text)
-    (folder / "results.svg").write_text(chart.draw(list(results.values()), setting_lines()))
+    (folder / "results.svg").write_text(chart.draw(list(results.values()), setting_lines(command)))
     return text

@@ -6,7 +6,8 @@ import multiprocessing
 import os
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+import traceback
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 
 import report
@@ -34,6 +35,12 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path += [str(ROOT / "examples/llm"), str(ROOT / "tests/cluster")]
 
 
+def failure(work: str, error: Exception) -> Skipped:
+    traceback.print_exception(error)
+    summary = " ".join(f"{type(error).__name__}: {error}".split())
+    return Skipped(work, summary[:300], has_failed=True)
+
+
 def rows_of(name: str) -> list[Row | Skipped]:
     module, *word = name.split(":", 1)
     rows = []
@@ -42,13 +49,18 @@ def rows_of(name: str) -> list[Row | Skipped]:
             rows.append(row)
     except Missing as missing:
         rows.append(Skipped(f"the rest of {name}" if rows else name, str(missing)))
+    except Exception as error:
+        rows.append(failure(f"the rest of {name}" if rows else name, error))
     return rows
 
 
 def run_apart(name: str) -> list[Row | Skipped]:
     """In a process of its own, so that no peer's threads or settings reach the next benchmark."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(rows_of, name).result()
+        try:
+            return process.submit(rows_of, name).result()
+        except BrokenExecutor as error:
+            return [failure(name, error)]
 
 
 def busy_cores() -> float:
@@ -76,14 +88,19 @@ def main() -> None:
     for pin in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(pin, None)
 
+    command = "make bench" + (f" BENCH='{' '.join(names)}'" if names != BENCHMARKS else "")
     results, others = {}, [busy_cores()]
     for name in names:
         print(f"Measuring {name}...", file=sys.stderr, flush=True)
         results[name] = run_apart(name)
         others.append(busy_cores())
-        text = report.write(BUILD / "bench", results, max(others))
+        text = report.write(BUILD / "bench", command, results, max(others))
 
     print(f"\n{text}\nThe same is in {BUILD / 'bench'}, with JSON and a chart.")
+    if any(
+        isinstance(row, Skipped) and row.has_failed for rows in results.values() for row in rows
+    ):
+        sys.exit("A benchmark failed, or its results differed from its peer's.")
 
 
 if __name__ == "__main__":
