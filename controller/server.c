@@ -14,6 +14,7 @@
 
 enum {
     MESSAGES_IN_TURN = 1024, /* so that one busy connection cannot starve the others */
+    MESSAGE_BYTES = 1024, /* a larger one counts for more, so it is passed on while in the cache */
     ACCEPTS_IN_TURN = 64,
     FULL_BACKLOG = 8 << 20, /* a client that has this much to read is not heard until it has */
 };
@@ -210,7 +211,7 @@ static int hear_one(server *self, connection *peer)
     dref_core_step(self->core, &event);
     if (peer->ended)
         return 0;
-    return is_report ? MESSAGES_IN_TURN : 1;
+    return is_report ? MESSAGES_IN_TURN : 1 + (int)(received.frame.size / MESSAGE_BYTES);
 }
 
 /* One that the core has no room for stays readable, and is tried again at the next wake-up. */

@@ -5,6 +5,16 @@
 #include "protocol/codec.h"
 #include "protocol/schema.h"
 
+enum {
+    WORTH_A_HOLE = 128 << 10
+};
+
+/* Every packer here is the head of one of these. */
+typedef struct encoder {
+    msgpack_packer packer;
+    dref_hole *hole; /* NULL unless one may be left */
+} encoder;
+
 static dref_status put_field(msgpack_packer *packer, const dref_field *field, const char *owner,
                              dref_error *err);
 
@@ -52,7 +62,17 @@ static dref_status put_bytes(msgpack_packer *packer, const dref_field *field, co
                              dref_error *err)
 {
     DREF_TRY(check_limit(field->name, view->size, field->limit, err));
-    msgpack_pack_bin_with_body(packer, view->data, view->size);
+    encoder *self = (encoder *)packer;
+    if (!self->hole || view->size < WORTH_A_HOLE) {
+        msgpack_pack_bin_with_body(packer, view->data, view->size);
+        return DREF_OK;
+    }
+
+    dref_bytes *frames = packer->data;
+    msgpack_pack_bin(packer, view->size);
+    *self->hole = (dref_hole){frames->size, *view};
+    self->hole = NULL;
+    dref_bytes_extend(frames, view->size);
     return DREF_OK;
 }
 
@@ -216,7 +236,8 @@ static dref_status put_field(msgpack_packer *packer, const dref_field *field, co
     return DREF_OK;
 }
 
-static dref_status put_frame(dref_bytes *frames, const dref_message *message, dref_error *err)
+static dref_status put_frame(dref_bytes *frames, const dref_message *message, dref_hole *hole,
+                             dref_error *err)
 {
     size_t start = frames->size;
     unsigned number = message->kind;
@@ -224,12 +245,13 @@ static dref_status put_frame(dref_bytes *frames, const dref_message *message, dr
         number += message->command.op;
     const dref_record *record = dref_schema_find(number);
 
-    msgpack_packer packer;
-    msgpack_packer_init(&packer, frames, append);
+    encoder self = {.hole = hole};
+    msgpack_packer *packer = &self.packer;
+    msgpack_packer_init(packer, frames, append);
     dref_bytes_extend(frames, DREF_FRAME_PREFIX);
-    msgpack_pack_array(&packer, 1 + record->count);
-    msgpack_pack_unsigned_int(&packer, number);
-    DREF_TRY(put_fields(&packer, record, (const char *)message, err));
+    msgpack_pack_array(packer, 1 + record->count);
+    msgpack_pack_unsigned_int(packer, number);
+    DREF_TRY(put_fields(packer, record, (const char *)message, err));
     if (frames->failed)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to encode a message");
 
@@ -240,10 +262,23 @@ static dref_status put_frame(dref_bytes *frames, const dref_message *message, dr
     return DREF_OK;
 }
 
-dref_status dref_encode(dref_bytes *frames, const dref_message *message, dref_error *err)
+static dref_status encode(dref_bytes *frames, const dref_message *message, dref_hole *hole,
+                          dref_error *err)
 {
     size_t start = frames->size;
-    dref_status status = put_frame(frames, message, err);
+    dref_status status = put_frame(frames, message, hole, err);
     dref_bytes_truncate(frames, status == DREF_OK ? frames->size : start);
     return status;
+}
+
+dref_status dref_encode(dref_bytes *frames, const dref_message *message, dref_error *err)
+{
+    return encode(frames, message, NULL, err);
+}
+
+dref_status dref_encode_around(dref_bytes *frames, const dref_message *message, dref_hole *out_hole,
+                               dref_error *err)
+{
+    *out_hole = (dref_hole){0};
+    return encode(frames, message, out_hole, err);
 }

@@ -27,6 +27,7 @@
 
 enum {
     FIRST_INBOX = 64 << 10,
+    BULK_INBOX = 1 << 20,     /* large frames come in runs, so there is room to read several */
     KEPT_BUFFER = 4 << 20,    /* a send buffer that grew past this is given back */
     WORTH_SENDING = 32 << 10, /* this much gains nothing by waiting for more */
     REDIAL_MS = 5,            /* while the listener has too many callers waiting */
@@ -138,11 +139,14 @@ static void drop_leaving(dref_link *link)
     link->sent = 0;
 }
 
-static void write_flushed(dref_link *link)
+static bool can_write(const dref_link *link)
 {
-    if (!link->flushed || link->leaving.size > 0 || !is_open(link))
-        return;
+    return link->leaving.size == 0 && is_open(link);
+}
 
+/* What the system takes at once need never be copied into the hole. */
+static void write_waiting(dref_link *link, dref_hole hole)
+{
     dref_bytes empty = link->leaving;
     link->leaving = link->waiting;
     link->waiting = empty;
@@ -150,12 +154,24 @@ static void write_flushed(dref_link *link)
 
     /* A failure is met again by nng, whose callback tells the receiver. */
     if (can_try(link))
-        dref_stream_try_write(link->stream, link->try_aio, dref_bytes_view(&link->leaving),
+        dref_stream_try_write(link->stream, link->try_aio, dref_bytes_view(&link->leaving), hole,
                               &link->sent);
+
+    size_t first = DREF_MAX_OF(link->sent, hole.position);
+    size_t end = hole.position + hole.bytes.size;
+    if (first < end)
+        memcpy(link->leaving.data + first, hole.bytes.data + (first - hole.position), end - first);
+
     if (link->sent < link->leaving.size)
         write_rest(link);
     else
         drop_leaving(link);
+}
+
+static void write_flushed(dref_link *link)
+{
+    if (link->flushed && can_write(link))
+        write_waiting(link, (dref_hole){0});
 }
 
 static void flush_stream(dref_link *link)
@@ -224,13 +240,20 @@ dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t
                             dref_error *err)
 {
     pthread_mutex_lock(&link->lock);
-    dref_bytes *frames = dref_lane_sends(&link->lane) ? &link->lane.frames : &link->waiting;
+    bool is_on_ring = dref_lane_sends(&link->lane);
+    dref_bytes *frames = is_on_ring ? &link->lane.frames : &link->waiting;
     size_t start = frames->size;
-    dref_status status = dref_encode(frames, message, err);
+
+    dref_hole hole = {0};
+    dref_status status = !is_on_ring && can_write(link)
+                             ? dref_encode_around(frames, message, &hole, err)
+                             : dref_encode(frames, message, err);
     if (out_size)
         *out_size = frames->size - start;
     if (link->failure.code != DREF_OK)
         dref_bytes_truncate(frames, start);
+    else if (status == DREF_OK && hole.bytes.size > 0)
+        write_waiting(link, hole);
     pthread_mutex_unlock(&link->lock);
     return status;
 }
@@ -314,7 +337,7 @@ static dref_status make_room(dref_link *link, dref_error *err)
     if (size <= link->capacity)
         return DREF_OK;
 
-    size_t capacity = size + FIRST_INBOX;
+    size_t capacity = size + (size <= FIRST_INBOX ? FIRST_INBOX : BULK_INBOX);
     char *inbox = dref_realloc(link->inbox, capacity);
     if (!inbox)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for a frame of %zu bytes", size);

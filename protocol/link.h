@@ -50,7 +50,8 @@ dref_address dref_link_local_address(dref_link *link);
 void dref_link_inspect(dref_link *link);
 
 /* Adds a message to those waiting, and gives the size of its frame if `out_size` is set. It leaves
- * with the next flush. A message that cannot be encoded is refused, and harms nothing. */
+ * with the next flush, or sooner. A message that cannot be encoded is refused, and harms nothing.
+ */
 dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t *out_size,
                             dref_error *err);
 

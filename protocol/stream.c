@@ -76,9 +76,9 @@ uint16_t dref_stream_port(nng_stream *stream, const char *option)
 /* nng tries an operation before it queues it, so one that is cancelled at once has had its chance.
  */
 static int try_once(void (*start)(nng_stream *, nng_aio *), nng_stream *stream, nng_aio *aio,
-                    nng_iov bytes, size_t *out_count)
+                    const nng_iov *parts, unsigned count, size_t *out_count)
 {
-    nng_aio_set_iov(aio, 1, &bytes);
+    nng_aio_set_iov(aio, count, parts);
     start(stream, aio);
     nng_aio_cancel(aio);
     nng_aio_wait(aio);
@@ -90,16 +90,22 @@ static int try_once(void (*start)(nng_stream *, nng_aio *), nng_stream *stream, 
     return result ? result : NNG_ECLOSED;
 }
 
-int dref_stream_try_write(nng_stream *stream, nng_aio *aio, dref_view bytes, size_t *out_count)
+int dref_stream_try_write(nng_stream *stream, nng_aio *aio, dref_view bytes, dref_hole hole,
+                          size_t *out_count)
 {
-    nng_iov all = {(char *)bytes.data, bytes.size};
-    return try_once(nng_stream_send, stream, aio, all, out_count);
+    size_t end = hole.position + hole.bytes.size;
+    nng_iov parts[] = {
+        {(char *)bytes.data, hole.position},
+        {(char *)hole.bytes.data, hole.bytes.size},
+        {(char *)bytes.data + end, bytes.size - end},
+    };
+    return try_once(nng_stream_send, stream, aio, parts, DREF_COUNT(parts), out_count);
 }
 
 int dref_stream_try_read(nng_stream *stream, nng_aio *aio, char *room, size_t size,
                          size_t *out_count)
 {
-    return try_once(nng_stream_recv, stream, aio, (nng_iov){room, size}, out_count);
+    return try_once(nng_stream_recv, stream, aio, &(nng_iov){room, size}, 1, out_count);
 }
 
 dref_status dref_stream_fail(dref_error *err, int result)
