@@ -3,17 +3,14 @@
 #include "worker/reducer.h"
 
 #include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #include "common/half.h"
+#include "common/uncached.h"
 
 enum {
     BLOCK = 1024,         /* elements */
     STRIDE = 16,          /* compilers vectorise a loop of known length even when they are frugal */
     AHEAD = 1024,         /* bytes: how early a line that will be written is asked for */
-    STREAMED = 16 << 20,  /* bytes in a result that goes straight to memory */
     STREAMED_BLOCK = 128, /* elements: few, so that the reading and the writing overlap */
 };
 
@@ -178,34 +175,12 @@ static void reduce_natively(const dref_reducer *reducer, const block *in, void *
         divide(reducer->dtype, target, in->count, in->source_count);
 }
 
-/* ---- Results that no cache could hold ---- */
-
-/* Copies without first reading what is overwritten, where the processor can. */
-static void stream(char *target, const char *source, size_t size)
-{
-    size_t done = 0;
-#ifdef __SSE2__
-    for (; (uintptr_t)target % sizeof(__m128i) == 0 && done + sizeof(__m128i) <= size;
-         done += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(target + done),
-                         _mm_loadu_si128((const __m128i *)(source + done)));
-#endif
-    memcpy(target + done, source + done, size - done);
-}
-
-static void end_streaming(void)
-{
-#ifdef __SSE2__
-    _mm_sfence();
-#endif
-}
-
 void dref_reducer_run(const dref_reducer *reducer, const char *const *sources, int count,
                       size_t size, char *target, char *echo)
 {
     size_t width = dref_dtype_block_size(reducer->dtype);
     bool is_half = reducer->dtype == DREF_F16 || reducer->dtype == DREF_BF16;
-    bool streams = reducer->result_size >= STREAMED;
+    bool streams = reducer->result_size >= DREF_UNCACHED_SIZE;
     _Alignas(DREF_WIDEST_ELEMENT) char result[STREAMED_BLOCK * DREF_WIDEST_ELEMENT];
     size_t most = streams ? STREAMED_BLOCK : BLOCK;
 
@@ -216,8 +191,8 @@ void dref_reducer_run(const dref_reducer *reducer, const char *const *sources, i
         if (echo)
             memcpy(echo + offset, total, in.count * width);
         if (streams)
-            stream(target + offset, result, in.count * width);
+            dref_uncached_write(target + offset, result, in.count * width);
     }
     if (streams)
-        end_streaming();
+        dref_uncached_end();
 }

@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/text.h"
+#include "common/uncached.h"
 
 typedef struct cpu_backend {
     dref_backend base;
@@ -72,7 +73,7 @@ static dref_status write_memory(dref_backend *backend, dref_memory *target, size
     (void)backend;
     (void)err;
     if (size > 0)
-        memcpy((char *)target + offset, data, size);
+        dref_copy_piece((char *)target + offset, data, size, offset);
     return DREF_OK;
 }
 
