@@ -1,6 +1,6 @@
 /* Laying the shares of a read out as one value. */
 #include "client/future.h"
-#include "common/memory.h"
+#include "client/results.h"
 #include "common/text.h"
 
 static dref_status refuse_kind(const dref_future *future, const dref_share *share, dref_error *err)
@@ -92,7 +92,7 @@ static dref_status place_heads(dref_future *future, dref_error *err)
 {
     dref_value *value = &future->value;
     size_t size = dref_type_bytes(&value->type);
-    char *data = value->data = dref_malloc(size + 1);
+    char *data = value->data = dref_results_alloc(size + 1);
     if (!data)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "this process has no memory for %s: %s",
                          dref_type_format(&value->type).text, dref_size_format(size).text);

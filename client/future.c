@@ -4,6 +4,7 @@
 
 #include "client/submit.h"
 #include "common/memory.h"
+#include "common/uncached.h"
 
 enum {
     /* Half of what the controller allows: fetches that crossed news of a loss are miscounted. */
@@ -177,11 +178,14 @@ static void fetch_more(dref_session *session)
             .kind = DREF_MESSAGE_FETCH,
             .transfer = {.request = future->request,
                          .rank = share->rank,
-                         .offset = share->requested,
-                         .size = DREF_MIN_OF(rest, (size_t)DREF_CHUNK)},
+                         .offset = share->requested},
         };
+        size_t size = dref_windows_aim(session, &fetch.transfer, rest);
+        if (size == 0)
+            break;
+
         dref_link_send(session->link, &fetch);
-        share->requested += fetch.transfer.size;
+        share->requested += size;
         session->ranks[share->rank].fetches++;
         session->fetches++;
     }
@@ -192,10 +196,10 @@ static bool has_rank(const dref_session *session, int rank)
     return rank >= 0 && rank < session->size;
 }
 
-static void take_data(dref_future *future, const dref_transfer *data)
+static void take_data(dref_future *future, const dref_transfer *data, dref_view bytes)
 {
     dref_share *share = share_of(future, data->rank);
-    size_t size = data->data.size;
+    size_t size = bytes.size;
 
     if (size == 0 || data->offset != share->received ||
         size > dref_stripe_size(&share->stripe) - share->received) {
@@ -205,7 +209,13 @@ static void take_data(dref_future *future, const dref_transfer *data)
         return;
     }
 
-    dref_stripe_unpack(&share->stripe, future->value.data, share->received, size, data->data.data);
+    char *whole = future->value.data;
+    if (share->stripe.count == 1)
+        dref_copy_piece(whole + share->stripe.offset + share->received, bytes.data, size,
+                        share->received);
+    else
+        dref_stripe_unpack(&share->stripe, whole, share->received, size, bytes.data);
+
     share->received += size;
     future->missing -= size;
     if (future->missing == 0)
@@ -220,10 +230,11 @@ void dref_futures_deliver(dref_session *session, const dref_transfer *data)
         session->fetches--;
     }
 
+    dref_view bytes = dref_windows_collect(session, data);
     dref_future *future = dref_map_get(&session->futures, data->request);
     if (future && future->missing > 0 && data->rank >= 0 && data->rank < DREF_MAX_WORKERS &&
         dref_rankset_has(&future->ranks, data->rank))
-        take_data(future, data);
+        take_data(future, data, bytes);
     fetch_more(session);
 }
 
@@ -237,6 +248,8 @@ static void conclude(dref_future *future)
     if (future->failure.code != DREF_OK || future->missing == 0) {
         finish(future);
     } else if (!future->from_controller) {
+        DREF_RANKSET_EACH (rank, &future->pinned)
+            dref_windows_invite(future->session, rank);
         future->is_fetching = true;
         TAILQ_INSERT_TAIL(&future->session->fetching, future, in_fetching);
         fetch_more(future->session);

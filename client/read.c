@@ -1,6 +1,7 @@
 /* The calls that wait for workers. */
 #include "client/future.h"
 #include "client/reserved.h"
+#include "client/results.h"
 #include "client/string_list.h"
 #include "client/submit.h"
 #include "common/clock.h"
@@ -11,7 +12,10 @@ void dref_value_fini(dref_value *value)
     if (!value)
         return;
 
-    dref_dealloc(value->data);
+    size_t size = 0;
+    if (value->kind == DREF_KIND_TENSOR)
+        dref_type_size(&value->type, &size, NULL);
+    dref_results_release(value->data, size);
     *value = (dref_value){0};
 }
 
@@ -59,7 +63,8 @@ dref_status dref_value_widen(dref_value *value, dref_error *err)
 
     if (value->data) {
         size_t count = dref_type_elements(&value->type);
-        void *wide = dref_calloc(count, sizeof(float));
+        void *wide =
+            count <= SIZE_MAX / sizeof(float) ? dref_results_alloc(count * sizeof(float)) : NULL;
         if (!wide)
             return dref_fail(err, DREF_OUT_OF_MEMORY, "this process has no memory to widen %s",
                              dref_type_format(&value->type).text);

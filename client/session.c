@@ -5,6 +5,7 @@
 #include "client/future.h"
 #include "client/locate.h"
 #include "client/reserved.h"
+#include "client/results.h"
 #include "client/run.h"
 #include "common/clock.h"
 #include "common/config.h"
@@ -20,6 +21,7 @@
 
 enum {
     BYTES_IN_TURN = 16 << 20,
+    WINDOW_DISCOUNT = 8,     /* its bytes take about that much less time */
     LEAST_MESSAGE = 4 << 10, /* that a smaller one counts as */
 };
 
@@ -61,6 +63,8 @@ void dref_session_end(dref_session *session, const dref_error *cause)
 
     session->ending = *cause;
     dref_link_close(session->link);
+    for (int rank = 0; rank < session->size; rank++)
+        dref_windows_close(session, rank);
     pthread_cond_broadcast(&session->changed);
 }
 
@@ -211,16 +215,19 @@ static dref_status handle(dref_session *session, const dref_message *message, dr
         session->credit += message->credit;
         return DREF_OK;
     case DREF_MESSAGE_PING:
+        dref_results_review();
         return DREF_OK;
     case DREF_MESSAGE_FAILURE:
         dref_failures_add(&session->failures, message->notice.error);
         return DREF_OK;
     case DREF_MESSAGE_LOST:
         dref_failures_add(&session->failures, message->notice.error);
+        dref_windows_close(session, message->notice.error->worker);
         dref_futures_lose(session, message->notice.error);
         return DREF_OK;
     case DREF_MESSAGE_ANSWER:
-        dref_futures_answer(session, &message->answer);
+        if (!dref_windows_answer(session, &message->answer))
+            dref_futures_answer(session, &message->answer);
         return DREF_OK;
     case DREF_MESSAGE_EMISSION:
         dref_runs_deliver(session, &message->emission);
@@ -249,6 +256,8 @@ static dref_status hear(dref_session *session, dref_error *err)
             break;
 
         bytes += DREF_MAX_OF(received.frame.size, (size_t)LEAST_MESSAGE);
+        if (received.message.kind == DREF_MESSAGE_DATA)
+            bytes += received.message.transfer.span.size / WINDOW_DISCOUNT;
         session->heard++;
         session->silence_ns = 0;
         DREF_TRY(handle(session, &received.message, err));
@@ -334,6 +343,7 @@ dref_status dref_connect(const dref_session_options *options, dref_session **out
     pthread_mutex_init(&session->lock, NULL);
     pthread_cond_init(&session->changed, NULL);
     TAILQ_INIT(&session->fetching);
+    dref_results_enter();
 
     dref_status status =
         dref_locate_controller(options->url, session->url, sizeof session->url, err);
@@ -389,6 +399,7 @@ void dref_close(dref_session *session)
 
     dref_disconnect(session);
     dref_link_destroy(session->link);
+    dref_results_leave();
     dref_functions_fini(session);
     dref_failures_fini(&session->failures);
     dref_map_fini(&session->futures);

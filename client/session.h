@@ -12,12 +12,14 @@
 
 #include "client/dref.h"
 #include "client/failures.h"
+#include "client/windows.h"
 #include "protocol/link.h"
 #include "protocol/spin.h"
 
 typedef struct dref_session_rank {
     char name[DREF_MAX_WORKER_NAME + 1];
     int fetches; /* unanswered */
+    dref_rank_window window;
 } dref_session_rank;
 
 struct dref_session {

@@ -6,8 +6,9 @@
 #include "common/split.h"
 
 enum {
-    CONVERTED_AT_ONCE =
-        DREF_CHUNK / DREF_WIDEST_ELEMENT, /* elements, when converting: whole quantised blocks */
+    PIECE = DREF_SLOT_SIZE,
+    CONVERTED_AT_ONCE = PIECE / DREF_WIDEST_ELEMENT, /* elements: whole quantised blocks */
+    WORTH_A_WINDOW = 64 << 10,
 };
 
 typedef struct upload {
@@ -15,10 +16,11 @@ typedef struct upload {
     dref_rankset ranks;
     uint64_t id; /* 0 until a piece has been sent */
     dref_wait wait;
-    char *room; /* for packing and converting: two chunks, made when first needed */
+    bool has_invited;
+    char *room; /* for packing and converting: two pieces, made when first needed */
 } upload;
 
-static dref_status send_piece(upload *self, const dref_rankset *to, dref_op_upload piece,
+static dref_status send_chunk(upload *self, const dref_rankset *to, dref_op_upload piece,
                               dref_error *err)
 {
     dref_session *session = self->session;
@@ -33,6 +35,57 @@ static dref_status send_piece(upload *self, const dref_rankset *to, dref_op_uplo
     return dref_session_leave(session, status);
 }
 
+/* Takes `rank` out of `waiting` if its window has taken the piece. */
+static dref_status try_window(upload *self, int rank, dref_op_upload piece, dref_rankset *waiting,
+                              dref_error *err)
+{
+    dref_session *session = self->session;
+    DREF_TRY(dref_session_enter(session, err));
+
+    bool is_sent;
+    piece.id = self->id ? self->id : ++session->last_number;
+    dref_status status = dref_windows_fill(session, rank, &piece, &self->wait, &is_sent, err);
+    if (is_sent) {
+        self->id = piece.id;
+        dref_rankset_remove(waiting, rank);
+    }
+    return dref_session_leave(session, status);
+}
+
+/* All at once, so that their workers are waited for together. */
+static dref_status invite_windows(upload *self, dref_error *err)
+{
+    DREF_TRY(dref_session_enter(self->session, err));
+    DREF_RANKSET_EACH (rank, &self->ranks)
+        dref_windows_invite(self->session, rank);
+    self->has_invited = true;
+    return dref_session_leave(self->session, DREF_OK);
+}
+
+static dref_status send_piece(upload *self, const dref_rankset *to, dref_op_upload piece,
+                              dref_error *err)
+{
+    if (piece.offset + piece.data.size <= WORTH_A_WINDOW)
+        return send_chunk(self, to, piece, err);
+    if (!self->has_invited)
+        DREF_TRY(invite_windows(self, err));
+
+    dref_rankset waiting = *to;
+    DREF_RANKSET_EACH (rank, to)
+        DREF_TRY(try_window(self, rank, piece, &waiting, err));
+    if (dref_rankset_is_empty(&waiting) && !dref_rankset_is_empty(to))
+        return DREF_OK;
+
+    for (size_t start = 0; start < piece.data.size; start += DREF_CHUNK) {
+        dref_op_upload chunk = piece;
+        chunk.offset += start;
+        chunk.data.data += start;
+        chunk.data.size = DREF_MIN_OF(piece.data.size - start, (size_t)DREF_CHUNK);
+        DREF_TRY(send_chunk(self, &waiting, chunk, err));
+    }
+    return DREF_OK;
+}
+
 /* Gives `count` elements of a part from `start` on, as `dtype`. They are in place if they can be.
  */
 static dref_status take_elements(upload *self, const dref_value *value, const dref_part *part,
@@ -42,7 +95,7 @@ static dref_status take_elements(upload *self, const dref_value *value, const dr
     dref_dtype stored = value->type.dtype;
     bool scattered = part->stripe.count > 1;
     if ((scattered || dtype != stored) && !self->room)
-        self->room = dref_malloc(2 * DREF_CHUNK);
+        self->room = dref_malloc(2 * PIECE);
     if ((scattered || dtype != stored) && !self->room)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for an upload");
 
@@ -57,8 +110,8 @@ static dref_status take_elements(upload *self, const dref_value *value, const dr
         return DREF_OK;
 
     const char *source = out_data->data;
-    out_data->data = self->room + DREF_CHUNK;
-    return dref_convert(stored, source, dtype, self->room + DREF_CHUNK, count, err);
+    out_data->data = self->room + PIECE;
+    return dref_convert(stored, source, dtype, self->room + PIECE, count, err);
 }
 
 static dref_status send_part(upload *self, const dref_rankset *to, const dref_value *value,
@@ -72,9 +125,9 @@ static dref_status send_part(upload *self, const dref_rankset *to, const dref_va
         return send_piece(self, to, piece, err);
 
     size_t total = dref_type_elements(&part->type);
-    size_t step = dtype != value->type.dtype ? CONVERTED_AT_ONCE
-                                             : DREF_CHUNK / dref_dtype_block_size(dtype) *
-                                                   dref_dtype_block_elements(dtype);
+    size_t step = dtype != value->type.dtype
+                      ? CONVERTED_AT_ONCE
+                      : PIECE / dref_dtype_block_size(dtype) * dref_dtype_block_elements(dtype);
     for (size_t start = 0; start < total; start += step) {
         size_t count = DREF_MIN_OF(total - start, step);
         piece.offset = dref_dtype_size(dtype, start);

@@ -241,6 +241,7 @@ static dref_status fetch(dref_core *core, dref_client *client, dref_message *mes
         dref_core_send(core, seat->worker->connection, message);
     } else {
         message->kind = DREF_MESSAGE_DATA;
+        transfer->span.size = 0;
         dref_core_send(core, client->connection, message);
     }
     return DREF_OK;

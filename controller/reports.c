@@ -81,7 +81,7 @@ static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
     const dref_worker_state *state = &worker->state;
 
     /* clang-format off */
-    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI so ss? ss? so*}",
+    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI sI so ss? ss? so*}",
         "name", info->name,
         "state", worker->connection ? "ready" : "lost",
         "cause", worker->connection ? NULL : worker->loss.message,
@@ -98,6 +98,7 @@ static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
         "memory_limit", (json_int_t)info->memory_limit,
         "compiles", (json_int_t)state->compiles,
         "peer_bytes_sent", (json_int_t)state->peer_bytes_sent,
+        "window_bytes", (json_int_t)state->window_bytes,
         "finished", (json_int_t)state->finished,
         "waiting_for", describe_awaited(core, state),
         "doing", state->doing[0] ? state->doing : NULL,

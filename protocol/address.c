@@ -129,3 +129,12 @@ bool dref_address_is_wildcard(const dref_address *address)
         return IN6_IS_ADDR_UNSPECIFIED(&ipv6);
     return inet_aton(address->host, &ipv4) && ipv4.s_addr == INADDR_ANY;
 }
+
+bool dref_address_is_loopback(const dref_address *address)
+{
+    struct in_addr ipv4;
+    struct in6_addr ipv6;
+    if (scan_ipv6(address->host, &ipv6))
+        return IN6_IS_ADDR_LOOPBACK(&ipv6);
+    return inet_aton(address->host, &ipv4) && ntohl(ipv4.s_addr) >> 24 == IN_LOOPBACKNET;
+}

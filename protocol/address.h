@@ -36,6 +36,8 @@ dref_url_text dref_address_format(const dref_address *address);
 /* True if the host stands for all of this host's addresses. */
 bool dref_address_is_wildcard(const dref_address *address);
 
+bool dref_address_is_loopback(const dref_address *address);
+
 /* "tcp://", for one. */
 const char *dref_scheme_prefix(dref_scheme scheme);
 const char *dref_scheme_name(dref_scheme scheme);

@@ -45,6 +45,8 @@ static const struct shape {
     [DREF_OPCODE_CONSTANT] = {"put", 1, 1, false, IN_PROGRAM},
     [DREF_OPCODE_EMIT] = {"emit", 1, 1, false, IN_PROGRAM},
     [DREF_OPCODE_STOP_IF] = {"stop_if", 1, 1, false, IN_PROGRAM},
+    [DREF_OPCODE_WINDOW] = {"window", 0, 0, true},
+    [DREF_OPCODE_FILL] = {"upload", 0, 0, true},
 };
 
 const char *dref_command_name(const dref_command *command)
@@ -99,6 +101,7 @@ static bool has_its_operands(const dref_command *command)
 
     switch (command->op) {
     case DREF_OPCODE_UPLOAD:
+    case DREF_OPCODE_FILL:
     case DREF_OPCODE_COMMIT:
         return command->upload.id != 0 && command->output_count <= 1;
     case DREF_OPCODE_LOAD:

@@ -55,6 +55,9 @@ typedef enum dref_opcode {
     DREF_OPCODE_CONSTANT, /* a value that was put or loaded while recording; it may be absent */
     DREF_OPCODE_EMIT,     /* goes to the client when the iteration ends */
     DREF_OPCODE_STOP_IF,  /* is voted on then */
+
+    DREF_OPCODE_WINDOW, /* shares memory with the client, and answers */
+    DREF_OPCODE_FILL,   /* an upload from there, which answers when it is done with it */
     DREF_OPCODE_COUNT,
 } dref_opcode;
 
@@ -103,11 +106,29 @@ typedef struct dref_header {
     dref_scalar scalar;
 } dref_header;
 
+enum {
+    DREF_TOKEN = 32,             /* hexadecimal digits in a random token */
+    DREF_WINDOW_SIZE = 16 << 20, /* see window.h */
+    DREF_WINDOW_PIECE = 2 << 20, /* bytes of a tensor in one fill or fetch */
+};
+
+/* Where to bring shared memory, and the proof of having been asked. Empty if none is wanted. */
+typedef struct dref_ring_ticket {
+    char address[DREF_TOKEN + 1];
+    char nonce[DREF_TOKEN + 1];
+} dref_ring_ticket;
+
+typedef struct dref_window_span {
+    uint64_t start;
+    uint64_t size;
+} dref_window_span;
+
 typedef struct dref_op_upload {
     uint64_t id; /* the session's own number for the staged value */
     dref_header header;
     uint64_t offset;
     dref_view data;
+    dref_window_span span; /* FILL has this instead */
 } dref_op_upload;
 
 typedef struct dref_op_alloc {
@@ -200,8 +221,9 @@ typedef struct dref_command {
         dref_op_collective collective;
         dref_op_record record;
         dref_op_run run;
-        bool header_only; /* READ */
-        uint64_t pin;     /* RELEASE: the read's request */
+        dref_ring_ticket ticket; /* WINDOW */
+        bool header_only;        /* READ */
+        uint64_t pin;            /* RELEASE: the read's request */
     };
 } dref_command;
 

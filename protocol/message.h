@@ -17,7 +17,6 @@ enum {
     DREF_MAX_PIECE = 1 << 20,    /* bytes of a tensor in one message between workers */
     DREF_MAX_PROGRESS = 4 << 10, /* bytes of JSON in a PROGRESS */
     DREF_PROOF_SIZE = 32,        /* bytes in a nonce, and in a MAC */
-    DREF_TOKEN = 32,             /* hexadecimal digits in a random token */
 };
 
 /* Kinds keep their numbers. A command goes on the wire as DREF_MESSAGE_COMMAND plus its op. */
@@ -86,12 +85,6 @@ typedef struct dref_evidence {
     dref_view bytes;
     dref_caller_role role;
 } dref_evidence;
-
-/* Where to bring shared memory, and the proof of having been asked. Empty if none is wanted. */
-typedef struct dref_ring_ticket {
-    char address[DREF_TOKEN + 1];
-    char nonce[DREF_TOKEN + 1];
-} dref_ring_ticket;
 
 /* A worker offers itself. */
 typedef struct dref_join {
@@ -258,6 +251,7 @@ typedef struct dref_worker_state {
     const uint64_t *awaited; /* incarnations, since the command's session may have ended */
     size_t awaited_count;
     uint64_t peer_bytes_sent;
+    uint64_t window_bytes;
 } dref_worker_state;
 
 /* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at
@@ -282,7 +276,8 @@ typedef struct dref_answer {
 } dref_answer;
 
 /* FETCH asks for `size` bytes of a pinned read. DATA brings them, or nothing if they are gone.
- * PROGRESS has news of a search in `data`. */
+ * With a `span` they go there instead, and its size counts. PROGRESS has news of a search in
+ * `data`. */
 typedef struct dref_transfer {
     uint64_t session;
     uint64_t request;
@@ -290,6 +285,7 @@ typedef struct dref_transfer {
     uint64_t offset;
     uint64_t size;
     dref_view data;
+    dref_window_span span;
 } dref_transfer;
 
 typedef enum dref_topic {

@@ -86,6 +86,10 @@ static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = 
 static const dref_record ticket = RECORD(CHARS(address), CHARS(nonce));
 #undef OWNER
 
+#define OWNER dref_window_span
+static const dref_record span = RECORD(PLAIN(U64, start), PLAIN(U64, size));
+#undef OWNER
+
 #define OWNER dref_join
 static const dref_record join_info = RECORD(
     CHARS(name), CHARS(peer_url), CHARS(host), CHARS(device), CHARS(backend), PLAIN(I32, pid),
@@ -164,7 +168,7 @@ static const dref_record messages[] = {
                PLAIN(U64, state.claims), PLAIN(U64, state.bytes), PLAIN(U64, state.pooled_bytes),
                PLAIN(U64, state.compiles), CHARS(state.doing),
                LIST(state.awaited, state.awaited_count, u64_item, DREF_MAX_WORKERS),
-               PLAIN(U64, state.peer_bytes_sent)),
+               PLAIN(U64, state.peer_bytes_sent), PLAIN(U64, state.window_bytes)),
     [DREF_MESSAGE_FAILURE] = RECORD(NOTICE),
     [DREF_MESSAGE_LOST] = RECORD(NOTICE),
     [DREF_MESSAGE_ABANDON] = RECORD(NOTICE, PLAIN(U64, notice.origin)),
@@ -172,8 +176,9 @@ static const dref_record messages[] = {
         RECORD(PLAIN(U64, answer.session), PLAIN(U64, answer.request), PLAIN(I32, answer.rank),
                MAYBE(answer.error, error), NESTED(answer.header, header),
                UP_TO(BYTES, answer.head, DREF_READ_HEAD)),
-    [DREF_MESSAGE_FETCH] = RECORD(TRANSFER, PLAIN(U64, transfer.size)),
-    [DREF_MESSAGE_DATA] = RECORD(TRANSFER, UP_TO(BYTES, transfer.data, DREF_CHUNK)),
+    [DREF_MESSAGE_FETCH] = RECORD(TRANSFER, PLAIN(U64, transfer.size), NESTED(transfer.span, span)),
+    [DREF_MESSAGE_DATA] =
+        RECORD(TRANSFER, UP_TO(BYTES, transfer.data, DREF_CHUNK), NESTED(transfer.span, span)),
     [DREF_MESSAGE_REPORT] =
         RECORD(PLAIN(U64, request.id), UP_TO(U32, request.topic, DREF_TOPIC_FAILURES)),
     [DREF_MESSAGE_KEEP] = RECORD(NAMED_REQUEST, PLAIN(U64, request.reg)),
@@ -236,6 +241,10 @@ static const dref_record commands[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_UPLOAD] =
         RECORD(COMMAND, PLAIN(U64, command.upload.id), NESTED(command.upload.header, header),
                PLAIN(U64, command.upload.offset), UP_TO(BYTES, command.upload.data, DREF_CHUNK)),
+    [DREF_OPCODE_WINDOW] = RECORD(COMMAND, NESTED(command.ticket, ticket)),
+    [DREF_OPCODE_FILL] =
+        RECORD(COMMAND, PLAIN(U64, command.upload.id), NESTED(command.upload.header, header),
+               PLAIN(U64, command.upload.offset), NESTED(command.upload.span, span)),
     [DREF_OPCODE_COMMIT] = RECORD(COMMAND, PLAIN(U64, command.upload.id)),
     [DREF_OPCODE_ALLOC] =
         RECORD(COMMAND, PLAIN(TYPE, command.alloc.type), MAYBE(command.alloc.shard, split)),

@@ -12,6 +12,7 @@
 #include "worker/pins.h"
 #include "worker/run.h"
 #include "worker/watch.h"
+#include "worker/windows.h"
 
 #define PUBLISH(executor, figure, value)                                                           \
     atomic_store_explicit(&(executor)->figures.figure, value, memory_order_relaxed)
@@ -71,6 +72,8 @@ dref_status dref_executor_create(const dref_executor_config *config, dref_execut
 
     dref_status status = dref_pins_create(shop->backend, &shop->pins, err);
     if (status == DREF_OK)
+        status = dref_windows_create(config->allows_windows, &shop->windows, err);
+    if (status == DREF_OK)
         status = dref_watch_create(shop->backend, shop->outlet, &shop->watch, err);
     if (status == DREF_OK)
         status = dref_groups_create(shop->backend, shop->outlet, &shop->groups, err);
@@ -106,6 +109,7 @@ void dref_executor_destroy(dref_executor *executor)
     dref_map_fini(&executor->rosters);
     dref_watch_destroy(executor->shop.watch);
     dref_pins_destroy(executor->shop.pins);
+    dref_windows_destroy(executor->shop.windows);
     dref_estate_bequeath(executor->estate, &executor->shop.table);
     dref_halts_fini(&executor->halts);
     dref_decoder_fini(&executor->messages);
@@ -138,6 +142,7 @@ dref_worker_state dref_executor_state(const dref_executor *executor)
         .bytes = executor->figures.bytes,
         .pooled_bytes = executor->figures.pooled_bytes,
         .compiles = executor->shop.backend->compiles,
+        .window_bytes = dref_windows_traffic(executor->shop.windows),
     };
 
     const char *doing = executor->figures.doing;
@@ -148,6 +153,11 @@ dref_worker_state dref_executor_state(const dref_executor *executor)
 dref_pins *dref_executor_pins(const dref_executor *executor)
 {
     return executor->shop.pins;
+}
+
+dref_windows *dref_executor_windows(const dref_executor *executor)
+{
+    return executor->shop.windows;
 }
 
 dref_groups *dref_executor_groups(const dref_executor *executor)
@@ -366,6 +376,7 @@ static void end_session(dref_executor *executor, uint64_t session)
     }
     dref_halts_remove(&executor->halts, session);
     dref_pins_remove_session(executor->shop.pins, session);
+    dref_windows_close(executor->shop.windows, session);
     publish(executor);
 }
 

@@ -17,6 +17,7 @@ typedef struct dref_executor_config {
     struct dref_estate *estate;
     uint64_t session_memory_limit; /* or 0 */
     uint64_t incarnation;
+    bool allows_windows;
     dref_outlet outlet;
 } dref_executor_config;
 
@@ -56,6 +57,7 @@ void dref_executor_stop_searches(dref_executor *executor, const dref_stop *stop)
 /* Any thread. */
 dref_worker_state dref_executor_state(const dref_executor *executor);
 struct dref_pins *dref_executor_pins(const dref_executor *executor);
+struct dref_windows *dref_executor_windows(const dref_executor *executor);
 struct dref_groups *dref_executor_groups(const dref_executor *executor);
 
 #endif

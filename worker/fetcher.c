@@ -6,6 +6,7 @@
 
 struct dref_fetcher {
     dref_pins *pins;
+    dref_windows *windows;
     dref_outlet outlet;
     bool has_thread;
     pthread_t thread;
@@ -21,9 +22,13 @@ struct dref_fetcher {
 static void answer(dref_fetcher *fetcher, const dref_transfer *fetch)
 {
     dref_message message = {.kind = DREF_MESSAGE_DATA, .transfer = *fetch};
-    bool is_read = fetch->size <= sizeof fetcher->chunk &&
-                   dref_pins_read(fetcher->pins, fetch, fetcher->chunk);
-    message.transfer.data = (dref_view){fetcher->chunk, is_read ? fetch->size : 0};
+    if (fetch->span.size > 0) {
+        if (!dref_windows_give(fetcher->windows, fetcher->pins, fetch))
+            message.transfer.span.size = 0;
+    } else if (fetch->size <= sizeof fetcher->chunk &&
+               dref_pins_read(fetcher->pins, fetch, NULL, fetcher->chunk)) {
+        message.transfer.data = (dref_view){fetcher->chunk, fetch->size};
+    }
     dref_outlet_send(&fetcher->outlet, &message);
 }
 
@@ -70,8 +75,8 @@ dref_status dref_fetcher_submit(dref_fetcher *fetcher, const dref_transfer *fetc
     return failed ? dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to queue a fetch") : DREF_OK;
 }
 
-dref_status dref_fetcher_create(const dref_backend *backend, dref_pins *pins, dref_outlet outlet,
-                                dref_fetcher **out_fetcher, dref_error *err)
+dref_status dref_fetcher_create(const dref_backend *backend, dref_pins *pins, dref_windows *windows,
+                                dref_outlet outlet, dref_fetcher **out_fetcher, dref_error *err)
 {
     *out_fetcher = NULL;
     dref_fetcher *fetcher = dref_calloc(1, sizeof *fetcher);
@@ -79,6 +84,7 @@ dref_status dref_fetcher_create(const dref_backend *backend, dref_pins *pins, dr
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to answer fetches");
 
     fetcher->pins = pins;
+    fetcher->windows = windows;
     fetcher->outlet = outlet;
     pthread_mutex_init(&fetcher->lock, NULL);
     pthread_cond_init(&fetcher->changed, NULL);

@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/text.h"
+#include "protocol/window.h"
 #include "worker/estate.h"
 #include "worker/fetcher.h"
 #include "worker/groups.h"
@@ -206,6 +207,7 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
         .estate = setup->estate,
         .session_memory_limit = setup->session_memory_limit,
         .incarnation = welcome->welcome.incarnation,
+        .allows_windows = dref_window_suits(self->link),
         .outlet = {send_to_controller, self},
     };
     dref_estate_serve(setup->estate, welcome->welcome.controller);
@@ -216,7 +218,8 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
     dref_peers_pace(self->peers, &welcome->welcome, self->link);
     dref_peers_start(self->peers, config.incarnation);
     DREF_TRY(dref_executor_create(&config, &self->executor, err));
-    DREF_TRY(dref_fetcher_create(setup->backend, dref_executor_pins(self->executor), config.outlet,
+    DREF_TRY(dref_fetcher_create(setup->backend, dref_executor_pins(self->executor),
+                                 dref_executor_windows(self->executor), config.outlet,
                                  &self->fetcher, err));
     dref_runner_config runner = {self->executor, self->link, {hear_on_executor, self}, self->waker};
     DREF_TRY(dref_runner_create(&runner, &self->runner, err));

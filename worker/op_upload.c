@@ -2,6 +2,7 @@
  * a register never holds half an upload. What goes wrong on the way is reported by the commit. */
 #include "common/memory.h"
 #include "worker/ops.h"
+#include "worker/windows.h"
 
 typedef struct staged {
     dref_item item;
@@ -53,26 +54,25 @@ static dref_status fill(dref_backend *backend, const dref_op_upload *upload, sta
                                upload->data.data, upload->data.size, err);
 }
 
-dref_status dref_run_upload(dref_step *step, dref_error *err)
+static void stage(const dref_step *step, const dref_op_upload *upload, dref_error *err)
 {
-    const dref_op_upload *upload = &step->command->upload;
     staged *value = dref_map_get(&step->roster->uploads, upload->id);
     dref_status status = DREF_OK;
 
     if (!value && upload->offset == 0) {
         value = dref_calloc(1, sizeof *value);
         if (!value)
-            return DREF_OK;
+            return;
         if (dref_charge_init(&value->charge, step->roster->text, DREF_TEXT_OVERHEAD, err) !=
                 DREF_OK ||
             !dref_map_put(&step->roster->uploads, upload->id, value)) {
             discard(value);
-            return DREF_OK;
+            return;
         }
         status = begin(step, &upload->header, value, err);
     }
     if (!value || value->failure.cause)
-        return DREF_OK;
+        return;
 
     if (status == DREF_OK)
         status = fill(step->shop->backend, upload, value, err);
@@ -80,7 +80,38 @@ dref_status dref_run_upload(dref_step *step, dref_error *err)
         dref_item_fini(&value->item);
         value->failure = dref_claim_make(err);
     }
+}
+
+dref_status dref_run_upload(dref_step *step, dref_error *err)
+{
+    stage(step, &step->command->upload, err);
     return DREF_OK;
+}
+
+dref_status dref_run_window(dref_step *step, dref_error *err)
+{
+    DREF_TRY(
+        dref_windows_open(step->shop->windows, step->roster->session, &step->command->ticket, err));
+    dref_step_answer(step, NULL);
+    return DREF_OK;
+}
+
+dref_status dref_run_fill(dref_step *step, dref_error *err)
+{
+    dref_op_upload upload = step->command->upload;
+    upload.data.data = dref_windows_take(step->shop->windows, step->roster->session, upload.span);
+    upload.data.size = upload.span.size;
+    if (upload.data.data) {
+        stage(step, &upload, err);
+        dref_step_answer(step, NULL);
+        return DREF_OK;
+    }
+
+    /* The window went with an earlier life, whose loss the commit then reports. */
+    staged *value = dref_map_remove(&step->roster->uploads, upload.id);
+    if (value)
+        discard(value);
+    return dref_fail(err, DREF_INVALID_ARGUMENT, "a piece of an upload is in no window");
 }
 
 /* The start of the upload went to an earlier life of this worker, or found no room. */

@@ -34,6 +34,8 @@ void dref_fence_cut_short(dref_table *table, dref_roster *roster);
 
 /* These are requests. They look their input up themselves, and answer unless they fail; a
  * failure is then the answer, and claims nothing. */
+dref_status dref_run_window(dref_step *step, dref_error *err);
+dref_status dref_run_fill(dref_step *step, dref_error *err);
 dref_status dref_run_keys(dref_step *step, dref_error *err);
 dref_status dref_run_rollback(dref_step *step, dref_error *err);
 dref_status dref_run_read(dref_step *step, dref_error *err);

@@ -112,14 +112,25 @@ void dref_pins_remove_session(dref_pins *pins, uint64_t session)
     pthread_mutex_unlock(&pins->lock);
 }
 
-bool dref_pins_read(dref_pins *pins, const dref_transfer *fetch, void *data)
+static bool copy_out(dref_backend *backend, dref_memory *memory, const dref_transfer *fetch,
+                     dref_courier *courier, void *data)
+{
+    if (!courier || !backend->ops->host_address)
+        return backend->ops->read(backend, memory, fetch->offset, data, fetch->size, NULL) ==
+               DREF_OK;
+
+    const char *bytes = backend->ops->host_address(backend, memory);
+    dref_courier_copy(courier, data, bytes + fetch->offset, fetch->size);
+    return true;
+}
+
+bool dref_pins_read(dref_pins *pins, const dref_transfer *fetch, dref_courier *courier, void *data)
 {
     pthread_mutex_lock(&pins->lock);
     const pin *held = find(pins, fetch->session, fetch->request);
     bool done = held && fetch->offset <= held->buffer->size &&
                 fetch->size <= held->buffer->size - fetch->offset &&
-                pins->backend->ops->read(pins->backend, held->buffer->memory, fetch->offset, data,
-                                         fetch->size, NULL) == DREF_OK;
+                copy_out(pins->backend, held->buffer->memory, fetch, courier, data);
     pthread_mutex_unlock(&pins->lock);
     return done;
 }

@@ -3,6 +3,7 @@
 #ifndef DREF_WORKER_PINS_H
 #define DREF_WORKER_PINS_H
 
+#include "common/courier.h"
 #include "worker/pool.h"
 #include "worker/roster.h"
 
@@ -19,7 +20,8 @@ dref_status dref_pins_add(dref_pins *pins, const dref_roster *roster, uint64_t r
 void dref_pins_remove(dref_pins *pins, uint64_t session, uint64_t request);
 void dref_pins_remove_session(dref_pins *pins, uint64_t session);
 
-/* Copies what `fetch` asks for to `data`. False if it is not pinned. Any thread. */
-bool dref_pins_read(dref_pins *pins, const dref_transfer *fetch, void *data);
+/* Copies what `fetch` asks for to `data`. False if it is not pinned. Any thread. There is a
+ * `courier` if another process will read them there. */
+bool dref_pins_read(dref_pins *pins, const dref_transfer *fetch, dref_courier *courier, void *data);
 
 #endif

@@ -16,6 +16,8 @@ static const struct op {
     bool new_elements; /* its outputs may hold numbers that no check has seen */
 } ops[DREF_OPCODE_COUNT] = {
     [DREF_OPCODE_UPLOAD] = {dref_run_upload},
+    [DREF_OPCODE_WINDOW] = {dref_run_window},
+    [DREF_OPCODE_FILL] = {dref_run_fill},
     [DREF_OPCODE_COMMIT] = {dref_run_commit, .always = true, .new_elements = true},
     [DREF_OPCODE_ALLOC] = {dref_run_alloc},
     [DREF_OPCODE_LOAD] = {dref_run_load, .new_elements = true},

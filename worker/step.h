@@ -28,6 +28,7 @@ typedef struct dref_workshop {
     dref_pool *pool;
     dref_table table;
     struct dref_pins *pins;
+    struct dref_windows *windows;
     struct dref_watch *watch;
     struct dref_peers *peers;
     struct dref_groups *groups;

@@ -69,6 +69,10 @@ static void move_data(void)
     SAY(WIRE_CPU_WORKER, ANSWER, .answer = {BOB_SESSION, 2, .header = header, .head = {"ab", 2}});
     SAY(WIRE_BOB, FETCH, .transfer = {.request = 2, .size = 4});
     SAY(WIRE_CPU_WORKER, DATA, .transfer = {BOB_SESSION, 2, .data = {"abcd", 4}});
+    BOB(WINDOW, .request = 4, .ticket = {"address", "nonce"});
+    BOB(FILL, .request = 5, .upload = {.id = 2, .header = header, .span = {0, 4}});
+    SAY(WIRE_BOB, FETCH, .transfer = {.request = 2, .span = {8, 4}});
+    SAY(WIRE_CPU_WORKER, DATA, .transfer = {BOB_SESSION, 2, .span = {8, 4}});
     BOB(RELEASE, .pin = 2);
     BOB(FREE, IN(BOB_REG, DREF_USE_LAST));
     SAY(WIRE_BOB, CLOSE, .request.id = 3);

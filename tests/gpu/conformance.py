@@ -32,6 +32,7 @@ SHARED = {
     "tools",
     "tune",
     "tuner",
+    "windows",
 }
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -227,3 +228,29 @@ def test_another_mount_namespace_is_outside_the_allowed_folders(s, tmp_path):
         assert container.stdout.readline()
         with support.raises("permission_denied", "--allow"):
             s.load(f"/proc/{container.pid}/root{allowed}/x.npy").get()
+
+
+def test_a_client_shares_a_window_with_the_worker_of_its_own_host(cluster, machines):
+    code = """
+import sys, numpy as np, dref
+with dref.connect(sys.argv[1], key_file=sys.argv[2]) as s:
+    array = np.arange(1 << 18)
+    for _ in range(2):
+        x = s.put(array)
+        assert all(np.array_equal(x.get(rank), array) for rank in range(s.num_workers))
+    print([worker["name"] for worker in s.status()["workers"] if worker["window_bytes"]])
+"""
+    said = subprocess.check_output(
+        [
+            *machines["w1"].enter,
+            sys.executable,
+            "-c",
+            code,
+            cluster.url,
+            cluster.keys / "client.key",
+        ],
+        env=os.environ | support.PYTHON_ONLY,
+        text=True,
+        timeout=support.PATIENCE,
+    )
+    assert said.strip() == "['w1']"

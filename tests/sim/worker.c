@@ -142,6 +142,12 @@ dref_address dref_link_local_address(dref_link *link)
     return (dref_address){.host = "simulated"};
 }
 
+const char *dref_link_transport(dref_link *link)
+{
+    (void)link;
+    return "simulated";
+}
+
 void dref_link_inspect(dref_link *link)
 {
     (void)link;

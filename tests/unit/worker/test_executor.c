@@ -170,12 +170,12 @@ START_TEST(a_pinned_read_does_not_see_later_writes)
 
     float value;
     dref_transfer fetch = {SESSION, 77, .offset = DREF_READ_HEAD, .size = sizeof value};
-    ck_assert(dref_pins_read(dref_executor_pins(executor), &fetch, &value));
+    ck_assert(dref_pins_read(dref_executor_pins(executor), &fetch, NULL, &value));
     ck_assert_float_eq(value, 1);
     ck_assert_uint_eq(dref_executor_state(executor).bytes, 2 * sizeof(float) * DREF_READ_HEAD);
 
     fetch.offset = sizeof(float) * DREF_READ_HEAD - 1;
-    ck_assert(!dref_pins_read(dref_executor_pins(executor), &fetch, &value));
+    ck_assert(!dref_pins_read(dref_executor_pins(executor), &fetch, NULL, &value));
 
     run((dref_command){.op = DREF_OPCODE_RELEASE, .pin = 77});
     ck_assert_uint_eq(dref_executor_state(executor).bytes, sizeof(float) * DREF_READ_HEAD);
