@@ -15,6 +15,7 @@ from tls import start_cluster
 SIZE = 256 << 20
 ROUNDS = 7
 TCP_ROUNDS = 4
+RELAY_TURNS = 3  # in one run of the relay, which reports the best
 
 
 def timed(work):
@@ -24,7 +25,7 @@ def timed(work):
 
 
 def our_timers(s, array):
-    """A put ends when the worker has it all. It takes the memory that the last one freed."""
+    """A put ends when the worker has it all. Each takes the memory that the last one freed."""
     held = [s.put(array)]
 
     def put():
@@ -39,12 +40,18 @@ def our_timers(s, array):
         assert np.array_equal(result, array)
         return seconds
 
-    return {"put": put, "get": get}
+    def get_anew():
+        _takes_the_freed_memory = held[0].get()
+        return get()
+
+    return {"put": put, "get": get, "get to new memory": get_anew}
 
 
 def row(work, best, ours, peer, target):
     rates = SIZE / best[ours] / 1e9, SIZE / best[peer] / 1e9
-    return Row(f"{ours} of {SIZE >> 20} MiB{work}", "GB/s", *rates, peer, target)
+    verb, *rest = ours.split()
+    title = " ".join([verb, f"of {SIZE >> 20} MiB", *rest])
+    return Row(title + work, "GB/s", *rates, peer, target)
 
 
 def on_one_host(array):
@@ -58,7 +65,11 @@ def on_one_host(array):
 
     yield row("", best, "put", "memcpy", 0.5)
     yield row("", best, "get", "memcpy", 0.5)
-    yield row("", best, "get", "memcpy to a new array", None)
+    yield row("", best, "get to new memory", "memcpy to a new array", None)
+
+
+def best_turn(timer):
+    return lambda: min(timer() for _ in range(RELAY_TURNS))
 
 
 def over_tcp(array):
@@ -70,7 +81,9 @@ def over_tcp(array):
         s = stack.enter_context(start_cluster(stack, "tcp", keys, workers=1)())
 
         relay = {peer: lambda: float(subprocess.check_output([PROGRAMS / "relay", str(SIZE)]))}
-        best = best_of(our_timers(s, array) | relay, TCP_ROUNDS)
+        ours = our_timers(s, array)
+        ours = {name: best_turn(ours[name]) for name in ("put", "get")}
+        best = best_of(ours | relay, TCP_ROUNDS)
 
     yield row(", over TCP", best, "put", peer, 0.6)
     yield row(", over TCP", best, "get", peer, 0.6)
