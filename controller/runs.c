@@ -88,7 +88,7 @@ static dref_status begin(dref_client *client, const dref_command *command, dref_
                          "program %" PRIu64 " does not exist, or has other parameters",
                          run->program);
 
-    client->run = (dref_running){command->request, run->program, program, 0};
+    client->run = (dref_running){command->request, run->program, program, run->repeat, 0};
     for (int rank = 0; rank < client->size; rank++)
         client->seats[rank].iterations = DREF_LEAST_SLICE / program->span;
     return DREF_OK;
@@ -154,10 +154,8 @@ void dref_runs_abort(dref_core *core, dref_client *client)
     if (!running->request)
         return;
 
-    dref_op_run cut_short = {.program = running->id,
-                             .repeat = running->next + 1,
-                             .first = running->next,
-                             .is_last = true};
+    dref_op_run cut_short = {
+        .program = running->id, .repeat = running->repeat, .first = running->next, .is_last = true};
     send_slice(
         core, client,
         &(dref_command){.op = DREF_OPCODE_RUN, .request = running->request, .run = cut_short});

@@ -78,6 +78,7 @@ typedef struct dref_running {
     uint64_t request; /* 0 if there is none */
     uint64_t id;
     const dref_kept_program *program;
+    uint64_t repeat;
     uint64_t next; /* iteration */
 } dref_running;
 

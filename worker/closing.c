@@ -219,13 +219,16 @@ void dref_iteration_cut_short(dref_iteration *iteration, const dref_claim *claim
 {
     const dref_listing *listing = &iteration->program->listing;
     dref_roster *roster = iteration->roster;
+    dref_table *table = &iteration->shop->table;
     roster->run.has_stopped = true;
     dref_claim_merge(&roster->run.first_claim, dref_claim_share(claim, 0));
 
+    /* One without a slot went with an earlier life of this worker, and that stays its cause. */
     for (size_t i = 0; i < listing->capture_count; i++) {
         const dref_capture *capture = &listing->captures[i];
-        if (!capture->is_stale && dref_rankset_has(&capture->writers, roster->rank))
-            dref_table_claim_unwritten(&iteration->shop->table, capture->reg, claim,
+        if (!capture->is_stale && dref_rankset_has(&capture->writers, roster->rank) &&
+            dref_table_slot(table, capture->reg))
+            dref_table_claim_unwritten(table, capture->reg, claim,
                                        &(dref_attempt){sequence, capture->writers, false}, NULL);
     }
 }
