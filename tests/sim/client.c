@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/text.h"
+
 enum {
     CLOSE_REQUEST = SIM_MAX_OPS + 1
 };
@@ -73,24 +75,55 @@ static int worker_named(const char *name)
     return -1;
 }
 
-static void see(sim_client *client, sim_request *request, int rank, const dref_error *error)
+static bool is_commands_own(dref_status code)
 {
-    sim_sight *sight = &request->op->sights[rank];
+    return code == DREF_ASSERTION || code == DREF_OUT_OF_RANGE || code == DREF_ABSENT ||
+           code == DREF_INVALID_ARGUMENT || code == DREF_MISMATCH;
+}
+
+/* A failure of a step names its iteration and step, once, and no other failure names any. */
+static void check_naming(const dref_error *error)
+{
+    const sim_op *op = sim_op_placed(error->root);
+    if (!op || !error->command[0] || !is_commands_own(error->code))
+        return;
+
+    char words[64] = "";
+    if (op->loop)
+        dref_text_format(words, sizeof words, "iteration %" PRIu64 ", step %d: ", op->iteration,
+                         op->step);
+
+    size_t length = strlen(words);
+    sim_tallies[SIM_STEP_NAMED] += op->loop != NULL;
+    if (error->in_program != (op->loop != NULL) || error->iteration != op->iteration ||
+        error->step != (uint32_t)op->step || strncmp(error->message, words, length) != 0 ||
+        strstr(error->message + length, "iteration"))
+        sim_fail("wrong place: %s failed as iteration %" PRIu64 ", step %" PRIu32 ", with: %s",
+                 sim_op_text(op), error->iteration, error->step, error->message);
+}
+
+static void take_sight(const sim_client *client, sim_op *op, int rank, const dref_error *error)
+{
+    sim_sight *sight = &op->sights[rank];
     sight->seen_at = sim_moment();
     if (error) {
-        sim_trace("s%d: #%d, rank %d: %s at %" PRIu32 ": %s", client->session.number,
-                  request->op->number, rank, dref_status_name(error->code), (uint32_t)error->root,
-                  error->message);
+        sim_trace("s%d: #%d, rank %d: %s at %" PRIu32 ": %s", client->session.number, op->number,
+                  rank, dref_status_name(error->code), (uint32_t)error->root, error->message);
         sight->code = error->code;
         sight->root = error->root;
         sight->culprit = worker_named(error->worker_name);
         sight->is_of_command = error->command[0] != '\0';
-        request->is_clean = false;
+        check_naming(error);
     } else {
-        sim_trace("s%d: #%d, rank %d: ok %u+%ui [%d]", client->session.number, request->op->number,
-                  rank, sight->content.base, sight->content.slope, sight->content.length);
+        sim_trace("s%d: #%d, rank %d: ok %u+%ui [%d]", client->session.number, op->number, rank,
+                  sight->content.base, sight->content.slope, sight->content.length);
     }
+}
 
+static void see(sim_client *client, sim_request *request, int rank, const dref_error *error)
+{
+    take_sight(client, request->op, rank, error);
+    request->is_clean &= !error;
     request->awaited &= ~(1U << rank);
     if (!request->awaited)
         finish(client, request);
@@ -101,7 +134,7 @@ static void see(sim_client *client, sim_request *request, int rank, const dref_e
 static void recognise(sim_content *content, const uint32_t *elements)
 {
     content->base = elements[0];
-    content->slope = elements[1] - elements[0];
+    content->slope = content->length > 1 ? elements[1] - elements[0] : 0;
     for (int i = 0; i < content->length; i++)
         content->is_garbage |= elements[i] != content->base + (uint32_t)i * content->slope;
 }
@@ -144,6 +177,59 @@ static void hear_data(sim_client *client, const dref_transfer *transfer)
     see(client, request, rank, NULL);
 }
 
+/* ---- Emissions ---- */
+
+static sim_op *next_emit(const sim_loop *loop)
+{
+    int count = loop->outline->emit_count;
+    uint64_t iteration = count > 0 ? (uint64_t)(loop->emitted / count) : loop->length;
+    if (iteration >= loop->length)
+        sim_fail("wrong emission: %s has emitted too much", sim_op_text(loop->run));
+
+    for (int step = 0, passed = 0;; step++) {
+        sim_op *op = sim_loop_op(loop, iteration, step);
+        if (op->verb == SIM_EMIT && passed++ == loop->emitted % count)
+            return op;
+    }
+}
+
+/* True if the value is now whole. */
+static bool take_piece(sim_request *request, sim_content *content, const dref_emission *emission)
+{
+    if (emission->header.kind != DREF_KIND_TENSOR) {
+        *content = (sim_content){.length = 1, .base = (uint32_t)emission->header.scalar.integer};
+        return true;
+    }
+
+    content->length = (int)emission->header.type.shape[0];
+    size_t size = (size_t)content->length * sizeof(uint32_t);
+    if (emission->offset == 0)
+        request->elements[0] = sim_alloc(size);
+
+    memcpy((char *)request->elements[0] + emission->offset, emission->data.data,
+           emission->data.size);
+    if (emission->offset + emission->data.size < size)
+        return false;
+
+    recognise(content, request->elements[0]);
+    return true;
+}
+
+/* Once rank 0 has been lost, what it emits would come after a gap. */
+static void hear_emission(sim_client *client, const dref_emission *emission)
+{
+    sim_request *request = find_awaited(client, emission->request, 0);
+    if (!request)
+        return;
+
+    sim_loop *loop = request->op->loop;
+    sim_op *emit = next_emit(loop);
+    if (emission->error || take_piece(request, &emit->sights[0].content, emission)) {
+        take_sight(client, emit, 0, emission->error);
+        loop->emitted++;
+    }
+}
+
 /* ---- Messages ---- */
 
 static void end(sim_client *client)
@@ -176,6 +262,8 @@ static void hear_answer(sim_client *client, const dref_answer *answer)
     }
 
     sim_request *request = find_awaited(client, answer->request, answer->rank);
+    if (request && request->op->verb == SIM_RUN)
+        request->op->sights[answer->rank].iterations = (uint64_t)answer->header.scalar.integer;
     if (request && !answer->error && request->op->verb == SIM_OPEN)
         hold(client, request->op, (uint64_t)answer->header.scalar.integer);
     if (request && !answer->error && answer->header.kind == DREF_KIND_TENSOR)
@@ -197,6 +285,8 @@ static void hear_loss(sim_client *client, const dref_error *loss)
 
 static void hear_failure(const dref_error *failure)
 {
+    check_naming(failure);
+
     sim_op *op = sim_op_placed(failure->root);
     if (op && op->heard_at == SIM_NEVER)
         op->heard_at = sim_moment();
@@ -226,6 +316,8 @@ static void hear(sim_client *client, const dref_message *message)
         hear_answer(client, &message->answer);
     else if (message->kind == DREF_MESSAGE_DATA)
         hear_data(client, &message->transfer);
+    else if (message->kind == DREF_MESSAGE_EMISSION)
+        hear_emission(client, &message->emission);
     else if (message->kind == DREF_MESSAGE_LOST)
         hear_loss(client, message->notice.error);
     else if (message->kind == DREF_MESSAGE_FAILURE)
@@ -253,8 +345,8 @@ static void wake(void *context)
 void sim_client_connect(sim_client *client, const sim_lineup *lineup,
                         void (*on_news)(sim_client *client))
 {
-    client->session =
-        (sim_session){++sim_past.session_count, sim_past.generation, lineup, .died_at = SIM_NEVER};
+    client->session = (sim_session){++sim_past.session_count, sim_past.generation, lineup,
+                                    .died_at = SIM_NEVER, .closed_at = SIM_NEVER};
     client->on_news = on_news;
     client->credit = DREF_CLIENT_CREDIT;
     client->socket = sim_controller_dial(SIM_CLIENT_HOST, (dref_waker){wake, client});
@@ -274,6 +366,7 @@ void sim_client_close(sim_client *client)
 {
     sim_trace("s%d closes", client->session.number);
     client->is_closing = true;
+    client->session.closed_at = sim_moment();
     sim_socket_send(client->socket,
                     &(dref_message){.kind = DREF_MESSAGE_CLOSE, .request.id = CLOSE_REQUEST});
 }

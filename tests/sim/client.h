@@ -6,7 +6,9 @@
 #include "tests/sim/world.h"
 
 enum {
-    SIM_MAX_HANDLES = 8,
+    SIM_MAX_HANDLES = SIM_MAX_CAPTURES,
+    SIM_MAX_PROGRAMS = 2,
+    SIM_MAX_STEPS = 9,
     SIM_MAX_REQUESTS = 4,
     SIM_SMALL = 6, /* elements in most tensors */
 };
@@ -25,6 +27,30 @@ typedef struct sim_request {
     uint32_t *elements[SIM_MAX_WORKERS]; /* of reads that are being fetched */
 } sim_request;
 
+/* A step that names a temporary has a handle with no register. */
+typedef struct sim_step {
+    sim_op op;
+    sim_handle inputs[2];
+    sim_handle output;
+    bool is_fresh;
+} sim_step;
+
+/* Each parameter, counted from 1, serves one kind of step. */
+enum {
+    SIM_BUMP_PARAMETER = 1,
+    SIM_COUNTDOWN_PARAMETER,
+    SIM_FLAG_PARAMETER, /* is emitted, or is a condition */
+    SIM_PARAMETERS = SIM_FLAG_PARAMETER,
+};
+
+typedef struct sim_program {
+    uint64_t id;
+    sim_outline outline;
+    sim_step steps[SIM_MAX_STEPS];
+    int local_count;
+    bool counts_down; /* it stops when its countdown is 0, at the latest */
+} sim_program;
+
 typedef struct sim_client {
     sim_session session;
     sim_socket *socket;
@@ -37,10 +63,12 @@ typedef struct sim_client {
     sim_handle handles[SIM_MAX_HANDLES];
     sim_request requests[SIM_MAX_REQUESTS];
     int request_count;
-    const sim_op *definition;
-    uint64_t function;
-    uint64_t search;    /* the request of its latest */
-    unsigned searchers; /* the ranks that have yet to answer that */
+    const sim_op *definitions[SIM_TASK_COUNT];
+    uint64_t functions[SIM_TASK_COUNT];
+    const sim_program *programs[SIM_MAX_PROGRAMS]; /* any may be NULL */
+    dref_bytes *recording;                         /* or NULL: commands go there, as steps */
+    uint64_t search;                               /* the request of its latest */
+    unsigned searchers;                            /* the ranks that have yet to answer that */
 } sim_client;
 
 /* `client` is zeroed, and lasts for the run. */
@@ -70,15 +98,36 @@ void sim_client_search(sim_client *client, const sim_handle *handle);
 /* An unused handle, or NULL. */
 sim_handle *sim_client_spare(sim_client *client);
 
-/* ---- commands.c and client.c ---- */
+/* ---- recording.c ---- */
+
+/* Makes a program up, and sends it. The client holds a register, and has defined each task. */
+const sim_program *sim_client_record(sim_client *client);
+void sim_client_discard(sim_client *client, const sim_program *program);
+
+/* ---- running.c ---- */
+
+/* Runs a program with parameters that it makes up, and may steer the run later. It needs room for a
+ * request, and adds at most `room` ops, which must allow for one iteration. */
+void sim_client_run(sim_client *client, const sim_program *program, int room);
+
+/* ---- Between those, commands.c and client.c ---- */
 
 void sim_client_send(sim_client *client, const dref_command *command);
+
+/* `command` has the op's registers. */
+void sim_client_send_op(sim_client *client, sim_op *op, dref_command *command);
 void sim_client_expect(sim_client *client, sim_op *op, unsigned ranks);
 
 /* ---- workload.c ---- */
 
 /* Runs sessions at random until their ops are spent, and each has ended. */
 void sim_workload_run(void);
+
+/* One that is in use, or NULL. */
+sim_handle *sim_workload_choose_handle(sim_client *client);
+
+/* Sets the ranks and the numbers of an op, whose verb is set. */
+void sim_workload_choose_details(sim_op *op);
 
 /* Kills one of the clients of the workload, if it has one. */
 void sim_workload_kill_client(void);

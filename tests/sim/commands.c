@@ -1,18 +1,30 @@
 /* Ops, as the commands and requests that a client sends for them. */
+#include "protocol/codec.h"
 #include "tests/sim/client.h"
 
 enum {
     PESTERING_REQUESTS = 1 << 20 /* and up */
 };
 
-static const char bump_task[] = "task bump(x: i32[N], amount: i64) -> (y: i32[N] shares x) {\n"
-                                "    assert amount != worker_rank, \"unlucky\"\n"
-                                "    for i < N: y[i] = x[i] + i32(amount)\n"
-                                "}\n";
+static const char *const tasks[SIM_TASK_COUNT] = {
+    [SIM_TASK_BUMP] = "task bump(x: i32[N], amount: i64) -> (y: i32[N] shares x) {\n"
+                      "    assert amount != worker_rank, \"unlucky\"\n"
+                      "    for i < N: y[i] = x[i] + i32(amount)\n"
+                      "}\n",
+    [SIM_TASK_TEST] = "task test(x: i32[N], countdown: i64) -> (y: i32[1]) {\n"
+                      "    y[i] = i32(countdown == 0 or u32(x[0]) % 23 == 0)\n"
+                      "}\n",
+};
 
 void sim_client_send(sim_client *client, const dref_command *command)
 {
     dref_message message = {.kind = DREF_MESSAGE_COMMAND, .command = *command};
+    if (client->recording) {
+        if (dref_encode(client->recording, &message, NULL) != DREF_OK)
+            sim_fail("a step cannot be encoded");
+        return;
+    }
+
     client->credit -= dref_command_cost(command, sim_socket_send(client->socket, &message));
     sim_tallies[SIM_COMMAND]++;
 }
@@ -95,14 +107,29 @@ static void send_put(sim_client *client, const sim_op *op, dref_command *command
     sim_client_send(client, command);
 }
 
-static void send_bump(sim_client *client, sim_op *op, dref_command command)
+static dref_operand amount_of(const sim_op *op)
 {
+    if (op->parameter)
+        return (dref_operand){.reg = dref_local((size_t)op->parameter - 1)};
+    return (dref_operand){.scalar = {.kind = DREF_KIND_INT, .integer = op->amount}};
+}
+
+static void send_closer(sim_client *client, const sim_op *op, dref_command command)
+{
+    dref_operand input = command.input_count > 0 ? command.inputs[0] : amount_of(op);
+    command.op = op->verb == SIM_EMIT ? DREF_OPCODE_EMIT : DREF_OPCODE_STOP_IF;
+    command.inputs = &input;
+    command.input_count = 1;
+    sim_client_send(client, &command);
+}
+
+static void send_call(sim_client *client, sim_op *op, dref_command command)
+{
+    op->task = op->verb == SIM_TEST ? SIM_TASK_TEST : SIM_TASK_BUMP;
+    op->definition = client->definitions[op->task];
+
     dref_operand inputs[] = {
-        {.reg = client->function},
-        command.inputs[0],
-        {.scalar = {.kind = DREF_KIND_INT, .integer = op->amount}},
-    };
-    op->definition = client->definition;
+        {.reg = client->functions[op->task]}, command.inputs[0], amount_of(op)};
     command.op = DREF_OPCODE_CALL;
     command.inputs = inputs;
     command.input_count = DREF_COUNT(inputs);
@@ -130,15 +157,16 @@ static void send_collective(sim_client *client, const sim_op *op, dref_command c
 
 static void send_definition(sim_client *client, const sim_op *op, dref_command command)
 {
-    if (client->function)
-        send_free(client, client->function);
-    client->function = client->next_id++;
-    client->definition = op;
+    uint64_t *function = &client->functions[op->task];
+    if (*function)
+        send_free(client, *function);
+    *function = client->next_id++;
+    client->definitions[op->task] = op;
 
     command.op = DREF_OPCODE_DEFINE;
-    command.outputs = &(dref_operand){.reg = client->function, .use = DREF_USE_FRESH};
+    command.outputs = &(dref_operand){.reg = *function, .use = DREF_USE_FRESH};
     command.output_count = 1;
-    command.function.text = bump_task;
+    command.function.text = tasks[op->task];
     sim_client_send(client, &command);
 }
 
@@ -163,12 +191,14 @@ static void send_naming(sim_client *client, sim_op *op, uint64_t id)
                     &(dref_message){.kind = kind, .request = {(uint64_t)op->number, name, id}});
 }
 
-static void send_op(sim_client *client, sim_op *op, dref_command *command)
+void sim_client_send_op(sim_client *client, sim_op *op, dref_command *command)
 {
     if (op->verb == SIM_PUT) {
         send_put(client, op, command);
-    } else if (op->verb == SIM_BUMP) {
-        send_bump(client, op, *command);
+    } else if (op->verb == SIM_BUMP || op->verb == SIM_TEST) {
+        send_call(client, op, *command);
+    } else if (op->verb == SIM_EMIT || op->verb == SIM_STOP_IF) {
+        send_closer(client, op, *command);
     } else if (op->verb >= SIM_ALLREDUCE && op->verb <= SIM_BARRIER) {
         send_collective(client, op, *command);
     } else if (op->verb == SIM_DEFINE) {
@@ -223,5 +253,5 @@ void sim_client_issue(sim_client *client, sim_op *op, sim_operands operands)
     }
 
     sim_trace("%s%s", sim_op_text(op), operands.gives_up_first ? ", giving its input up" : "");
-    send_op(client, op, &command);
+    sim_client_send_op(client, op, &command);
 }

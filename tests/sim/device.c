@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "task/binding.h"
 
 typedef struct device {
     dref_backend base;
@@ -254,7 +255,7 @@ static dref_status scratch_size(dref_backend *backend, const dref_kernel *kernel
     return check(backend, err);
 }
 
-/* Both tasks add to their first input: one a tensor, and the other its op's amount. */
+/* The two tasks that are no test add to their first input: one a tensor, and the other a scalar. */
 static bool perform_kernel(sim_work *work)
 {
     const sim_op *op = work->subject;
@@ -262,8 +263,13 @@ static bool perform_kernel(sim_work *work)
     const uint32_t *first = (void *)work->memories[1]->bytes;
     const uint32_t *second = work->memories[2] ? (void *)work->memories[2]->bytes : NULL;
 
+    if (op->verb == SIM_TEST) {
+        *sum = sim_test_holds(*first, work->scalar);
+        return true;
+    }
+
     for (size_t i = 0; i < work->memories[0]->size / sizeof *sum; i++)
-        sum[i] = first[i] + (second ? second[i] : (uint32_t)op->amount);
+        sum[i] = first[i] + (second ? second[i] : (uint32_t)work->scalar);
     return true;
 }
 
@@ -275,17 +281,30 @@ static bool perform_fault(sim_work *work)
     return true;
 }
 
+static int find_scalar(const dref_binding *binding)
+{
+    for (int i = 0; i < binding->typed->parameter_count; i++) {
+        if (binding->typed->parameters[i].origin == DREF_ORIGIN_SCALAR)
+            return (int)binding->parameters[i].integer;
+    }
+    return 0;
+}
+
 static dref_status launch(dref_backend *backend, dref_kernel *kernel,
                           const struct dref_binding *binding, const dref_launch_memory *memory,
                           dref_error *err)
 {
     (void)kernel;
-    (void)binding;
-    const sim_worker *worker = device_of(backend)->worker;
+    sim_worker *worker = device_of(backend)->worker;
+    sim_slices_catch_up(worker);
+    if (worker->replay)
+        sim_worker_pass_time(worker);
+
     bool faults = sim_one_in(sim_world.kernel_odds);
     if (faults) {
         sim_trace("FAULT: the kernel of #%d will fail on w%d", worker->op->number, worker->index);
         sim_tallies[backend->ops->wait ? SIM_LATE_FAULT : SIM_KERNEL_FAULT]++;
+        sim_tallies[SIM_REPLAY_FAULT] += worker->replay != NULL;
         worker->run->faulted = true;
     }
 
@@ -293,6 +312,7 @@ static dref_status launch(dref_backend *backend, dref_kernel *kernel,
         .perform = faults ? perform_fault : perform_kernel,
         .memories = {memory->outputs[0], memory->inputs[0], memory->inputs[1]},
         .subject = worker->op,
+        .scalar = find_scalar(binding),
     };
     return sim_device_queue(backend, &work, faults || sim_one_in(2), err);
 }

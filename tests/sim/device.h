@@ -1,4 +1,4 @@
-/* A backend for the two tasks that clients call. As a CPU it does its work at once. As a GPU it
+/* A backend for the three tasks that clients call. As a CPU it does its work at once. As a GPU it
  * has a stream that runs behind the host, in virtual time, and finds faults late. */
 #ifndef DREF_TESTS_SIM_DEVICE_H
 #define DREF_TESTS_SIM_DEVICE_H
@@ -27,6 +27,7 @@ typedef struct sim_work {
     dref_memory *memories[SIM_WORK_MEMORIES]; /* the target first; any may be NULL */
     dref_stripe stripe;
     const void *subject;
+    int scalar;        /* a kernel's, as it was bound */
     dref_error *fault; /* set by `perform`, if it has failed */
 } sim_work;
 

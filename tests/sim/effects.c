@@ -69,6 +69,35 @@ static sim_values work_out(job *self, int extra)
     return self->is_skipped ? (sim_values){0} : sums;
 }
 
+static sim_values test(const sim_values *inputs, int countdown)
+{
+    sim_values truths = {0};
+    for (uint32_t truth = countdown == 0; inputs->is_open && truth <= 1; truth++)
+        sim_values_add(&truths, (sim_content){.length = 1, .base = truth});
+    for (const sim_content *item = inputs->items; item < inputs->items + inputs->count; item++)
+        sim_values_add(
+            &truths, (sim_content){1, sim_test_holds(item->base, countdown), 0, item->is_garbage});
+    return truths;
+}
+
+/* A condition is absent, or has one element. */
+static sim_values check_condition(job *self)
+{
+    const sim_values *input = self->terms[0];
+    sim_values conditions = {.is_open = input->is_open};
+    if (input->is_open)
+        may_fail(self, DREF_INVALID_ARGUMENT);
+
+    for (const sim_content *item = input->items; item < input->items + input->count; item++) {
+        if (item->length > 1)
+            may_fail(self, DREF_INVALID_ARGUMENT);
+        else
+            sim_values_add(&conditions, *item);
+    }
+    self->effect->must_fail |= self->is_sure && !sim_values_any(&conditions);
+    return conditions;
+}
+
 static void work_alone(const sim_op *op, int rank, sim_cell *const inputs[2], sim_effect *effect)
 {
     sim_cell *output = &effect->outputs[rank];
@@ -79,12 +108,21 @@ static void work_alone(const sim_op *op, int rank, sim_cell *const inputs[2], si
         return;
     }
 
+    if (!inputs[0]) {
+        sim_values_add(&output->values, (sim_content){.length = 1, .base = (uint32_t)op->amount});
+        return;
+    }
+
     const sim_run *run = &op->runs[rank];
     job self = {.op = op, .effect = effect, .is_sure = !run->was_halted};
     for (int i = 0; i < 2 && inputs[i]; i++)
         take_input(&self, inputs[i], true);
 
-    output->values = work_out(&self, op->verb == SIM_BUMP ? op->amount : 0);
+    output->values = op->verb == SIM_STOP_IF
+                         ? check_condition(&self)
+                         : work_out(&self, op->verb == SIM_BUMP ? op->amount : 0);
+    if (op->verb == SIM_TEST)
+        output->values = test(&output->values, op->amount);
     if (op->verb == SIM_BUMP && op->amount == rank) {
         may_fail(&self, DREF_ASSERTION);
         effect->must_fail |= self.is_sure;

@@ -218,6 +218,9 @@ static bool perform(sim_work *work)
 
 static dref_status queue(dref_group *group, const dref_group_work *work, dref_error *err)
 {
+    sim_slices_catch_up(sim_this_worker());
+    sim_tallies[SIM_REPLAY_GROUP_WORK] += sim_this_worker()->replay != NULL;
+
     share *own = sim_alloc(sizeof *own);
     *own = (share){.next = group->shares,
                    .group = group,

@@ -47,13 +47,16 @@ sim_op *sim_op_placed(uint64_t sequence)
 const char *sim_op_text(const sim_op *op)
 {
     static const char *const verbs[] = {
-        "put",       "copy",   "add",     "bump",   "allreduce", "reduce",
-        "broadcast", "send",   "barrier", "define", "read",      "sync",
-        "rollback",  "cancel", "keep",    "open",   "forget",
+        "put",    "copy",      "add",     "bump",    "test",   "emit", "stop_if", "allreduce",
+        "reduce", "broadcast", "send",    "barrier", "define", "read", "sync",    "rollback",
+        "cancel", "run",       "closing", "slice",   "keep",   "open", "forget",
     };
-    static char text[160];
+    static char text[240];
     char *end = text + sprintf(text, "#%d s%d: ", op->number, op->session->number);
 
+    if (op->loop && op->verb != SIM_RUN)
+        end += sprintf(end, "(run #%d, iteration %d, step %d) ", op->loop->run->number,
+                       (int)op->iteration, op->step);
     if (op->output)
         end += sprintf(end, "r%d = ", op->output->number);
     end += sprintf(end, "%s", verbs[op->verb]);
@@ -63,10 +66,12 @@ const char *sim_op_text(const sim_op *op)
     if (op->verb == SIM_PUT)
         end +=
             sprintf(end, " %u+%ui [%d]", op->content.base, op->content.slope, op->content.length);
-    else if (op->verb == SIM_BUMP)
+    else if (op->verb == SIM_BUMP || op->parameter)
         end += sprintf(end, " by %d", op->amount);
     else if (op->verb >= SIM_REDUCE && op->verb <= SIM_SEND)
         end += sprintf(end, " root %d", op->root);
+    else if (op->verb == SIM_RUN)
+        end += sprintf(end, " %lld times", (long long)op->loop->repeat);
     else if (op->verb >= SIM_KEEP)
         end += sprintf(end, " n%d", op->name);
 
@@ -95,6 +100,11 @@ bool sim_trouble_between(uint64_t first, uint64_t last)
 
 static bool changes(const sim_op *op, const sim_register *reg)
 {
+    const sim_outline *outline = op->verb == SIM_RUN ? op->loop->outline : NULL;
+    for (int i = 0; outline && i < outline->capture_count; i++) {
+        if (outline->captures[i].reg == reg && outline->captures[i].writers)
+            return true;
+    }
     return op->output == reg ||
            (op->inputs[0] == reg && (op->verb == SIM_ROLLBACK || op->verb == SIM_KEEP));
 }

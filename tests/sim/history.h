@@ -6,12 +6,14 @@
 #include "tests/sim/sim.h"
 
 enum {
-    SIM_MAX_OPS = 440,
+    SIM_MAX_OPS = 500,
     SIM_MAX_CONTROLLERS = 8,
     SIM_NAMES = 4,
+    SIM_MAX_CAPTURES = 8,
 };
 
-/* Every tensor is a ramp of i32: element i is base + i * slope. A length of 0 is absence. */
+/* Every tensor is a ramp of i32: element i is base + i * slope. A length of 0 is absence, and an
+ * integer counts as a ramp of one. */
 typedef struct sim_content {
     int length;
     uint32_t base;
@@ -47,6 +49,7 @@ typedef struct sim_session {
     const sim_lineup *lineup;
     uint64_t id;      /* the controller's for it; 0 until it is open */
     uint64_t died_at; /* when it ended without a goodbye */
+    uint64_t closed_at;
 } sim_session;
 
 /* A register, under all the ids that controllers give it. */
@@ -62,6 +65,9 @@ typedef enum sim_verb {
     SIM_COPY,
     SIM_ADD,
     SIM_BUMP, /* adds `amount`, in place if it can; asserts that this is not the rank */
+    SIM_TEST, /* gives one element: what sim_test_holds says of the input's first */
+    SIM_EMIT, /* these two are only steps. Without an input they take `amount`. */
+    SIM_STOP_IF,
     SIM_ALLREDUCE,
     SIM_REDUCE,
     SIM_BROADCAST,
@@ -72,10 +78,24 @@ typedef enum sim_verb {
     SIM_SYNC,
     SIM_ROLLBACK,
     SIM_CANCEL,
+    SIM_RUN,
+    SIM_CLOSING, /* the end of an iteration */
+    SIM_SLICE, /* the end of a slice. It is not among the numbered ops, and has its run's number. */
     SIM_KEEP,
     SIM_OPEN,
     SIM_FORGET,
 } sim_verb;
+
+typedef enum sim_task {
+    SIM_TASK_BUMP,
+    SIM_TASK_TEST,
+    SIM_TASK_COUNT
+} sim_task;
+
+static inline bool sim_test_holds(uint32_t first, int countdown)
+{
+    return countdown == 0 || first % 23 == 0;
+}
 
 /* A command on one rank. */
 typedef struct sim_run {
@@ -100,6 +120,7 @@ typedef struct sim_sight {
     bool is_news;       /* of a loss, which has ended the wait */
     bool is_of_command; /* rather than the controller's own finding */
     sim_content content;
+    uint64_t iterations; /* as the answer to a run has it */
 } sim_sight;
 
 typedef struct sim_op {
@@ -115,6 +136,15 @@ typedef struct sim_op {
     int root;
     int receiver;
     int name;
+    sim_task task; /* that it defines or calls */
+    int parameter; /* or 0: which of its program's, from 1, gives `amount` */
+
+    struct sim_loop *loop; /* NULL unless it is a run, or part of one */
+    uint64_t iteration;    /* a slice's first */
+    int step;
+    uint64_t count; /* a slice's iterations */
+    bool is_last;
+    struct sim_op *earlier_slice;
 
     uint64_t issued_at;
     uint64_t settled_at; /* when a later sync had been answered by every rank */
@@ -124,9 +154,38 @@ typedef struct sim_op {
     sim_sight sights[SIM_MAX_WORKERS];
 } sim_op;
 
+typedef struct sim_capture {
+    uint64_t id;
+    sim_register *reg;
+    unsigned writers;
+} sim_capture;
+
+/* What the model needs to know of a program, beside its steps. */
+typedef struct sim_outline {
+    int step_count;
+    int emit_count;
+    bool may_stop;
+    int capture_count;
+    sim_capture captures[SIM_MAX_CAPTURES];
+} sim_outline;
+
+/* A run of a program, unrolled. The RUN is followed by an op for each step and for the closing of
+ * each iteration that may be reached, though only those that a worker reaches have happened. */
+typedef struct sim_loop {
+    const sim_outline *outline;
+    sim_op *run;
+    uint64_t repeat;
+    uint64_t length; /* iterations that have ops */
+    sim_op *latest_slice;
+    uint64_t cancelled_at; /* when its client first steered it so */
+    int emitted;           /* values that have come */
+} sim_loop;
+
 typedef struct sim_history {
     sim_op *ops[SIM_MAX_OPS + 1];
     int op_count;
+    int unrolled_count; /* among them */
+    int slice_count;
     int register_count;
     int session_count;
     const sim_life *lives[SIM_MAX_WORKERS]; /* the latest of each */
@@ -148,6 +207,13 @@ sim_op *sim_op_add(const sim_session *session, sim_verb verb);
 /* The op with this number, or the one at this place in the order; or NULL. */
 sim_op *sim_op_numbered(uint64_t number);
 sim_op *sim_op_placed(uint64_t sequence);
+
+/* `step` may be the step count, for the closing. */
+static inline sim_op *sim_loop_op(const sim_loop *loop, uint64_t iteration, int step)
+{
+    return sim_past
+        .ops[loop->run->number + 1 + (int)iteration * (loop->outline->step_count + 1) + step];
+}
 
 static inline bool sim_op_is_on(const sim_op *op, int rank)
 {

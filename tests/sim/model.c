@@ -3,10 +3,11 @@
  * It knows which faults met which command, but not how the cluster raced them. So it keeps for each
  * rank of each register all that is allowed there, and narrows that with each read. It shares no
  * code with the product, and knows nothing of fences but where the manual promises one. */
+#include "tests/sim/model.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "tests/sim/cell.h"
 #include "tests/sim/world.h"
 
 typedef struct modelled_register {
@@ -43,8 +44,7 @@ static uint64_t exposed_since(const sim_op *op)
     return op->issued_at;
 }
 
-/* The losses among `ranks`, and the broken links, that can have met the op before it settled. */
-static sim_causes find_upsets(const sim_op *op, unsigned ranks)
+sim_causes sim_model_upsets(const sim_op *op, unsigned ranks)
 {
     sim_causes upsets = {0};
     uint64_t settled_at = DREF_MIN_OF(op->settled_at, sim_past.quiet_at);
@@ -64,9 +64,9 @@ static sim_causes find_upsets(const sim_op *op, unsigned ranks)
     return upsets;
 }
 
-static bool is_calm(const sim_op *op)
+bool sim_model_is_calm(const sim_op *op)
 {
-    sim_causes upsets = find_upsets(op, ~0U);
+    sim_causes upsets = sim_model_upsets(op, ~0U);
     return !sim_causes_any(&upsets) && !sim_past.has_starved_worker;
 }
 
@@ -84,8 +84,8 @@ static void inherit(sim_cell *cell, const sim_register *reg, const sim_run *run)
     sim_causes_add(&cell->causes, SIM_CAUSE_SPOILED);
 }
 
-/* The cell as the life that runs the op finds it. Only a later controller can hand one back. */
-static sim_cell *reach(const sim_register *reg, const sim_op *op, int rank)
+/* Only a later controller can hand a cell back. */
+sim_cell *sim_model_reach(const sim_register *reg, const sim_op *op, int rank)
 {
     modelled_register *known = &model.registers[reg->number];
     sim_cell *cell = &known->cells[rank];
@@ -112,14 +112,14 @@ static sim_cell *reach(const sim_register *reg, const sim_op *op, int rank)
 
 /* ---- Writes ---- */
 
-static bool is_cancelled(const sim_op *op)
+uint64_t sim_model_next_cancel(const sim_op *op)
 {
     for (int number = op->number; number <= sim_past.op_count; number++) {
         const sim_op *later = sim_past.ops[number];
         if (later->verb == SIM_CANCEL && later->session == op->session)
-            return later->issued_at < op->settled_at;
+            return later->issued_at;
     }
-    return false;
+    return SIM_NEVER;
 }
 
 static void rule_out_values(sim_cell *output, int cause)
@@ -133,7 +133,7 @@ static void skip(const sim_op *op, int rank, sim_cell *output)
 {
     modelled_session *session = &model.sessions[op->session->number];
     sim_tallies[SIM_SKIPPED]++;
-    if (is_cancelled(op))
+    if (sim_model_next_cancel(op) < op->settled_at)
         rule_out_values(output, SIM_CAUSE_CANCEL);
     else if (op->session->died_at != SIM_NEVER)
         rule_out_values(output, SIM_CAUSE_DEATH);
@@ -192,6 +192,11 @@ static void store(sim_cell *cell, const sim_cell *output, const sim_op *op, bool
     cell->claim_seen = NULL;
 }
 
+sim_causes *sim_model_exposure(const sim_session *session)
+{
+    return &model.sessions[session->number].exposure;
+}
+
 /* A session hears of the first late fault before each fence. */
 static void expose(const sim_op *op, sim_effect *effect)
 {
@@ -210,19 +215,36 @@ static void expose(const sim_op *op, sim_effect *effect)
     }
 
     if (op->verb >= SIM_ALLREDUCE && op->session->lineup->has_gpu) {
-        sim_causes upsets = find_upsets(op, ~0U);
+        sim_causes upsets = sim_model_upsets(op, ~0U);
         sim_causes_merge(exposure, &upsets);
     }
 }
 
+/* A step's failure is told once in a run. */
+static uint64_t first_heard(const sim_op *op)
+{
+    uint64_t heard_at = op->heard_at;
+    for (uint64_t iteration = 0; iteration < op->iteration; iteration++)
+        heard_at = DREF_MIN_OF(heard_at, sim_loop_op(op->loop, iteration, op->step)->heard_at);
+    return heard_at;
+}
+
+void sim_model_stamp(const sim_register *reg, const sim_op *op, int rank)
+{
+    modelled_register *known = &model.registers[reg->number];
+    known->last_write = op;
+    known->cells[rank].stamp = op;
+    known->cells[rank].is_inherited = false;
+}
+
 static void check_heard(const sim_op *op, const sim_effect *effect)
 {
-    if (!effect->must_fail || op->settled_at == SIM_NEVER || !is_calm(op) ||
+    if (!effect->must_fail || op->settled_at == SIM_NEVER || !sim_model_is_calm(op) ||
         sim_past.has_starved_controller)
         return;
 
     sim_tallies[SIM_FAILURE_HEARD]++;
-    if (op->heard_at > op->settled_at)
+    if (first_heard(op) > op->settled_at)
         sim_fail("unheard: %s failed, and a later sync did not know", sim_op_text(op));
 }
 
@@ -232,8 +254,8 @@ static void follow_write(const sim_op *op)
     sim_cell *targets[SIM_MAX_WORKERS] = {0};
     for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
         for (int i = 0; op->runs[rank].life && i < 2 && op->inputs[i]; i++)
-            inputs[rank][i] = reach(op->inputs[i], op, rank);
-        targets[rank] = op->runs[rank].life ? reach(op->output, op, rank) : NULL;
+            inputs[rank][i] = sim_model_reach(op->inputs[i], op, rank);
+        targets[rank] = op->runs[rank].life ? sim_model_reach(op->output, op, rank) : NULL;
     }
 
     sim_effect effect;
@@ -241,10 +263,15 @@ static void follow_write(const sim_op *op)
     expose(op, &effect);
     check_heard(op, &effect);
     model.codes[op->number] = effect.codes;
-    model.registers[op->output->number].last_write = op;
+
+    const sim_op *last = model.registers[op->output->number].last_write;
+    sim_tallies[SIM_RUN_OVERTAKEN] += last && last->verb == SIM_SLICE && !last->is_last &&
+                                      last->session != op->session &&
+                                      last->session->generation == op->session->generation;
 
     const sim_causes *exposure = &model.sessions[op->session->number].exposure;
-    sim_causes upsets = op->verb >= SIM_ALLREDUCE ? find_upsets(op, op->on) : (sim_causes){0};
+    sim_causes upsets =
+        op->verb >= SIM_ALLREDUCE ? sim_model_upsets(op, sim_model_partners(op)) : (sim_causes){0};
     for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
         sim_cell *output = &effect.outputs[rank];
         const sim_run *run = &op->runs[rank];
@@ -261,8 +288,7 @@ static void follow_write(const sim_op *op)
             if (run->was_starved)
                 allow_lack(targets[rank], run->life);
         }
-        targets[rank]->stamp = op;
-        targets[rank]->is_inherited = false;
+        sim_model_stamp(op->output, op, rank);
     }
 }
 
@@ -299,7 +325,7 @@ static void follow_cancel(const sim_op *cancel)
         const sim_op *skipped = session->skips[rank];
         if (skipped && (!first || skipped->number < first->number))
             first = skipped;
-        if (skipped && (!sure || skipped->number < sure->number) && is_calm(cancel) &&
+        if (skipped && (!sure || skipped->number < sure->number) && sim_model_is_calm(cancel) &&
             skipped->runs[rank].life == cancel->runs[rank].life)
             sure = skipped;
         session->skips[rank] = NULL;
@@ -359,6 +385,8 @@ static void roll_back(sim_cell *cell)
         return;
 
     sim_tallies[SIM_ROLLED_BACK] += is_claimed(cell);
+    sim_tallies[SIM_RUN_ROLLED_BACK] +=
+        is_claimed(cell) && cell->writer && cell->writer->verb > SIM_RUN;
     sim_values_merge(&cell->values, &cell->kept);
     cell->causes = (sim_causes){0};
     cell->writer = NULL;
@@ -370,10 +398,10 @@ static void follow_rollback(const sim_op *op)
     int size = op->session->lineup->size;
     sim_cell *cells[SIM_MAX_WORKERS] = {0};
     for (int rank = 0; rank < size; rank++)
-        cells[rank] = op->runs[rank].life ? reach(op->inputs[0], op, rank) : NULL;
+        cells[rank] = op->runs[rank].life ? sim_model_reach(op->inputs[0], op, rank) : NULL;
 
     bool must_fail = is_torn(cells, size);
-    bool must_succeed = is_calm(op) && is_restorable(cells, size);
+    bool must_succeed = sim_model_is_calm(op) && is_restorable(cells, size);
     for (int rank = 0; rank < size; rank++) {
         const sim_run *run = &op->runs[rank];
         if (!cells[rank] || !run->has_answered)
@@ -381,7 +409,7 @@ static void follow_rollback(const sim_op *op)
 
         bool succeeded = run->answer == DREF_OK;
         if ((succeeded ? must_fail : must_succeed) ||
-            (is_calm(op) && run->answer != op->runs[0].answer))
+            (sim_model_is_calm(op) && run->answer != op->runs[0].answer))
             sim_fail("wrong rollback: %s gave %s on rank %d, which had %s", sim_op_text(op),
                      dref_status_name(run->answer), rank, sim_cell_text(cells[rank]));
 
@@ -396,8 +424,7 @@ static void follow_rollback(const sim_op *op)
 
 /* ---- Reads ---- */
 
-/* The cause that a claim names, or 0 if it names none that there was. */
-static int cause_of(const sim_sight *sight, sim_tally *out_kind)
+int sim_model_cause(const sim_sight *sight, sim_tally *out_kind)
 {
     *out_kind = SIM_CLAIM_LOSS;
     if (sight->code == DREF_WORKER_LOST && sight->culprit >= 0)
@@ -431,7 +458,7 @@ static void see_claim(const sim_op *op, int rank, sim_cell *cell)
 {
     const sim_sight *sight = &op->sights[rank];
     sim_tally kind;
-    int cause = cause_of(sight, &kind);
+    int cause = sim_model_cause(sight, &kind);
     sim_tallies[kind]++;
     if (cause == SIM_CAUSE_MEMORY && sim_past.has_starved_worker &&
         (op->runs[rank].was_starved || sim_causes_any(&cell->causes)))
@@ -482,6 +509,7 @@ static void compare_stamps(const sim_op *op, const sim_cell *cell)
                  sim_op_text(op), cell->stamp->number, other->number);
 
     sim_tallies[SIM_READ_INHERITED]++;
+    sim_tallies[SIM_RUN_INHERITED] += cell->stamp && cell->stamp->loop;
     known->seen_generation = op->session->generation;
     known->stamp_seen = cell->stamp;
 }
@@ -506,8 +534,19 @@ static void see_value(const sim_op *op, int rank, sim_cell *cell)
     }
 }
 
-/* The controller answers for a lost rank, and news of a loss ends a wait. */
-static bool is_cut_short(const sim_op *op, int rank)
+void sim_model_see(const sim_op *op, int rank, const sim_register *reg)
+{
+    if (!op->runs[rank].life)
+        sim_fail("%s was answered for rank %d, which never ran it", sim_op_text(op), rank);
+
+    sim_cell *cell = sim_model_reach(reg, op, rank);
+    if (op->sights[rank].code == DREF_OK)
+        see_value(op, rank, cell);
+    else
+        see_claim(op, rank, cell);
+}
+
+bool sim_model_is_cut_short(const sim_op *op, int rank)
 {
     const sim_sight *sight = &op->sights[rank];
     return sight->code == DREF_WORKER_LOST && sight->culprit == worker_of(op, rank) &&
@@ -517,16 +556,8 @@ static bool is_cut_short(const sim_op *op, int rank)
 static void follow_read(const sim_op *op)
 {
     for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
-        if (!op->sights[rank].seen_at || is_cut_short(op, rank))
-            continue;
-        if (!op->runs[rank].life)
-            sim_fail("%s was answered for rank %d, which never ran it", sim_op_text(op), rank);
-
-        sim_cell *cell = reach(op->inputs[0], op, rank);
-        if (op->sights[rank].code == DREF_OK)
-            see_value(op, rank, cell);
-        else
-            see_claim(op, rank, cell);
+        if (op->sights[rank].seen_at && !sim_model_is_cut_short(op, rank))
+            sim_model_see(op, rank, op->inputs[0]);
     }
 }
 
@@ -554,6 +585,23 @@ static void follow(const sim_op *op)
         follow_rollback(op);
     else if (op->verb == SIM_CANCEL)
         follow_cancel(op);
+
+    if (op->loop)
+        sim_model_follow_loop(op);
+}
+
+static bool has_happened(const sim_op *op)
+{
+    bool is_seen = false;
+    for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
+        if (op->runs[rank].life)
+            return true;
+        is_seen |= op->sights[rank].seen_at != 0;
+    }
+
+    if (is_seen && op->verb == SIM_EMIT)
+        sim_fail("wrong emission: no worker ran %s", sim_op_text(op));
+    return false;
 }
 
 void sim_model_judge(void)
@@ -563,14 +611,25 @@ void sim_model_judge(void)
         .sessions = sim_alloc((size_t)(sim_past.session_count + 1) * sizeof *model.sessions),
     };
 
-    const sim_op *order[SIM_MAX_OPS];
+    sim_model_begin_loops();
+
+    const sim_op **order =
+        sim_alloc((size_t)(sim_past.op_count + sim_past.slice_count) * sizeof(sim_op *));
     size_t count = 0;
     for (int number = 1; number <= sim_past.op_count; number++) {
-        if (sim_past.ops[number]->sequence)
-            order[count++] = sim_past.ops[number];
+        const sim_op *op = sim_past.ops[number];
+        if (op->verb != SIM_RUN && has_happened(op))
+            order[count++] = op;
+
+        const sim_op *slice = op->verb == SIM_RUN ? op->loop->latest_slice : NULL;
+        for (; slice; slice = slice->earlier_slice)
+            order[count++] = slice;
     }
 
-    qsort(order, count, sizeof *order, compare_places);
-    for (size_t i = 0; i < count; i++)
+    qsort(order, count, sizeof(sim_op *), compare_places);
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0 && compare_places(&order[i - 1], &order[i]) == 0)
+            sim_fail("%s has the place of #%d", sim_op_text(order[i]), order[i - 1]->number);
         follow(order[i]);
+    }
 }

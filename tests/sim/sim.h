@@ -100,7 +100,27 @@ uint64_t sim_fingerprint(void);
     X(ROLLBACK_REFUSED, "rollbacks refused")                                                       \
     X(FAILURE_HEARD, "failures that a sync had to hear of")                                        \
     X(NAME_OPENED, "names opened")                                                                 \
-    X(NAME_REFUSED, "names refused by the quota")
+    X(NAME_REFUSED, "names refused by the quota")                                                  \
+    X(RUN_ISSUED, "runs of programs")                                                              \
+    X(RUN_OF_DISCARDED, "runs that were going when their program was discarded")                   \
+    X(RUN_PAUSED, "runs paused")                                                                   \
+    X(RUN_OVERTAKEN, "writes by another session to a capture in mid-run")                          \
+    X(RUN_REJOINED, "runs that a worker came back into")                                           \
+    X(RUN_STOPPED, "runs that a true condition had to stop")                                       \
+    X(RUN_CLAIMED, "runs that a claimed condition had to stop")                                    \
+    X(RUN_PARTED, "runs that one rank stopped and another went on with")                           \
+    X(RUN_CANCELLED, "runs cut short by a cancel or a close")                                      \
+    X(RUN_ORPHANED, "runs cut short by their client's death")                                      \
+    X(RUN_ROLLED_BACK, "captures rolled back after a run was cut short")                           \
+    X(RUN_INHERITED, "reads of what a run had written before a restart")                           \
+    X(ITERATION, "iterations")                                                                     \
+    X(REPLAYED, "iterations that followed an itinerary")                                           \
+    X(REPLAY_LEFT, "iterations that left their itinerary")                                         \
+    X(REPLAY_FAULT, "faults on an itinerary")                                                      \
+    X(REPLAY_GROUP_WORK, "collectives queued on devices from an itinerary")                        \
+    X(EMITTED_VALUE, "values emitted")                                                             \
+    X(EMITTED_CLAIM, "claims emitted")                                                             \
+    X(STEP_NAMED, "errors that had to name an iteration and a step")
 
 typedef enum sim_tally {
 #define SIM_TALLY_NAME(name, words) SIM_##name,

@@ -24,25 +24,35 @@ static struct workers {
 void sim_step_run(dref_step *step) SIM_WRAPS(dref_step_run);
 void sim_real_step_run(dref_step *step) SIM_WRAPPED(dref_step_run);
 
+void sim_worker_take_up(sim_worker *worker, sim_op *op, int rank)
+{
+    sim_run *run = &op->runs[rank];
+    if (run->life)
+        sim_fail("w%d has run %s twice", worker->index, sim_op_text(op));
+
+    run->life = sim_controller_life(worker->socket);
+    run->began_at = sim_moment();
+    worker->op = op;
+    worker->run = run;
+}
+
 /* A task that is defined again for a worker that came back has a new place each time. */
 static void record(sim_worker *self, sim_op *op, const dref_roster *roster,
                    const dref_command *command, uint64_t sequence)
 {
-    const sim_life *life = sim_controller_life(self->socket);
     sim_run *run = &op->runs[roster->rank];
     self->op = op;
     self->run = run;
     if (command->op == DREF_OPCODE_UPLOAD && command->upload.offset == 0)
-        run->uploader = life;
+        run->uploader = sim_controller_life(self->socket);
     if (command->op == DREF_OPCODE_UPLOAD || command->op == DREF_OPCODE_DEFINE)
         return;
 
-    if (run->life || (op->sequence && op->sequence != sequence))
+    if (op->sequence && op->sequence != sequence)
         sim_fail("%s has two places in the order", sim_op_text(op));
 
     op->sequence = sequence;
-    run->life = life;
-    run->began_at = sim_moment();
+    sim_worker_take_up(self, op, roster->rank);
     run->was_halted = roster->halted_by != 0;
 }
 
@@ -60,13 +70,13 @@ static sim_op *find_op(const dref_roster *roster, const dref_command *command)
     sim_fail("a session that has cancelled nothing has a cancel");
 }
 
-static void let_time_pass(const sim_worker *self)
+void sim_worker_pass_time(const sim_worker *worker)
 {
     if (sim_one_in(sim_world.slow_odds)) {
         sim_tallies[SIM_LONG_COMMAND]++;
         sim_fibre_sleep(sim_span(SIM_HEARTBEAT_LIMIT, 3 * SIM_HEARTBEAT_LIMIT));
     } else if (sim_one_in(2)) {
-        sim_fibre_sleep(sim_span(DREF_MICROSECOND, sim_world.longest_step[self->index]));
+        sim_fibre_sleep(sim_span(DREF_MICROSECOND, sim_world.longest_step[worker->index]));
     }
 }
 
@@ -76,12 +86,12 @@ void sim_step_run(dref_step *step)
     const dref_command *command = step->command;
     uint64_t sequence = step->sequence;
     sim_worker *self = sim_this_worker();
-    sim_op *op = find_op(roster, command);
+    sim_op *op = step->place ? sim_slices_find_step(self, step) : find_op(roster, command);
     if (op)
         record(self, op, roster, command, sequence);
     if (op || command->op == DREF_OPCODE_FENCE)
         sim_trace("w%d runs %s #%d at %" PRIu32 "%s", self->index, dref_command_name(command),
-                  command->line, (uint32_t)sequence, roster->halted_by ? ", halted" : "");
+                  op ? op->number : 0, (uint32_t)sequence, roster->halted_by ? ", halted" : "");
 
     int starvings = self->process.starvings;
     sim_real_step_run(step);
@@ -91,7 +101,7 @@ void sim_step_run(dref_step *step)
     self->op = NULL;
     self->run = NULL;
     if (op || command->op != DREF_OPCODE_READ || sim_one_in(16))
-        let_time_pass(self);
+        sim_worker_pass_time(self);
 }
 
 static void note_failure(const sim_worker *self, const dref_error *failure)
@@ -105,7 +115,8 @@ static void note_failure(const sim_worker *self, const dref_error *failure)
                                                          : sim_world.session_memory_limit;
     if (!has_limit && self->process.starvings == 0)
         sim_fail("w%d lacks nothing, but says: %s", self->index, failure->message);
-    self->run->shortage = failure->code;
+    if (!self->replay)
+        self->run->shortage = failure->code;
 }
 
 static void note(const sim_worker *self, const dref_message *message)

@@ -5,6 +5,8 @@
 enum {
     MAX_USERS = 3,
     MAX_BUDGET = 300,
+    MAX_WITH_RUNS = SIM_MAX_OPS - 150, /* leaves room for last checks, and the audit */
+    UNROLLED_PER_OP = 3,               /* what an op of the budget buys */
     LARGE = DREF_READ_HEAD / sizeof(uint32_t) + 20,
 
     /* What a user may do beside the verbs. */
@@ -12,6 +14,8 @@ enum {
     FLOOD,
     SEARCH,
     CLOSE,
+    RECORD,
+    DISCARD,
     DEED_COUNT
 };
 
@@ -31,7 +35,7 @@ static const int usual_weights[DEED_COUNT] = {
     [SIM_BARRIER] = 2,    [SIM_DEFINE] = 1, [SIM_READ] = 44,     [SIM_SYNC] = 10,
     [SIM_ROLLBACK] = 8,   [SIM_CANCEL] = 3, [SIM_KEEP] = 10,     [SIM_OPEN] = 12,
     [SIM_FORGET] = 1,     [FREE] = 6,       [FLOOD] = 1,         [CLOSE] = 1,
-    [SEARCH] = 1,
+    [SEARCH] = 1,         [SIM_RUN] = 10,   [RECORD] = 2,        [DISCARD] = 1,
 };
 
 static struct workload {
@@ -56,8 +60,7 @@ static int choose_deed(void)
     return deed;
 }
 
-/* One that is in use, or NULL. */
-static sim_handle *choose_handle(sim_client *client)
+sim_handle *sim_workload_choose_handle(sim_client *client)
 {
     int start = sim_below(SIM_MAX_HANDLES);
     for (int i = 0; i < 2 * SIM_MAX_HANDLES; i++) {
@@ -79,7 +82,7 @@ static sim_handle *find_spare(sim_client *client)
 static sim_handle *choose_output(sim_client *client, bool is_everywhere)
 {
     sim_handle *spare = find_spare(client);
-    sim_handle *held = choose_handle(client);
+    sim_handle *held = sim_workload_choose_handle(client);
     return spare && (!held || sim_one_in(is_everywhere ? 3 : 8)) ? spare : held;
 }
 
@@ -92,7 +95,7 @@ static int choose_rank(const sim_op *op)
     }
 }
 
-static void choose_details(sim_op *op)
+void sim_workload_choose_details(sim_op *op)
 {
     if (op->verb <= SIM_READ && op->verb != SIM_DEFINE && sim_one_in(workload.subset_odds))
         op->on = 1 + (unsigned)sim_below((int)op->on);
@@ -120,7 +123,7 @@ static sim_operands choose_operands(sim_client *client, const sim_op *op)
 {
     sim_operands operands = {0};
     for (int i = 0; i < input_count(op->verb); i++)
-        operands.inputs[i] = choose_handle(client);
+        operands.inputs[i] = sim_workload_choose_handle(client);
     if (op->verb > SIM_SEND)
         return operands;
 
@@ -136,28 +139,86 @@ static sim_operands choose_operands(sim_client *client, const sim_op *op)
 
 /* ---- Deeds ---- */
 
+static void define(sim_client *client, sim_task task)
+{
+    sim_op *op = sim_op_add(&client->session, SIM_DEFINE);
+    op->task = task;
+    sim_client_issue(client, op, (sim_operands){0});
+}
+
 static void issue(user *self, sim_verb verb)
 {
     sim_client *client = &self->client;
     if (verb == SIM_OPEN && !find_spare(client))
-        sim_client_free(client, choose_handle(client));
-    if (input_count(verb) > 0 && !choose_handle(client))
+        sim_client_free(client, sim_workload_choose_handle(client));
+    if (input_count(verb) > 0 && !sim_workload_choose_handle(client))
         verb = sim_one_in(3) ? SIM_PUT : SIM_OPEN;
-    if (verb == SIM_BUMP && !client->function)
+    if (verb == SIM_BUMP && !client->functions[SIM_TASK_BUMP])
         verb = SIM_DEFINE;
 
     sim_op *op = sim_op_add(&client->session, verb);
-    choose_details(op);
+    sim_workload_choose_details(op);
     sim_client_issue(client, op, choose_operands(client, op));
     self->waits = verb >= SIM_KEEP || client->request_count == SIM_MAX_REQUESTS ||
                   (verb >= SIM_READ && sim_one_in(workload.patience_odds));
     sim_faults_tempt();
 }
 
+static void discard(sim_client *client, const sim_program **slot)
+{
+    if (*slot)
+        sim_client_discard(client, *slot);
+    *slot = NULL;
+}
+
+static void record(sim_client *client, const sim_program **slot)
+{
+    for (sim_task task = 0; task < SIM_TASK_COUNT; task++) {
+        if (!client->functions[task])
+            define(client, task);
+    }
+
+    discard(client, slot);
+    *slot = sim_client_record(client);
+}
+
+/* Claims and absence keep a run from its itinerary, so most runs start without them. */
+static void heal_captures(sim_client *client, const sim_outline *outline)
+{
+    for (sim_handle *handle = client->handles; handle < client->handles + SIM_MAX_HANDLES;
+         handle++) {
+        bool is_captured = false;
+        for (int i = 0; i < outline->capture_count; i++)
+            is_captured |= outline->captures[i].id == handle->id;
+        if (!is_captured)
+            continue;
+
+        sim_op *op = sim_op_add(&client->session, SIM_PUT);
+        unsigned everywhere = op->on;
+        sim_workload_choose_details(op);
+        op->on = everywhere;
+        sim_client_issue(client, op, (sim_operands){.output = handle});
+    }
+}
+
+static void run(user *self, const sim_program **slot)
+{
+    sim_client *client = &self->client;
+    if (!*slot)
+        record(client, slot);
+    if (!sim_one_in(3))
+        heal_captures(client, &(*slot)->outline);
+
+    int room = MAX_WITH_RUNS - sim_past.op_count;
+    sim_client_run(client, *slot, DREF_MAX_OF(room, SIM_MAX_STEPS + 2));
+    self->waits =
+        client->request_count == SIM_MAX_REQUESTS || sim_one_in(2 * workload.patience_odds);
+}
+
 static void flood(user *self)
 {
     sim_client *client = &self->client;
-    const sim_handle *handle = choose_handle(client);
+    const sim_handle *handle = sim_workload_choose_handle(client);
     int rank = sim_below(client->session.lineup->size);
     for (; self->flood_left > 0 && client->credit > 0; self->flood_left--) {
         if (handle)
@@ -186,7 +247,8 @@ static void wind_up(user *self)
 
 static void do_deed(user *self, int deed)
 {
-    sim_handle *handle = choose_handle(&self->client);
+    sim_handle *handle = sim_workload_choose_handle(&self->client);
+    const sim_program **slot = &self->client.programs[sim_below(SIM_MAX_PROGRAMS)];
     if (deed == FREE && handle) {
         sim_client_free(&self->client, handle);
     } else if (deed == FLOOD) {
@@ -197,7 +259,13 @@ static void do_deed(user *self, int deed)
         sim_client_search(&self->client, handle);
     } else if (deed == CLOSE) {
         sim_client_close(&self->client);
-    } else if (deed < FREE) {
+    } else if (deed == RECORD && handle) {
+        record(&self->client, slot);
+    } else if (deed == DISCARD) {
+        discard(&self->client, slot);
+    } else if (deed == SIM_RUN && handle) {
+        run(self, slot);
+    } else if (deed < FREE && deed != SIM_RUN) {
         issue(self, (sim_verb)deed);
     }
 }
@@ -206,7 +274,9 @@ static void do_deed(user *self, int deed)
 
 static bool has_ops_left(void)
 {
-    return sim_past.op_count < workload.budget;
+    int unrolled = sim_past.unrolled_count;
+    return sim_past.op_count < MAX_WITH_RUNS &&
+           sim_past.op_count - unrolled + unrolled / UNROLLED_PER_OP < workload.budget;
 }
 
 static bool can_act(user *self)
@@ -296,8 +366,11 @@ void sim_workload_run(void)
     workload.name_count = 1 + sim_below(SIM_NAMES);
     workload.subset_odds = 3 + sim_below(12);
     workload.patience_odds = 1 + sim_below(3);
+    bool has_programs = sim_one_in(2);
     for (int deed = 0; deed < DEED_COUNT; deed++) {
         int factor = deed == SIM_PUT || deed == SIM_READ ? 1 + sim_below(2) : sim_below(4);
+        if (deed == SIM_RUN || deed == RECORD)
+            factor = has_programs ? factor + 1 : 0;
         workload.weights[deed] = deed == FLOOD && !sim_one_in(4) ? 0 : factor * usual_weights[deed];
         workload.total_weight += workload.weights[deed];
     }

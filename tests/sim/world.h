@@ -8,6 +8,7 @@
 #include "tests/sim/net.h"
 #include "tests/sim/process.h"
 #include "worker/incarnation.h"
+#include "worker/step.h"
 
 typedef enum sim_device_kind {
     SIM_CPU,
@@ -67,6 +68,9 @@ typedef struct sim_worker {
 
     const sim_op *op; /* the command in hand, or NULL */
     sim_run *run;
+    const sim_op *slice;                 /* in hand, or NULL */
+    const struct dref_iteration *replay; /* or NULL: the iteration that follows an itinerary */
+    int replayed_steps;                  /* of that, which are in the history */
 } sim_worker;
 
 static inline sim_worker *sim_this_worker(void)
@@ -85,6 +89,20 @@ sim_worker *sim_worker_at(int index);
 
 /* Another starts a while later. */
 void sim_worker_crash(sim_worker *worker);
+
+/* Makes `op` the command in hand, which the worker runs as `rank`. */
+void sim_worker_take_up(sim_worker *worker, sim_op *op, int rank);
+
+/* For as long as a command may take. */
+void sim_worker_pass_time(const sim_worker *worker);
+
+/* ---- slices.c ---- */
+
+/* The op for a step of the slice in hand. */
+sim_op *sim_slices_find_step(const sim_worker *worker, const dref_step *step);
+
+/* Steps that follow an itinerary pass no hook. Call this before using the command in hand. */
+void sim_slices_catch_up(sim_worker *worker);
 
 /* ---- peers.c ---- */
 
