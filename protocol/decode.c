@@ -1,62 +1,15 @@
-/* A frame is read in three passes: its counts are bounded, msgpack-c makes objects of it, and the
- * schema turns those into a message. Each pass may be given anything. */
-#include <msgpack.h>
+/* A frame is read in two passes: msgpack-c makes objects of it, and the schema turns those into
+ * a message. Each pass may be given anything. */
 #include <string.h>
 
 #include "common/text.h"
 #include "protocol/codec.h"
 #include "protocol/schema.h"
+#include "protocol/unpack.h"
 
 enum {
-    ZONE_CHUNK = 16 << 10,
-    MAX_OBJECTS = 1 << 14,
+    ZONE_CHUNK = 16 << 10
 };
-
-/* ---- Bounding counts ---- */
-
-/* What follows each msgpack marker from 0xc0 to 0xdf: a big-endian number of `width` bytes, which
- * counts either bytes or objects, and `fixed` bytes more. */
-static const struct marker {
-    uint8_t width;
-    uint8_t objects; /* for each one counted; 0 if bytes are counted */
-    uint8_t fixed;
-} markers[32] = {
-    [0x04] = {1, 0, 0}, {2, 0, 0}, {4, 0, 0},                        /* bin */
-    [0x07] = {1, 0, 1}, {2, 0, 1}, {4, 0, 1},                        /* ext */
-    [0x0a] = {0, 0, 4}, {0, 0, 8},                                   /* float */
-    [0x0c] = {0, 0, 1}, {0, 0, 2}, {0, 0, 4}, {0, 0, 8},             /* uint */
-    [0x10] = {0, 0, 1}, {0, 0, 2}, {0, 0, 4}, {0, 0, 8},             /* int */
-    [0x14] = {0, 0, 2}, {0, 0, 3}, {0, 0, 5}, {0, 0, 9}, {0, 0, 17}, /* fixext */
-    [0x19] = {1, 0, 0}, {2, 0, 0}, {4, 0, 0},                        /* str */
-    [0x1c] = {2, 1, 0}, {4, 1, 0},                                   /* array */
-    [0x1e] = {2, 2, 0}, {4, 2, 0},                                   /* map */
-};
-
-/* msgpack-c allocates for whatever count a container announces, so counts are added up first. */
-static bool has_few_objects(const uint8_t *bytes, size_t size)
-{
-    uint64_t objects = 0;
-
-    for (uint64_t at = 0; at < size;) {
-        uint8_t first = bytes[at++];
-        if (first < 0x80 || first >= 0xe0)
-            continue;
-
-        if (first < 0xa0) {
-            objects += (first & 0x0fU) * (first < 0x90 ? 2 : 1);
-        } else if (first < 0xc0) {
-            at += first & 0x1fU;
-        } else {
-            const struct marker *marker = &markers[first - 0xc0];
-            uint64_t count = 0;
-            for (int i = 0; i < marker->width && at < size; i++)
-                count = count << 8 | bytes[at++];
-            objects += count * marker->objects;
-            at += marker->fixed + (marker->objects ? 0 : count);
-        }
-    }
-    return objects <= MAX_OBJECTS;
-}
 
 /* ---- Objects to fields. Each function is false if the object does not fit. ---- */
 
@@ -212,7 +165,7 @@ static bool get_fields(reader *in, const dref_record *record, const msgpack_obje
 static bool get_record(reader *in, const dref_record *record, const msgpack_object *object,
                        char *owner)
 {
-    return is_array(object, MAX_OBJECTS) &&
+    return is_array(object, DREF_MAX_OBJECTS) &&
            get_fields(in, record, object->via.array.ptr, object->via.array.size, owner);
 }
 
@@ -307,14 +260,16 @@ static dref_status unpack(dref_decoder *decoder, dref_view frame, msgpack_object
     if (!decoder->zone)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to decode a message");
 
-    const char *body = frame.data + DREF_FRAME_PREFIX;
-    size_t size = frame.size - DREF_FRAME_PREFIX;
-    if (!has_few_objects((const uint8_t *)body, size))
+    dref_view body = {frame.data + DREF_FRAME_PREFIX, frame.size - DREF_FRAME_PREFIX};
+    dref_status status = dref_unpack(decoder->zone, body, out_array);
+    if (status == DREF_OUT_OF_MEMORY)
+        return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory to decode a message");
+    if (status == DREF_LIMIT_EXCEEDED)
         return dref_fail(err, DREF_INVALID_ARGUMENT,
                          "a frame of %zu bytes is not a dref message, which has at most %d objects",
-                         frame.size, MAX_OBJECTS);
-    if (msgpack_unpack(body, size, NULL, decoder->zone, out_array) != MSGPACK_UNPACK_SUCCESS ||
-        !is_array(out_array, MAX_OBJECTS) || out_array->via.array.size == 0)
+                         frame.size, DREF_MAX_OBJECTS);
+    if (status != DREF_OK || !is_array(out_array, DREF_MAX_OBJECTS) ||
+        out_array->via.array.size == 0)
         return dref_fail(err, DREF_INVALID_ARGUMENT, "a frame of %zu bytes is not a dref message",
                          frame.size);
     return DREF_OK;

@@ -99,6 +99,10 @@ START_TEST(fields_may_be_added_at_the_end)
     ASSERT_FAILS(dref_hello_check(&decoded, "it", "this", &err), DREF_VERSION_MISMATCH,
                  "it speaks protocol version 7 (dref x), but this speaks version 1");
 
+    /* The extra field is {[1, []]: {2: [3]}, {}: ext}. */
+    ASSERT_OK(DECODE("\x94\x07\x05\x06\x82\x92\x01\x90\x81\x02\x91\x03\x80\xd4\x01\x02"));
+    ck_assert_uint_eq(decoded.lease.count, 6);
+
     ASSERT_OK(DECODE("\x92\x07\x05"));
     ck_assert_uint_eq(decoded.lease.first, 5);
     ck_assert_uint_eq(decoded.lease.count, 0);
