@@ -51,6 +51,7 @@ typedef struct dref_py_globals {
     PyObject *folder; /* the package's, as bytes that end in a slash */
     PyObject *co_filename;
     PyObject *f_back;
+    PyObject *f_lasti;
     PyObject *get;
 } dref_py_globals;
 

@@ -9,43 +9,6 @@ static bool is_given(const PyObject *option)
 
 /* ---- Options ---- */
 
-/* The name lasts as long as the frame's code, which is running. NULL if it is not valid text. */
-static const char *file_of(PyFrameObject *frame)
-{
-    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
-    PyObject *name = PyObject_GetAttr(code, dref_py.co_filename);
-    const char *file = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
-    Py_XDECREF(name);
-    Py_DECREF(code);
-    return file;
-}
-
-/* Borrowed, since a running frame keeps its callers alive. */
-static PyFrameObject *caller_of(PyFrameObject *frame)
-{
-    PyObject *caller = PyObject_GetAttr((PyObject *)frame, dref_py.f_back);
-    Py_XDECREF(caller);
-    return caller == Py_None ? NULL : (PyFrameObject *)caller;
-}
-
-void dref_py_find_source(const char **out_file, int *out_line)
-{
-    const char *folder = PyBytes_AsString(dref_py.folder);
-    size_t folder_length = (size_t)PyBytes_Size(dref_py.folder);
-
-    for (PyFrameObject *frame = PyEval_GetFrame(); frame; frame = caller_of(frame)) {
-        const char *file = file_of(frame);
-        if (!file)
-            break;
-        if (strncmp(file, folder, folder_length) != 0) {
-            *out_file = file;
-            *out_line = PyFrame_GetLineNumber(frame);
-            return;
-        }
-    }
-    PyErr_Clear();
-}
-
 /* Without on=, the ranks are those of the enclosing `with session.on(...)`, if there is one. */
 static bool set_ranks(dref_py_command *command, PyObject *on)
 {

@@ -40,8 +40,9 @@ static bool import_package(void)
 {
     dref_py.co_filename = PyUnicode_InternFromString("co_filename");
     dref_py.f_back = PyUnicode_InternFromString("f_back");
+    dref_py.f_lasti = PyUnicode_InternFromString("f_lasti");
     dref_py.get = PyUnicode_InternFromString("get");
-    if (!dref_py.co_filename || !dref_py.f_back || !dref_py.get)
+    if (!dref_py.co_filename || !dref_py.f_back || !dref_py.f_lasti || !dref_py.get)
         return false;
 
     dref_py.host = PyImport_ImportModule("dref._host");
