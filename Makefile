@@ -33,7 +33,10 @@ INCLUDES := -I. -Icommon/include -Ibackends/include -Iclient -I$(BUILD)/embed \
 	$(if $(WITH_CUDA),-isystem $(CUDA_HOME)/include -DDREF_WITH_CUDA)
 DIALECT := -std=c11 -D_GNU_SOURCE
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-COMPILE = $(CC) $(DIALECT) $(WARNINGS) $(INCLUDES) -fPIC -fvisibility=hidden -pthread \
+# On x86, GCC would clear a structure of a hundred bytes with `rep stos`, which is slower than a call.
+STRING_CALLS := -mstringop-strategy=libcall
+TUNING := -fno-plt $(shell $(CC) $(STRING_CALLS) -E - </dev/null >/dev/null 2>&1 && echo $(STRING_CALLS))
+COMPILE = $(CC) $(DIALECT) $(WARNINGS) $(INCLUDES) -fPIC -fvisibility=hidden -pthread $(TUNING) \
 	$(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) -pthread -Wl,--as-needed $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
 

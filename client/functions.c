@@ -244,9 +244,12 @@ static dref_status send_call(dref_session *session, const call *self, dref_error
 
     dref_operand inputs[DREF_MAX_INPUTS];
     dref_operand outputs[DREF_MAX_ARGUMENTS];
-    dref_message message = dref_command_message((dref_command){
-        .op = DREF_OPCODE_CALL, .inputs = inputs, .outputs = outputs, .function = self->builtin});
+    dref_message message = {
+        .kind = DREF_MESSAGE_COMMAND,
+        .command = {DREF_OPCODE_CALL, .inputs = inputs, .outputs = outputs},
+    };
     dref_command *command = &message.command;
+    command->function = self->builtin;
     command->output_count = self->out_count;
     DREF_TRY(dref_options_apply(session, self->options, command, err));
 

@@ -232,7 +232,9 @@ dref_status dref_submit_free(dref_session *session, dref_reg reg, dref_error *er
         return DREF_OK;
 
     dref_operand last = {.reg = reg, .use = DREF_USE_LAST};
-    dref_message message = dref_command_message(
-        (dref_command){.op = DREF_OPCODE_FREE, .inputs = &last, .input_count = 1});
+    dref_message message = {
+        .kind = DREF_MESSAGE_COMMAND,
+        .command = {.op = DREF_OPCODE_FREE, .inputs = &last, .input_count = 1},
+    };
     return dref_submit(session, &message, NULL, err);
 }
