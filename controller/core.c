@@ -355,6 +355,13 @@ static void tick(dref_core *core)
     dref_reports_review(core, true);
 }
 
+size_t dref_core_queue(dref_core *core, uint64_t connection, dref_view frames)
+{
+    const dref_connection *known = dref_map_get(&core->connections, connection);
+    dref_client *client = known ? known->client : NULL;
+    return client && !client->closing ? dref_order_queue(client, frames) : 0;
+}
+
 void dref_core_step(dref_core *core, const dref_event *event)
 {
     dref_connection *connection = dref_map_get(&core->connections, event->connection);

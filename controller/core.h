@@ -89,6 +89,10 @@ void dref_core_destroy(dref_core *core);
 /* Never fails: a connection that breaks the protocol, or cannot be served, is refused. */
 void dref_core_step(dref_core *core, const dref_event *event);
 
+/* Most of a busy client's commands only join its queue, and need not be decoded for that. This
+ * takes those that `frames` start with, in place of their events, and returns their size. */
+size_t dref_core_queue(dref_core *core, uint64_t connection, dref_view frames);
+
 int64_t dref_core_tick_ns(const dref_core *core);
 
 /* A worker must be heard however much it has yet to read, since its heartbeats come that way. */

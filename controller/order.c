@@ -233,6 +233,36 @@ dref_status dref_order_submit(dref_core *core, dref_client *client, dref_message
     return DREF_OK;
 }
 
+/* Nothing is done for these when they come, so they may be queued unread. */
+static bool is_plain(int number)
+{
+    return number == DREF_MESSAGE_COMMAND + DREF_OPCODE_CALL ||
+           number == DREF_MESSAGE_COMMAND + DREF_OPCODE_FREE;
+}
+
+size_t dref_order_queue(dref_client *client, dref_view frames)
+{
+    if (!is_waiting(client))
+        return 0;
+
+    size_t size = 0;
+    dref_view rest = frames;
+    for (dref_view frame; dref_frame_take(&rest, &frame) && is_plain(dref_frame_number(frame));)
+        size += frame.size;
+
+    dref_bytes_append(&client->queue, frames.data, size);
+    return client->queue.failed ? 0 : size;
+}
+
+static dref_status read_queued(dref_core *core, const dref_client *client, dref_view frame,
+                               dref_message *out_message, dref_error *err)
+{
+    DREF_TRY(dref_decode(&core->decoder, frame, out_message, err));
+    return is_plain(dref_frame_number(frame))
+               ? dref_command_check(&out_message->command, client->size, err)
+               : DREF_OK;
+}
+
 /* ---- Turns ---- */
 
 /* Drops what has been admitted once that is most of the queue, and sends the client to the back. */
@@ -262,7 +292,7 @@ static void take_turn(dref_core *core, dref_client *client)
     for (int64_t spent = 0; spent < TURN_COST && dref_frame_take(&rest, &frame);) {
         dref_message message;
         dref_error err;
-        if (dref_decode(&core->decoder, frame, &message, &err) != DREF_OK ||
+        if (read_queued(core, client, frame, &message, &err) != DREF_OK ||
             admit(core, client, &message, frame, &err) != DREF_OK) {
             dref_core_refuse_client(core, client, &err);
             return;

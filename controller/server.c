@@ -16,6 +16,7 @@ enum {
     MESSAGES_IN_TURN = 1024, /* so that one busy connection cannot starve the others */
     MESSAGE_BYTES = 1024, /* a larger one counts for more, so it is passed on while in the cache */
     ACCEPTS_IN_TURN = 64,
+    QUEUED_BYTES = 256,     /* of commands that are queued unread take as long as one message */
     FULL_BACKLOG = 8 << 20, /* a client that has this much to read is not heard until it has */
 };
 
@@ -232,7 +233,11 @@ static void hear_some(server *self, connection *peer)
         int taken = hear_one(self, peer);
         if (taken == 0)
             return;
-        heard += taken;
+
+        size_t queued = dref_core_queue(self->core, peer->id, dref_link_unread(peer->link));
+        if (queued > 0)
+            dref_link_skip(peer->link, queued);
+        heard += taken + (int)(queued / QUEUED_BYTES);
     }
     wake_connection(peer);
 }

@@ -347,6 +347,9 @@ dref_status dref_order_init(dref_core *core, dref_error *err);
 dref_status dref_order_submit(dref_core *core, dref_client *client, dref_message *message,
                               dref_view frame, dref_error *err);
 
+/* As dref_core_queue. */
+size_t dref_order_queue(dref_client *client, dref_view frames);
+
 /* Gives waiting sessions their turns, for as long as there is credit. */
 void dref_order_resume(dref_core *core);
 

@@ -42,6 +42,14 @@ static inline bool dref_frame_take(dref_view *frames, dref_view *out_frame)
     return true;
 }
 
+/* The number that a whole frame starts with, if that can be told at a glance, or else -1. */
+static inline int dref_frame_number(dref_view frame)
+{
+    const uint8_t *body = (const uint8_t *)frame.data + DREF_FRAME_PREFIX;
+    bool is_plain = frame.size >= DREF_FRAME_PREFIX + 2 && body[0] > 0x90 && body[0] <= 0x9f;
+    return is_plain && body[1] < 0x80 ? body[1] : -1;
+}
+
 /* Holds what a decoded message points to. A zeroed one is ready. */
 typedef struct dref_decoder {
     struct msgpack_zone *zone;

@@ -493,6 +493,17 @@ dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref
     return dref_lane_is_moving(&link->lane) ? move_on(link, out_received, err) : DREF_OK;
 }
 
+dref_view dref_link_unread(const dref_link *link)
+{
+    return link->unread;
+}
+
+void dref_link_skip(dref_link *link, size_t size)
+{
+    link->unread.data += size;
+    link->unread.size -= size;
+}
+
 bool dref_link_put_off(dref_link *link)
 {
     pthread_mutex_lock(&link->lock);

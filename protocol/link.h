@@ -79,6 +79,11 @@ typedef struct dref_received {
 /* Gives the next message, if one has come. It lasts until the next call. */
 dref_status dref_link_receive(dref_link *link, dref_received *out_received, dref_error *err);
 
+/* What has come after that message, as frames that are yet to be checked; the last may be cut
+ * short. A receiver that has dealt with some itself skips them. */
+dref_view dref_link_unread(const dref_link *link);
+void dref_link_skip(dref_link *link, size_t size);
+
 /* For a receiver that stops asking before nothing is left: has the waker called within a
  * millisecond or so. False if it cannot. */
 bool dref_link_put_off(dref_link *link);

@@ -11,7 +11,7 @@ import struct
 from raw_client import CONNECT, HELLO, LEASE, SESSION, frame
 from support import PATIENCE, wait_until
 
-JOIN, PING, ANSWER, RING = 2, 10, 15, 24
+REFUSED, JOIN, PING, ANSWER, RING, CALL = 1, 2, 10, 15, 24, 74
 REVISION = 3
 CAPACITY = 256 << 10
 HEAD = 320 << 10

@@ -18,9 +18,9 @@ import dref
 import network
 import raw_lane
 from cli import Cli
-from raw_client import SYNC, command, frame
-from raw_lane import ANSWER, CAPACITY, HEAD, PING, READ, SIZE, WISHES, WRITTEN
-from scenarios import X, assert_working, descriptors, figures, join, start
+from raw_client import FREE, SYNC, command, frame
+from raw_lane import ANSWER, CALL, CAPACITY, HEAD, PING, READ, REFUSED, SIZE, WISHES, WRITTEN
+from scenarios import X, assert_working, descriptors, figures, join, start, stopped
 from support import BUILD, PATIENCE, raises, wait_until
 
 NO_SHM = network.NO_SHM
@@ -105,6 +105,8 @@ def test_four_users_share_memory(daemons):
         return ["setpriv", *identity, "--pdeathsig", "KILL", home / program, *arguments]
 
     settings = {"DREF_CONTROLLER": daemons.url, "DREF_INTERPRET": "1", "PATH": os.defpath}
+    suppressions = shutil.copy(Path(__file__).with_name("tsan.supp"), home)
+    settings["TSAN_OPTIONS"] = f"suppressions={suppressions}"
     options = {"cwd": home, "env": settings}
 
     def serve(name, *command):
@@ -141,6 +143,7 @@ def turns_on_a_core(pid):
     return sum(int(count) for text in texts for count in re.findall(r"switches:\t(\d+)", text))
 
 
+@pytest.mark.skipif(os.getenv("DREF_SANITIZE") == "thread", reason="its own thread never sleeps")
 @pytest.mark.usefixtures("shm_or_nng")
 def test_an_idle_cluster_sleeps_until_there_is_work(daemons):
     def turns():
@@ -263,6 +266,15 @@ def test_a_client_that_never_reads_holds_nobody_up(daemons, bystander):
         assert_working(bystander)
         end.publish(READ, CAPACITY + 1)
         wait_until(end.is_hung_up, "a hang-up")
+
+
+def test_a_malformed_call_is_refused_though_it_was_queued_unread(daemons, bystander):
+    frees = command(FREE) * 2000
+    with contextlib.closing(raw_lane.call(daemons.url)) as end:
+        with stopped(daemons, "w0"):
+            end.write(frees + command(CALL) + frees)
+            wait_until(lambda: end.count(raw_lane.LISTENER, READ) == end.written, "a reader")
+        assert b"a call command is malformed" in end.await_message(REFUSED)
 
 
 def test_frames_that_change_as_they_are_read_harm_nobody(daemons, bystander, rng):

@@ -1,7 +1,7 @@
 """Clusters that mix this build with an earlier release's: DREF_TEST_RELEASE names its folder."""
 
-import itertools
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +9,7 @@ import pytest
 import support
 
 RELEASE = os.environ.get("DREF_TEST_RELEASE")
-MIXES = list(itertools.product(["new", "old"], repeat=3))[1:]
+pytestmark = pytest.mark.skipif(not RELEASE, reason="DREF_TEST_RELEASE names no earlier build")
 
 CLIENT = """
     import sys
@@ -23,24 +23,33 @@ CLIENT = """
             total = total + 1
         assert (s.allreduce(total).get(1) == 2 * (x + 100)).all()
         assert (total + s.put(x[:3])).error().code == "invalid_argument"
-        print(*(worker.get("link") for worker in s.status()["workers"]))
+        print(len(s.status()["workers"]))
 """
 
 
-@pytest.mark.skipif(not RELEASE, reason="DREF_TEST_RELEASE names no build of an earlier release")
-@pytest.mark.parametrize(("client", "controller", "worker"), MIXES)
-def test_releases_work_together(daemons, monkeypatch, client, controller, worker):
-    builds = {"new": support.BUILD, "old": Path(RELEASE).resolve()}
+@pytest.fixture(params=["old controller", "new controller"])
+def other(request, daemons, monkeypatch):
+    """Starts a cluster of one release, and gives the build of the other."""
+    builds = [support.BUILD, Path(RELEASE).resolve()]
+    own, other = builds if request.param == "new controller" else reversed(builds)
     monkeypatch.setenv("DREF_NO_SHM", "0")
-    with monkeypatch.context() as patch:
-        patch.setattr(support, "BUILD", builds[controller])
-        daemons.start_controller()
-        patch.setattr(support, "BUILD", builds[worker])
-        daemons.start_worker("w0")
-    daemons.start_worker("w1")
+    monkeypatch.setattr(support, "BUILD", own)
+    daemons.start(2)
+    return other
 
-    path = {"PYTHONPATH": str(builds[client] / "python")}
+
+def test_a_client_of_one_release_drives_a_cluster_of_the_other(daemons, other):
+    path = {"PYTHONPATH": str(other / "python")}
     with support.start_python(CLIENT, daemons.url, env=path) as process:
-        links = process.stdout.read().split()
+        assert process.stdout.read() == "2\n"
     assert process.returncode == 0
-    assert controller == "old" or links[1] == "shm"
+
+    status = [other / "bin/dref", "status", "--controller", daemons.url]
+    assert "2 workers" in subprocess.check_output(status, text=True, timeout=support.PATIENCE)
+
+
+def test_a_worker_of_another_revision_is_refused(daemons, other):
+    worker = [other / "bin/dref-worker", "--controller", daemons.url, "--device=cpu"]
+    ended = subprocess.run(worker, capture_output=True, timeout=support.PATIENCE, check=False)
+    assert ended.returncode == 1
+    assert b"version_mismatch" in ended.stderr

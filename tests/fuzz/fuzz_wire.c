@@ -8,6 +8,7 @@
 #include "controller/core.h"
 #include "protocol/codec.h"
 #include "protocol/proof.h"
+#include "protocol/unpack.h"
 #include "tests/fuzz/target.h"
 #include "tests/fuzz/wire.h"
 
@@ -37,6 +38,39 @@ static void require_round_trip(stage *s, const dref_message *message)
     REQUIRE(dref_encode(&s->second, &again, NULL) == DREF_OK);
     REQUIRE(s->first.size == s->second.size);
     REQUIRE(memcmp(s->first.data, s->second.data, s->first.size) == 0);
+}
+
+static bool is_same_object(const msgpack_object *ours, const msgpack_object *theirs)
+{
+    if (theirs->type == MSGPACK_OBJECT_FLOAT32 || theirs->type == MSGPACK_OBJECT_FLOAT64)
+        return ours->type == MSGPACK_OBJECT_FLOAT64 && ours->via.u64 == theirs->via.u64;
+    if (theirs->type == MSGPACK_OBJECT_MAP || theirs->type == MSGPACK_OBJECT_EXT)
+        return ours->type == theirs->type;
+    if (theirs->type != MSGPACK_OBJECT_ARRAY)
+        return msgpack_object_equal(*ours, *theirs);
+
+    bool is_same = ours->type == theirs->type && ours->via.array.size == theirs->via.array.size;
+    for (size_t i = 0; is_same && i < theirs->via.array.size; i++)
+        is_same = is_same_object(&ours->via.array.ptr[i], &theirs->via.array.ptr[i]);
+    return is_same;
+}
+
+/* With the smallest chunks, the zone gives most containers memory of their own. */
+static void require_objects_of_library(dref_view body)
+{
+    msgpack_zone zone;
+    msgpack_object ours;
+    msgpack_object theirs;
+    REQUIRE(msgpack_zone_init(&zone, 1));
+
+    dref_status status = dref_unpack(&zone, body, &ours);
+    if (status != DREF_LIMIT_EXCEEDED) {
+        bool is_read =
+            msgpack_unpack(body.data, body.size, NULL, &zone, &theirs) == MSGPACK_UNPACK_SUCCESS;
+        REQUIRE(is_read == (status == DREF_OK));
+        REQUIRE(!is_read || is_same_object(&ours, &theirs));
+    }
+    msgpack_zone_destroy(&zone);
 }
 
 static void require_commands(stage *s, dref_view frames)
@@ -127,6 +161,8 @@ static void deliver_frame(stage *s, int end, int times)
     for (int i = 0; i < times; i++) {
         dref_message message;
         dref_error err;
+        if (dref_core_queue(s->core, s->connections[end], frame) > 0)
+            continue;
         if (dref_decode(&s->heard, frame, &message, &err) != DREF_OK) {
             s->refused = true;
             return;
@@ -153,6 +189,7 @@ static void say(stage *s, int end, dref_view body, int times)
 
     memcpy(s->frame.data, &length, sizeof length);
     memcpy(s->frame.data + sizeof length, body.data, body.size);
+    require_objects_of_library((dref_view){s->frame.data + sizeof length, body.size});
     deliver_frame(s, end, times);
 }
 
