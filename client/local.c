@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/program.h"
+#include "client/executable.h"
 #include "client/reserved.h"
 #include "common/memory.h"
 
@@ -76,8 +76,8 @@ static dref_status start_supervisor(dref_cluster *cluster, const char *program, 
         arguments[2 + i] = flags[i];
     arguments[2 + count] = background ? "--background" : NULL;
 
-    return dref_program_start("a local cluster", program, arguments, background,
-                              &cluster->supervisor, &cluster->control, err);
+    return dref_executable_start("a local cluster", program, arguments, background,
+                                 &cluster->supervisor, &cluster->control, err);
 }
 
 static dref_status read_answer(int control, const dref_interrupt *interrupt,
@@ -153,7 +153,7 @@ dref_status dref_cluster_start(const dref_cluster_options *options, dref_cluster
         return dref_fail(err, DREF_INVALID_ARGUMENT, "out_cluster is NULL");
 
     char path[PATH_MAX];
-    return dref_cluster_launch(dref_program_find("dref", path), false,
+    return dref_cluster_launch(dref_executable_find("dref", path), false,
                                options ? options : &defaults, out_cluster, err);
 }
 

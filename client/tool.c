@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/executable.h"
 #include "client/follower.h"
 #include "client/local.h"
-#include "client/program.h"
 #include "client/reserved.h"
 #include "protocol/channel.h"
 
@@ -137,9 +137,9 @@ dref_status dref_tool_run(dref_tool tool, const dref_tool_options *options,
     DREF_TRY(describe(tool, self.options, &request, err));
 
     char path[PATH_MAX];
-    DREF_TRY(dref_program_start("a tool", dref_program_find("dref-worker", path),
-                                (char *[]){"dref-worker", "--tool", NULL}, false, &self.worker,
-                                &self.channel.socket, err));
+    DREF_TRY(dref_executable_start("a tool", dref_executable_find("dref-worker", path),
+                                   (char *[]){"dref-worker", "--tool", NULL}, false, &self.worker,
+                                   &self.channel.socket, err));
 
     dref_status status = converse(&self, &request, err);
     int ending = end_worker(&self);

@@ -1,4 +1,4 @@
-#include "client/program.h"
+#include "client/executable.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,7 +18,7 @@ static bool is_near(const char *file, const char *way, const char *name, char pa
            access(path, X_OK) == 0;
 }
 
-const char *dref_program_find(const char *name, char path[PATH_MAX])
+const char *dref_executable_find(const char *name, char path[PATH_MAX])
 {
     static const char anchor;
     Dl_info library;
@@ -58,8 +58,8 @@ static int spawn(const char *program, char *const *arguments, bool outlives, int
     return problem;
 }
 
-dref_status dref_program_start(const char *user, const char *program, char *const *arguments,
-                               bool outlives, pid_t *out_pid, int *out_socket, dref_error *err)
+dref_status dref_executable_start(const char *user, const char *program, char *const *arguments,
+                                  bool outlives, pid_t *out_pid, int *out_socket, dref_error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
