@@ -388,8 +388,7 @@ typedef struct dref_message {
         dref_introduction introduction;
         struct {
             bool has_ring;
-            uint32_t caller_port;   /* on TCP, as the controller sees it */
-            uint64_t largest_piece; /* that a worker takes; 0 if it takes only those of 64 KiB */
+            uint32_t caller_port; /* on TCP, as the controller sees it */
         };
         dref_parcel parcel;
         dref_command command;

@@ -4,7 +4,6 @@
  *     callee:  HELLO, RING     whether it has left a ring at the offer
  *     caller:  RING            whether it has taken it
  *
- * Each RING also says how large a piece its sender takes.
  * After two yeses all messages go by the ring, and the link only shows that the other end is there.
  */
 #include "worker/peer.h"
@@ -34,7 +33,6 @@ struct dref_peer {
     bool is_caller;
     stage stage;
     dref_error failure;
-    size_t largest_piece; /* that the other end takes on the link */
 
     dref_link *link;
     atomic_bool stirred; /* the link has something to say */
@@ -73,11 +71,7 @@ static void send_hello(dref_peer *peer)
 
 static void tell_of_ring(dref_peer *peer)
 {
-    dref_message message = {
-        .kind = DREF_MESSAGE_RING,
-        .has_ring = peer->ring != NULL,
-        .largest_piece = DREF_MAX_PIECE,
-    };
+    dref_message message = {.kind = DREF_MESSAGE_RING, .has_ring = peer->ring != NULL};
     dref_link_send(peer->link, &message);
 }
 
@@ -165,8 +159,6 @@ static dref_status hear(dref_peer *peer, const dref_message *message, dref_error
     if (peer->stage != AWAITS_RING || message->kind != DREF_MESSAGE_RING)
         return refuse(message, err);
 
-    size_t most = DREF_MIN_OF(message->largest_piece, DREF_MAX_PIECE);
-    peer->largest_piece = DREF_MAX_OF(most - most % DREF_PIECE, DREF_PIECE);
     hear_of_ring(peer, message->has_ring);
     return DREF_OK;
 }
@@ -325,7 +317,7 @@ const char *dref_source_view(const dref_source *source, size_t offset, size_t si
 /* A source with gaps is packed a piece of the usual size at a time. */
 static size_t largest_piece(const dref_peer *peer, const dref_source *source)
 {
-    return peer->ring || source->stripe.count > 1 ? DREF_PIECE : peer->largest_piece;
+    return peer->ring || source->stripe.count > 1 ? DREF_PIECE : DREF_MAX_PIECE;
 }
 
 static dref_status post_on_link(dref_peer *peer, dref_message message, const dref_source *source,

@@ -522,49 +522,6 @@ START_TEST(a_piece_leaves_on_the_tray_that_came_last_or_else_on_the_ring)
     stop_cluster();
 }
 
-static void ignore(void *context)
-{
-    (void)context;
-}
-
-/* Calls rank 0 as a worker that states `largest` would, and gives the size of a piece to it. */
-static size_t piece_for_caller(uint64_t incarnation, uint64_t largest)
-{
-    dref_peers *peers = workers[0].shop.peers;
-    dref_link *link;
-    ASSERT_OK(dref_link_dial(dref_peers_url(peers), NULL, (dref_waker){ignore, NULL}, &link, &err));
-
-    const dref_message opening[] = {
-        dref_hello_message(),
-        {DREF_MESSAGE_PEER, .introduction = {.from = incarnation, .to = incarnation_of(0)}},
-        {DREF_MESSAGE_RING, .largest_piece = largest},
-    };
-    for (size_t i = 0; i < DREF_COUNT(opening); i++)
-        dref_link_send(link, &opening[i]);
-
-    static char data[2 * DREF_MAX_PIECE];
-    dref_message piece = {.kind = DREF_MESSAGE_PIECE, .parcel = {.size = sizeof data}};
-    dref_source source = {data, dref_stripe_run(0, sizeof data)};
-    for (bool posted = false; !posted; usleep(100)) {
-        dref_peer *peer;
-        ASSERT_OK(dref_peers_reach(peers, incarnation, dref_peers_url(peers), &peer, &err));
-        if (peer)
-            ASSERT_OK(dref_peer_post(peer, &piece, &source, &posted, &err));
-    }
-
-    dref_link_destroy(link);
-    return piece.parcel.size;
-}
-
-START_TEST(a_piece_is_no_larger_than_its_receiver_takes)
-{
-    start_cluster(0);
-    ck_assert_uint_eq(piece_for_caller(1, 0), 64 << 10);
-    ck_assert_uint_eq(piece_for_caller(2, (128 << 10) + 1), 128 << 10);
-    ck_assert_uint_eq(piece_for_caller(3, UINT64_MAX), 1 << 20);
-    stop_cluster();
-}
-
 START_TEST(a_link_that_breaks_between_collectives_costs_none)
 {
     start_either_way(_i);
@@ -707,7 +664,6 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, a_loss_ends_a_rally);
     tcase_add_test(tests, nonsense_in_shared_memory_breaks_the_link);
     tcase_add_test(tests, a_piece_leaves_on_the_tray_that_came_last_or_else_on_the_ring);
-    tcase_add_test(tests, a_piece_is_no_larger_than_its_receiver_takes);
     tcase_add_loop_test(tests, a_link_that_breaks_between_collectives_costs_none, 0, 2);
     tcase_add_test(tests, an_abandon_may_come_before_its_collective);
     tcase_add_test(tests, a_stopping_worker_leaves_its_wait_without_a_word);
