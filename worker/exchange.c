@@ -53,9 +53,15 @@ static bool is_rally(const dref_exchange *exchange)
            dref_team_shares_memory(exchange->team);
 }
 
+static void note_bulk(const dref_exchange *exchange, const dref_lane *lane)
+{
+    exchange->team->is_bulky |= unsent(lane) > DREF_PIECE || unreceived(lane) > DREF_PIECE;
+}
+
 bool dref_exchange_post(dref_exchange *exchange, int index)
 {
     dref_lane *lane = &exchange->lanes[index];
+    note_bulk(exchange, lane);
     if (unsent(lane) == 0 || is_rally(exchange))
         return false;
 
@@ -197,6 +203,7 @@ bool dref_exchange_run(dref_exchange *exchange)
     if (is_rally(exchange))
         return dref_rally_run(exchange);
 
+    note_bulk(exchange, &exchange->lanes[exchange->team->self]);
     do {
         bool more_to_send = send_to_others(exchange);
         if (!receive_from_all(exchange) && !more_to_send)

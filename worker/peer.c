@@ -36,6 +36,7 @@ struct dref_peer {
 
     dref_link *link;
     atomic_bool stirred; /* the link has something to say */
+    bool is_watched;
     dref_pulse pulse;
     dref_ring_offer offer;
     dref_ring *ring;
@@ -223,6 +224,20 @@ uint64_t dref_peer_incarnation(const dref_peer *peer)
 dref_ring *dref_peer_ring(const dref_peer *peer)
 {
     return peer->hatch.ring;
+}
+
+bool dref_peer_watch(dref_peer *peer)
+{
+    if (peer->stage == READY && !peer->ring && !peer->is_watched)
+        peer->is_watched = dref_link_watch(peer->link);
+    return peer->is_watched || dref_peer_ring(peer);
+}
+
+void dref_peer_unwatch(dref_peer *peer, bool returns_soon)
+{
+    if (peer->is_watched)
+        dref_link_unwatch(peer->link, returns_soon);
+    peer->is_watched = false;
 }
 
 /* ---- Lifetime ---- */

@@ -49,6 +49,11 @@ uint64_t dref_peer_incarnation(const dref_peer *peer);
 /* NULL while messages go by the link. */
 dref_ring *dref_peer_ring(const dref_peer *peer);
 
+/* True if what comes can be had by peeking again and again, with no other thread's help. On a link
+ * it starts to watch, as dref_link_watch does, until the second of these is called. */
+bool dref_peer_watch(dref_peer *peer);
+void dref_peer_unwatch(dref_peer *peer, bool returns_soon);
+
 /* Breaks the connection, because the other end has said something that makes no sense. */
 void dref_peer_break(dref_peer *peer, const dref_error *cause);
 

@@ -61,6 +61,7 @@ void dref_team_init(dref_team *team, dref_step *step)
     team->count = 0;
     team->self = -1;
     team->troubled_index = team->glances = 0;
+    team->is_bulky = false;
     team->advanced = team->troubled = team->armed = team->ended_here = false;
     team->idle_since = team->troubled_since = 0;
     team->awaited = (dref_rankset){0};
@@ -232,10 +233,30 @@ bool dref_team_shares_memory(const dref_team *team)
     return true;
 }
 
+/* False if nng's threads have work to do, which polling would only hinder. */
+static bool watch(dref_team *team)
+{
+    bool may_poll = true;
+    for (int i = 0; i < team->count; i++) {
+        if (i != team->self)
+            may_poll &= team->peers[i] && dref_peer_watch(team->peers[i]);
+    }
+    return may_poll && (!team->is_bulky || dref_team_shares_memory(team));
+}
+
+static void unwatch(dref_team *team, bool returns_soon)
+{
+    for (int i = 0; i < team->count; i++) {
+        if (team->peers[i])
+            dref_peer_unwatch(team->peers[i], returns_soon);
+    }
+}
+
 /* False if every doorbell was armed before the last pass, so that sleeping would miss nothing. */
 static bool arm(dref_team *team)
 {
     bool is_new = !team->armed;
+    unwatch(team, false);
 
     for (int i = 0; i < team->count; i++) {
         struct pollfd *doorbell = &team->doorbells[i];
@@ -339,9 +360,7 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
         return true;
     }
 
-    /* What comes by a link needs nng's threads to run, so polling would only be in their way. */
-    bool may_poll = dref_team_shares_memory(team);
-    if (may_poll && team->glances < GLANCES) {
+    if (team->glances < GLANCES && dref_team_shares_memory(team)) {
         team->glances += team->count;
         return true;
     }
@@ -352,7 +371,7 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
 
     if (!team->idle_since)
         team->idle_since = now;
-    if (now - team->idle_since < YIELD_NS && may_poll)
+    if (now - team->idle_since < YIELD_NS && !team->armed && watch(team))
         sched_yield();
     else if (!arm(team))
         sleep_until_rung(team, awaited, now);
@@ -361,6 +380,7 @@ bool dref_team_wait(dref_team *team, bool caller_minds_losses)
 
 void dref_team_fini(dref_team *team)
 {
+    unwatch(team, true);
     disarm(team);
 }
 

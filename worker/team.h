@@ -32,6 +32,8 @@ typedef struct dref_team {
     int ranks[DREF_MAX_WORKERS];
     dref_peer *peers[DREF_MAX_WORKERS]; /* NULL until reached */
 
+    bool is_bulky; /* much is on its way, so a link's writes may be left to nng's threads */
+
     bool advanced;          /* in this pass */
     dref_rankset awaited;   /* the ranks that could not be heard, or told, in this pass */
     bool troubled;          /* in this pass; `trouble` says how */

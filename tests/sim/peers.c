@@ -189,6 +189,18 @@ char *dref_peer_tray(const dref_peer *peer)
     return NULL;
 }
 
+bool dref_peer_watch(dref_peer *peer)
+{
+    (void)peer;
+    return false;
+}
+
+void dref_peer_unwatch(dref_peer *peer, bool returns_soon)
+{
+    (void)peer;
+    (void)returns_soon;
+}
+
 void dref_peer_break(dref_peer *peer, const dref_error *cause)
 {
     /* Only a claim that there was no memory to record can be without a root. */
