@@ -204,13 +204,17 @@ static void place_shared(planner *self, dref_leg *leg, size_t output, size_t inp
     }
 }
 
-/* A step that fails must leave a capture as it was, unless it writes that in place. */
+/* A step that fails must leave a capture as it was, unless it writes that in place. On the host,
+ * where no graph knows its address, a capture takes over the buffer that a collective has filled.
+ */
 static void place_fresh(planner *self, dref_leg *leg, size_t output, bool may_fail)
 {
     dref_planned_output *planned = &leg->outputs[output];
+    bool trades = leg->kind == DREF_LEG_COLLECTIVE && self->step.shop->backend->ops->host_address;
     if (self->forms[output].kind == DREF_KIND_ABSENT)
         planned->value = self->absent;
-    else if (planned->home && !may_fail && count_readers(self, leg, planned->home->value) == 0)
+    else if (planned->home &&
+             (trades || (!may_fail && count_readers(self, leg, planned->home->value) == 0)))
         planned->value = planned->home->value;
     else
         planned->value = in_new_cell(self, &self->forms[output].type);

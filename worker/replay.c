@@ -161,6 +161,13 @@ static dref_status launch(const dref_itinerary *itinerary, const dref_leg *leg, 
     return dref_plan_launch(plan, &memory, err);
 }
 
+static void trade_buffers(dref_home *home, dref_item *tensor)
+{
+    dref_buffer *old = home->slot->item.buffer;
+    home->value->item.buffer = home->slot->item.buffer = tensor->buffer;
+    tensor->buffer = old;
+}
+
 /* Leaves the output in the step if it is not the one that was planned. */
 static dref_status collect(const dref_leg *leg, dref_step *step, dref_error *err)
 {
@@ -173,7 +180,10 @@ static dref_status collect(const dref_leg *leg, dref_step *step, dref_error *err
     if (step->claim.cause || !dref_item_has_form(made, planned->kind, &planned->type))
         return DREF_OK;
 
-    if (made->kind == DREF_KIND_TENSOR && made->buffer != planned->buffer)
+    dref_home *home = leg->outputs[0].value->home;
+    if (home && made->kind == DREF_KIND_TENSOR && made->buffer->references == 1)
+        trade_buffers(home, made);
+    else if (made->kind == DREF_KIND_TENSOR && made->buffer != planned->buffer)
         DREF_TRY(copy_whole(step->shop->backend, planned, made, err));
     dref_item_fini(made);
     step->planned = NULL;

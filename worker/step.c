@@ -241,10 +241,11 @@ dref_status dref_step_part(const dref_step *step, const dref_type *whole, const 
 
 dref_status dref_step_make_tensor(dref_step *step, const dref_type *type, dref_error *err)
 {
-    if (!step->planned || !dref_item_has_form(step->planned, DREF_KIND_TENSOR, type))
+    const dref_item *planned = step->planned;
+    if (!planned || !dref_item_has_form(planned, DREF_KIND_TENSOR, type) || planned->buffer->pool)
         return dref_item_init_tensor(&step->outputs[0], step->shop->pool, type, err);
 
-    step->outputs[0] = dref_item_share(step->planned);
+    step->outputs[0] = dref_item_share(planned);
     return DREF_OK;
 }
 

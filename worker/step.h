@@ -105,7 +105,8 @@ dref_status dref_step_gather(dref_step *step, dref_error *err);
 dref_status dref_step_input(const dref_step *step, size_t index, unsigned wanted,
                             const dref_item **out_item, dref_error *err);
 
-/* Makes output 0 a tensor with unspecified contents: the planned one, if that is of this type. */
+/* Makes output 0 a tensor with unspecified contents: the planned one, if that is a cell of an
+ * arena, and of this type. */
 dref_status dref_step_make_tensor(dref_step *step, const dref_type *type, dref_error *err);
 
 /* Makes the failure in `err` a root, with this command and worker as its place; tells the

@@ -140,6 +140,24 @@ def test_writes_leave_earlier_copies_alone(session):
     assert_array_equal(before.get(), X)
 
 
+def test_collectives_write_captures(connect):
+    session = connect(2)
+    x = session.put_each([np.full(20_000, rank + 1.0) for rank in range(2)])
+    y, first = x.copy(), x.copy()
+    with session.record() as p:
+        before = x.copy()
+        session.allreduce(x, out=x)
+        session.broadcast(before + x, root=1, out=y)
+        session.broadcast(y, out=y)
+        p.emit(session.call("max", before + y))
+
+    # x is 3 * 2**i after iteration i.
+    assert [float(value.max()) for value in p.run(repeat=6)] == [6, 12, 24, 48, 96, 192]
+    for rank in range(2):
+        assert (x.get(rank) == 96).all() and (y.get(rank) == 144).all()
+        assert (first.get(rank) == rank + 1).all()
+
+
 def test_what_is_put_or_loaded_while_recording_is_the_same_in_every_iteration(session, tmp_path):
     np.save(tmp_path / "x.npy", X)
     target = session.put(X * 9)
