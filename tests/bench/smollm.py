@@ -134,15 +134,22 @@ def weight_bytes(model: decoder.Decoder) -> int:
     return count * 34 // 32 if model.quantize else count * 2
 
 
+def decode_side_by_side(*models: decoder.Decoder) -> None:
+    """Each does its share of the tokens as a text of its own, and so waits for no other."""
+    texts = [model.decode(PROMPT, TOKENS // len(models)) for model in models]
+    assert len(list(zip(*texts, strict=True))) == TOKENS // len(models)
+
+
 def scaling_rows(weights: str) -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
-        one, two = (stack.enter_context(our_model(weights, workers, 1)) for workers in (1, 2))
+        one, other, two = (stack.enter_context(our_model(weights, n, 1)) for n in (1, 1, 2))
         assert our_tokens(one) == our_tokens(two), "1 worker and 2 chose different tokens"
 
         size = weight_bytes(one)
         contestants = {
             "one": our_timer(one),
             "two": our_timer(two),
+            "apart": timed(lambda: decode_side_by_side(one, other)),
             "limit": stack.enter_context(memory_reader(size, 2)),
             "limit of one": stack.enter_context(memory_reader(size, 1)),
         }
@@ -150,6 +157,7 @@ def scaling_rows(weights: str) -> Iterator[Row]:
 
     work, speed = f"SmolLM2 decode, {weights}, 2 workers of 1 thread", TOKENS / best["two"]
     yield Row(work, "tokens/s", speed, TOKENS / best["one"], "1 worker of 1 thread", 1.7)
+    yield Row(work, "tokens/s", speed, TOKENS / best["apart"], "2 lone workers, in all", None)
 
     work, gigabytes = f"its {size >> 20} MiB of weights, read", size / 1e9
     both, single = gigabytes / best["limit"], gigabytes / best["limit of one"]
