@@ -2,8 +2,8 @@
  * for the next request. Idle buffers may fill the room that busy ones have needed before, and a
  * little more, so pooling barely raises a worker's peak.
  *
- * The host commits no memory to the unused end of a buffer, but a GPU does, so it has finer
- * classes.
+ * The host commits at most a huge page to the unused end of a buffer, but a GPU commits all of it,
+ * so it has finer classes.
  */
 #include "worker/pool.h"
 

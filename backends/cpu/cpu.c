@@ -16,6 +16,7 @@ typedef struct cpu_backend {
     dref_backend base;
     dref_cpu_generator generator;
     dref_machine machine;
+    dref_shelf shelf;
 } cpu_backend;
 
 /* ---- Memory ---- */
@@ -23,8 +24,8 @@ typedef struct cpu_backend {
 static dref_status alloc(dref_backend *backend, size_t size, dref_memory **out_memory,
                          dref_error *err)
 {
-    (void)backend;
-    *out_memory = dref_pages_alloc(size);
+    cpu_backend *cpu = (cpu_backend *)backend;
+    *out_memory = dref_shelf_alloc(&cpu->shelf, size);
     if (!*out_memory)
         return dref_fail(err, DREF_OUT_OF_MEMORY, "the system refused %s",
                          dref_size_format(size).text);
@@ -130,6 +131,7 @@ static void destroy(dref_backend *backend)
 {
     cpu_backend *cpu = (cpu_backend *)backend;
     dref_machine_fini(&cpu->machine);
+    dref_shelf_clear(&cpu->shelf);
     dref_dealloc(cpu);
 }
 
