@@ -103,14 +103,16 @@ typedef struct dref_backend_ops {
 struct dref_backend {
     const dref_backend_ops *ops;
     const struct dref_group_ops *groups; /* group.h; set exactly if `gpu.nccl` is not empty */
-    const struct dref_graph_ops *graphs; /* graph.h; or NULL */
+    const struct dref_graph_ops *graphs; /* graph.h; set exactly if `gpu.has_graphs` */
     dref_generator *generator;           /* its own, or NULL if it only interprets */
 
     char device[64];      /* as --device spells it */
     char description[96]; /* such as "avx2, gcc 12.2.0", or "interpreter" */
     int threads;
-    uint64_t memory_size;      /* what tensors may fill, unless the user sets a limit */
-    _Atomic uint64_t compiles; /* times that a compiler was run; any thread may read it */
+    uint64_t memory_size;            /* what tensors may fill, unless the user sets a limit */
+    _Atomic uint64_t compiles;       /* times that a compiler was run; any thread may read it */
+    _Atomic uint64_t graph_captures; /* and these two */
+    _Atomic uint64_t graph_replays;
     dref_gpu_info gpu;
     bool reads_may_stall; /* `read` goes through a driver, which other work can hold up */
 

@@ -461,6 +461,8 @@ static dref_status fill_plan(dref_library *library, const dref_plan_request *req
         .scratch_size = cached->pick.scratch_size,
         .may_fault = dref_binding_may_fault(cached->binding),
         .wants_tuning = cached->pick.wants_tuning,
+        .kernel = cached->pick.kernel,
+        .binding = cached->binding,
     };
     return DREF_OK;
 }
@@ -537,6 +539,12 @@ dref_status dref_plan_launch(const dref_plan *plan, const dref_launch_memory *me
                                                 &cached->pick, memory, err);
     cached->last_ticket = cached->library->backend->queued;
     return status;
+}
+
+void dref_plan_note_replay(const dref_plan *plan)
+{
+    cached_plan *cached = whole_of(plan);
+    cached->last_ticket = cached->library->backend->queued;
 }
 
 /* ---- Callers' own plans ---- */

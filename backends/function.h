@@ -51,6 +51,10 @@ typedef struct dref_plan {
     size_t scratch_size;
     bool may_fault;    /* some subscript is checked as it is used */
     bool wants_tuning; /* the caller should tune this call, and plan it again */
+
+    /* For a graph, which launches it in the plan's stead. */
+    dref_kernel *kernel;
+    const struct dref_binding *binding;
 } dref_plan;
 
 /* The plan holds until the next call of this function, or the release of its function. */
@@ -80,5 +84,8 @@ dref_status dref_library_bind(dref_library *library, const dref_plan_request *re
  * too. A failure may have written any part of the outputs. */
 dref_status dref_plan_launch(const dref_plan *plan, const dref_launch_memory *memory,
                              dref_error *err);
+
+/* A graph that launches the plan has just been replayed. */
+void dref_plan_note_replay(const dref_plan *plan);
 
 #endif

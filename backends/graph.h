@@ -46,7 +46,7 @@ typedef struct dref_graph_node {
 
 typedef struct dref_graph_ops {
     /* Runs nothing, but may compile, and waits for the groups' unfinished work. `nodes` must
-     * outlive the graph, as must the kernels and memory that they name; a group need not. A
+     * outlive the graph; the kernels and memory that they name need only outlive its replays. A
      * group's members must all replay the graphs of one capture, and each work must have been
      * queued on that group before. A failure of NCCL breaks the group. */
     dref_status (*capture)(dref_backend *backend, const dref_graph_node *nodes, size_t count,

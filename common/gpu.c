@@ -22,7 +22,7 @@ static const char *or_null(const char *version)
 json_t *dref_gpu_json(const dref_gpu_info *info)
 {
     /* clang-format off */
-    return json_pack("{ss ss ss ss sI ss? ss? ss? ss?}",
+    return json_pack("{ss ss ss ss sI ss? ss? ss? ss? sb}",
         "name", info->name,
         "uuid", info->uuid,
         "pci_id", info->pci_id,
@@ -31,7 +31,8 @@ json_t *dref_gpu_json(const dref_gpu_info *info)
         "driver", or_null(info->driver),
         "nvrtc", or_null(info->nvrtc),
         "cublaslt", or_null(info->cublaslt),
-        "nccl", or_null(info->nccl));
+        "nccl", or_null(info->nccl),
+        "graphs", info->has_graphs);
     /* clang-format on */
 }
 

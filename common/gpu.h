@@ -28,6 +28,8 @@ typedef struct dref_gpu_info {
     char nvrtc[16];
     char cublaslt[16];
     char nccl[16];
+
+    bool has_graphs; /* they are not turned off */
 } dref_gpu_info;
 
 static inline bool dref_is_gpu(const dref_gpu_info *info)

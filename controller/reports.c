@@ -81,7 +81,7 @@ static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
     const dref_worker_state *state = &worker->state;
 
     /* clang-format off */
-    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI sI so ss? ss? so*}",
+    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI sI sI sI so ss? ss? so*}",
         "name", info->name,
         "state", worker->connection ? "ready" : "lost",
         "cause", worker->connection ? NULL : worker->loss.message,
@@ -99,6 +99,8 @@ static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
         "compiles", (json_int_t)state->compiles,
         "peer_bytes_sent", (json_int_t)state->peer_bytes_sent,
         "window_bytes", (json_int_t)state->window_bytes,
+        "graph_captures", (json_int_t)state->graph_captures,
+        "graph_replays", (json_int_t)state->graph_replays,
         "finished", (json_int_t)state->finished,
         "waiting_for", describe_awaited(core, state),
         "doing", state->doing[0] ? state->doing : NULL,

@@ -252,6 +252,8 @@ typedef struct dref_worker_state {
     size_t awaited_count;
     uint64_t peer_bytes_sent;
     uint64_t window_bytes;
+    uint64_t graph_captures;
+    uint64_t graph_replays;
 } dref_worker_state;
 
 /* FAILURE: a command of `session` failed. LOST: `incarnation` is gone. ABANDON: the collective at

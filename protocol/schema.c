@@ -72,7 +72,7 @@ static const dref_record group_item = ITEM(dref_rank_list, RECORD, .record = &gr
 #define OWNER dref_gpu_info
 static const dref_record gpu_info =
     RECORD(CHARS(name), CHARS(uuid), CHARS(pci_id), CHARS(arch), PLAIN(U64, memory), CHARS(driver),
-           CHARS(nvrtc), CHARS(cublaslt), CHARS(nccl));
+           CHARS(nvrtc), CHARS(cublaslt), CHARS(nccl), PLAIN(BOOL, has_graphs));
 #undef OWNER
 
 #define OWNER dref_member_info
@@ -168,7 +168,8 @@ static const dref_record messages[] = {
                PLAIN(U64, state.claims), PLAIN(U64, state.bytes), PLAIN(U64, state.pooled_bytes),
                PLAIN(U64, state.compiles), CHARS(state.doing),
                LIST(state.awaited, state.awaited_count, u64_item, DREF_MAX_WORKERS),
-               PLAIN(U64, state.peer_bytes_sent), PLAIN(U64, state.window_bytes)),
+               PLAIN(U64, state.peer_bytes_sent), PLAIN(U64, state.window_bytes),
+               PLAIN(U64, state.graph_captures), PLAIN(U64, state.graph_replays)),
     [DREF_MESSAGE_FAILURE] = RECORD(NOTICE),
     [DREF_MESSAGE_LOST] = RECORD(NOTICE),
     [DREF_MESSAGE_ABANDON] = RECORD(NOTICE, PLAIN(U64, notice.origin)),

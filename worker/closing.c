@@ -180,7 +180,7 @@ static void vote_on_stopping(dref_iteration *iteration, dref_step *step, bool wo
     run->has_stopped = !goes_on || step->claim.cause;
     if (step->claim.cause && (!is_whole || step->claim.cause->error.code == DREF_WORKER_LOST)) {
         run->departure = dref_claim_share(&step->claim, 0);
-        dref_iteration_abandon(iteration);
+        dref_iteration_abandon(iteration, &run->departure);
     }
 }
 
@@ -233,11 +233,14 @@ void dref_iteration_cut_short(dref_iteration *iteration, const dref_claim *claim
     }
 }
 
-void dref_iteration_abandon(const dref_iteration *iteration)
+void dref_iteration_abandon(const dref_iteration *iteration, const dref_claim *claim)
 {
     dref_error cause;
-    dref_claim_report(&iteration->roster->run.departure, &cause);
+    dref_claim_report(claim, &cause);
     cause.sequence = iteration->place.slice_end;
+
+    /* Without memory for this, a wait here ends when the others are seen to have gone on. */
+    dref_peers_notify_abandon(iteration->shop->peers, &cause, NULL);
     dref_outlet_send(
         &iteration->shop->outlet,
         &(dref_message){.kind = DREF_MESSAGE_ABANDON,

@@ -112,6 +112,9 @@ static dref_status unstage(collective *run, dref_error *err)
 static dref_status queue_on_devices(collective *run, dref_error *err)
 {
     dref_step *step = run->step;
+    if (step->terms)
+        dref_group_exchange_record(&run->group_exchange, &run->plan, step->terms);
+
     dref_status status =
         dref_group_exchange_queue(&run->group_exchange, step->shop->backend, run->group, err);
     if (status != DREF_OK)
@@ -236,7 +239,7 @@ dref_status dref_run_collective(dref_step *step, dref_error *err)
     run.origin = 0;
     run.group =
         run.is_on_devices ? dref_groups_find(step->shop->groups, &run.team, &run.origin) : NULL;
-    dref_group_exchange_init(&run.group_exchange);
+    dref_group_exchange_init(&run.group_exchange, NULL);
 
     if (!agree(&run) || !move_data(&run))
         give_up(&run);

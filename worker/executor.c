@@ -104,6 +104,7 @@ void dref_executor_destroy(dref_executor *executor)
 
     DREF_MAP_EACH (entry, &executor->rosters) {
         dref_fence_cut_short(&executor->shop.table, entry->value);
+        dref_watch_forget(executor->shop.watch, entry->value);
         close_roster(entry->value);
     }
     dref_map_fini(&executor->rosters);
@@ -143,6 +144,8 @@ dref_worker_state dref_executor_state(const dref_executor *executor)
         .pooled_bytes = executor->figures.pooled_bytes,
         .compiles = executor->shop.backend->compiles,
         .window_bytes = dref_windows_traffic(executor->shop.windows),
+        .graph_captures = executor->shop.backend->graph_captures,
+        .graph_replays = executor->shop.backend->graph_replays,
     };
 
     const char *doing = executor->figures.doing;

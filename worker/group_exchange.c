@@ -1,33 +1,47 @@
 #include "worker/group_exchange.h"
 
 #include <stdio.h>
+#include <string.h>
 
-void dref_group_exchange_init(dref_group_exchange *exchange)
+void dref_group_exchange_init(dref_group_exchange *exchange, const dref_buffer *room)
 {
-    exchange->scratch = exchange->fold_scratch = exchange->rows = exchange->slice = NULL;
+    exchange->room = room;
+    exchange->room_size = exchange->borrowed_count = 0;
 }
 
 /* The stream keeps its order, so queued work is done with them before their next use. */
 void dref_group_exchange_fini(dref_group_exchange *exchange)
 {
-    dref_buffer_release(exchange->scratch);
-    dref_buffer_release(exchange->fold_scratch);
-    dref_buffer_release(exchange->rows);
-    dref_buffer_release(exchange->slice);
+    for (size_t i = 0; i < exchange->borrowed_count; i++)
+        dref_buffer_release(exchange->borrowed[i]);
 }
 
-static dref_memory *memory_of(const dref_buffer *buffer)
+static dref_status borrow(dref_group_exchange *exchange, dref_workshop *shop, size_t size,
+                          dref_memory **out_memory, dref_error *err)
 {
-    return buffer ? buffer->memory : NULL;
-}
+    *out_memory = NULL;
+    if (size == 0)
+        return DREF_OK;
 
-static dref_status borrow(dref_workshop *shop, size_t size, dref_buffer **out_buffer,
-                          dref_error *err)
-{
-    dref_status status = size > 0 ? dref_pool_alloc(shop->pool, size, out_buffer, err) : DREF_OK;
-    if (status != DREF_OK)
+    const dref_buffer *room = exchange->room;
+    size_t offset = exchange->room_size;
+    exchange->room_size += (size + DREF_VIEW_ALIGNMENT - 1) & -(size_t)DREF_VIEW_ALIGNMENT;
+    if (room && exchange->room_size > room->size)
+        return dref_fail(err, DREF_MISMATCH, "a collective needs more memory than before");
+    if (room) {
+        *out_memory = shop->backend->ops->view(shop->backend, room->memory, offset, size);
+        return DREF_OK;
+    }
+
+    dref_buffer *buffer;
+    dref_status status = dref_pool_alloc(shop->pool, size, &buffer, err);
+    if (status != DREF_OK) {
         dref_error_prefix(err, "temporary memory");
-    return status;
+        return status;
+    }
+    exchange->borrowed[exchange->borrowed_count++] = buffer;
+    *out_memory = buffer->memory;
+    return DREF_OK;
 }
 
 /* ---- Patterns. Members have types that agree, so all choose alike. ---- */
@@ -97,12 +111,14 @@ static dref_status plan_fold(dref_group_exchange *exchange, dref_workshop *shop,
         DREF_TRY(make_fold(shop, work->op, err));
 
     int64_t row_length = (int64_t)(row_size / dref_dtype_block_size(work->dtype));
-    dref_task_arg rows = {.type = {work->dtype, 2, {work->count, row_length}},
-                          .scalar.kind = DREF_KIND_TENSOR};
-    dref_plan_request request = {
-        .function = shop->folds[work->op], .args = &rows, .arg_count = 1, .num_workers = 1};
-    DREF_TRY(dref_library_plan(shop->library, &request, &exchange->fold, err));
-    return borrow(shop, exchange->fold->scratch_size, &exchange->fold_scratch, err);
+    exchange->rows = (dref_task_arg){.type = {work->dtype, 2, {work->count, row_length}},
+                                     .scalar.kind = DREF_KIND_TENSOR};
+    exchange->fold_request = (dref_plan_request){.function = shop->folds[work->op],
+                                                 .args = &exchange->rows,
+                                                 .arg_count = 1,
+                                                 .num_workers = 1};
+    DREF_TRY(dref_library_plan(shop->library, &exchange->fold_request, &exchange->fold, err));
+    return borrow(exchange, shop, exchange->fold->scratch_size, &exchange->fold_scratch, err);
 }
 
 /* Has the first exchange bring the rows, in place of the target. */
@@ -114,8 +130,7 @@ static dref_status prepare_fold(dref_group_exchange *exchange, dref_workshop *sh
     if (row_size == 0)
         return DREF_OK;
 
-    DREF_TRY(borrow(shop, (size_t)first->count * row_size, &exchange->rows, err));
-    first->target = memory_of(exchange->rows);
+    DREF_TRY(borrow(exchange, shop, (size_t)first->count * row_size, &first->target, err));
     for (int i = 0; i < first->count; i++)
         exchange->first_lanes[i].incoming = dref_stripe_run((size_t)i * row_size, row_size);
     return plan_fold(exchange, shop, row_size, err);
@@ -126,7 +141,8 @@ static dref_status prepare_fold(dref_group_exchange *exchange, dref_workshop *sh
 static dref_status prepare_sharing(dref_group_exchange *exchange, dref_workshop *shop,
                                    size_t row_size, dref_error *err)
 {
-    DREF_TRY(borrow(shop, row_size, &exchange->slice, err));
+    dref_memory *slice;
+    DREF_TRY(borrow(exchange, shop, row_size, &slice, err));
     for (int i = 0; i < exchange->first.count; i++)
         exchange->second_lanes[i] =
             (dref_group_lane){dref_stripe_run(0, row_size), exchange->first_lanes[i].outgoing};
@@ -134,7 +150,7 @@ static dref_status prepare_sharing(dref_group_exchange *exchange, dref_workshop 
     exchange->second = exchange->first;
     exchange->second.lanes = exchange->second_lanes;
     exchange->second.target = exchange->folded;
-    exchange->second.source = exchange->folded = memory_of(exchange->slice);
+    exchange->second.source = exchange->folded = slice;
     exchange->first.is_followed = true;
     return DREF_OK;
 }
@@ -174,9 +190,14 @@ dref_status dref_group_exchange_prepare(dref_group_exchange *exchange,
 
     size_t scratch_size;
     DREF_TRY(shop->backend->groups->prepare(shop->backend, first, &scratch_size, err));
-    DREF_TRY(borrow(shop, scratch_size, &exchange->scratch, err));
-    first->scratch = memory_of(exchange->scratch);
-    return DREF_OK;
+    return borrow(exchange, shop, scratch_size, &first->scratch, err);
+}
+
+void dref_group_exchange_record(const dref_group_exchange *exchange,
+                                const dref_collective_plan *plan, dref_group_terms *out_terms)
+{
+    out_terms->room_size = exchange->room_size;
+    memcpy(out_terms->inputs, plan->inputs, (size_t)plan->team->count * sizeof *plan->inputs);
 }
 
 dref_status dref_group_exchange_queue(const dref_group_exchange *exchange,
@@ -186,7 +207,7 @@ dref_status dref_group_exchange_queue(const dref_group_exchange *exchange,
     DREF_TRY(backend->groups->queue(group, &exchange->first, err));
     if (exchange->fold) {
         dref_launch_memory memory = {&exchange->first.target, &exchange->folded,
-                                     memory_of(exchange->fold_scratch)};
+                                     exchange->fold_scratch};
         DREF_TRY(dref_plan_launch(exchange->fold, &memory, err));
     }
     return exchange->first.is_followed ? backend->groups->queue(group, &exchange->second, err)

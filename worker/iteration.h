@@ -40,6 +40,12 @@ dref_status dref_replay_bind(dref_iteration *iteration, dref_error *err);
 bool dref_replay_run(dref_iteration *iteration, size_t *out_next);
 void dref_replay_recover(dref_iteration *iteration);
 
+/* For a graph, which does the legs itself. `prepare` readies all of a bound itinerary's calls, and
+ * scratch for its collectives too; it is false, with nothing written, if a leg could not be
+ * followed. `conclude` leaves in the table what dref_replay_run does. */
+bool dref_replay_prepare(dref_iteration *iteration);
+void dref_replay_conclude(dref_iteration *iteration);
+
 /* ---- closing.c ---- */
 
 /* Ends an iteration of a program that has closers: settles its writes if a GPU takes part, sends
@@ -51,8 +57,7 @@ void dref_iteration_close(dref_iteration *iteration);
 void dref_iteration_cut_short(dref_iteration *iteration, const dref_claim *claim,
                               uint64_t sequence);
 
-/* Tells the other workers that this one casts no more votes in this slice, because of the run's
- * departure. */
-void dref_iteration_abandon(const dref_iteration *iteration);
+/* Ends all waits for votes in the rest of this slice, on every worker. */
+void dref_iteration_abandon(const dref_iteration *iteration, const dref_claim *claim);
 
 #endif

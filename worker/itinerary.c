@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "worker/callee.h"
+#include "worker/group_exchange.h"
 #include "worker/ops.h"
 #include "worker/trace.h"
 
@@ -273,6 +274,24 @@ static dref_status plan_slice(planner *self, dref_leg *leg, dref_error *err)
     return DREF_OK;
 }
 
+static dref_status plan_collective(planner *self, dref_leg *leg, dref_error *err)
+{
+    dref_team team;
+    dref_team_init(&team, &self->step);
+    bool has_output = self->step.command->output_count > 0;
+    if (team.count == 1 && has_output && self->forms[0].kind == DREF_KIND_TENSOR)
+        return plan_sharing(self, leg, err);
+
+    leg->kind = DREF_LEG_COLLECTIVE;
+    if (has_output)
+        place_fresh(self, leg, 0, true);
+    if (team.count == 1 || !has_output || !self->step.shop->backend->graphs)
+        return DREF_OK;
+
+    leg->terms = allocate(self, 1, sizeof *leg->terms + (size_t)team.count * sizeof(dref_type));
+    return leg->terms ? DREF_OK : no_memory(err);
+}
+
 static dref_status plan_op(planner *self, dref_leg *leg, dref_error *err)
 {
     const dref_command *command = self->step.command;
@@ -280,10 +299,7 @@ static dref_status plan_op(planner *self, dref_leg *leg, dref_error *err)
     case DREF_OPCODE_CALL:
         return plan_call(self, leg, err);
     case DREF_OPCODE_COLLECTIVE:
-        leg->kind = DREF_LEG_COLLECTIVE;
-        if (command->output_count > 0)
-            place_fresh(self, leg, 0, true);
-        return DREF_OK;
+        return plan_collective(self, leg, err);
     case DREF_OPCODE_ALLOC:
         leg->kind = DREF_LEG_ZERO;
         place_fresh(self, leg, 0, false);
@@ -376,7 +392,7 @@ static dref_status plan_all(planner *self, const int64_t *parameters, dref_error
         DREF_TRY(plan_leg(self, &made->legs[self->index], err));
     }
 
-    made->arena_size = dref_layout_arena(self->cells);
+    made->arena.size = dref_layout_arena(self->cells);
     return DREF_OK;
 }
 
@@ -412,9 +428,9 @@ void dref_itinerary_unbind(dref_itinerary *itinerary)
     if (!itinerary)
         return;
 
-    dref_buffer_release(itinerary->arena);
-    dref_buffer_release(itinerary->scratch);
-    itinerary->arena = itinerary->scratch = NULL;
+    dref_buffer_release(itinerary->arena.buffer);
+    dref_buffer_release(itinerary->scratch.buffer);
+    itinerary->arena.buffer = itinerary->scratch.buffer = NULL;
 }
 
 void dref_itinerary_destroy(dref_itinerary *itinerary)

@@ -26,6 +26,12 @@ typedef struct dref_planned_value {
     struct dref_planned_value *next;
 } dref_planned_value;
 
+/* NULL for all but a tensor. Accepts NULL. */
+static inline dref_memory *dref_planned_memory(const dref_planned_value *value)
+{
+    return value && value->item.kind == DREF_KIND_TENSOR ? value->item.buffer->memory : NULL;
+}
+
 typedef struct dref_home {
     dref_planned_value *value; /* NULL if this rank has no use for the capture */
     bool is_written;
@@ -63,8 +69,33 @@ typedef struct dref_leg {
     dref_planned_value **inputs;  /* NULL for a scalar operand */
     dref_planned_output *outputs; /* the value is NULL for one that this rank leaves alone */
     dref_planned_call *call;
-    dref_stripe stripe; /* what a copy takes of input 0 */
+    dref_stripe stripe;             /* what a copy takes of input 0 */
+    struct dref_group_terms *terms; /* or NULL: of a collective, as it was last followed */
 } dref_leg;
+
+/* What a call is launched on, once its seeds have been copied. */
+static inline void dref_leg_find_memory(const dref_leg *leg, const dref_command *command,
+                                        dref_memory **out_inputs, dref_memory **out_outputs)
+{
+    const dref_plan *plan = leg->call->plan;
+    size_t arg_count = leg->call->request.arg_count;
+    size_t first = command->input_count - arg_count;
+    for (size_t i = 0; i < arg_count; i++)
+        out_inputs[i] = dref_planned_memory(leg->inputs[first + i]);
+
+    for (size_t i = 0; i < plan->output_count; i++) {
+        out_outputs[i] = dref_planned_memory(leg->outputs[i].value);
+        if (leg->outputs[i].seed)
+            out_inputs[plan->shares[i]] = out_outputs[i];
+    }
+}
+
+/* Memory that an itinerary has only while it is bound. It asks for the same again. */
+typedef struct dref_room {
+    dref_buffer *buffer;
+    size_t size;
+    uint64_t serial; /* of the latest buffer */
+} dref_room;
 
 typedef struct dref_itinerary {
     dref_leg *legs;
@@ -74,9 +105,11 @@ typedef struct dref_itinerary {
     dref_planned_call *calls;
     uint64_t generation; /* the library's */
 
-    size_t arena_size;
-    dref_buffer *arena; /* these two only while it is bound */
-    dref_buffer *scratch;
+    uint64_t kernel_changes; /* times that a scalar has given a call another kernel */
+    uint64_t followed_at; /* or 0: the latest iteration's sequence, if all its legs were followed */
+
+    dref_room arena;
+    dref_room scratch;
     dref_arena parts;
 } dref_itinerary;
 

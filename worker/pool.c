@@ -16,6 +16,7 @@ enum {
     GPU_STEP_SHIFT = 5,
     MAX_CLASSES = (64 - SMALLEST_SHIFT) << GPU_STEP_SHIFT,
     SLACK = 8 << 20,
+    LONGEST_SEARCH = 64,
 };
 
 struct dref_pool {
@@ -25,6 +26,7 @@ struct dref_pool {
     uint64_t used;      /* the sizes that were asked for */
     uint64_t idle;      /* the capacities that wait */
     uint64_t peak;      /* of `used`, since the last trim */
+    uint64_t made;      /* buffers, so far */
     bool untrimmed;     /* the backend may be holding memory that was released */
     int step_shift;     /* a doubling has 1 << step_shift classes */
     size_t class_count; /* no larger class has had a buffer */
@@ -130,6 +132,7 @@ static dref_status make_buffer(dref_pool *pool, size_t size, dref_buffer **out_b
     }
 
     buffer->pool = pool;
+    buffer->serial = ++pool->made;
     *out_buffer = buffer;
     return DREF_OK;
 }
@@ -137,6 +140,21 @@ static dref_status make_buffer(dref_pool *pool, size_t size, dref_buffer **out_b
 void dref_pool_bill(dref_pool *pool, dref_account *account)
 {
     pool->account = account;
+}
+
+void dref_pool_prefer(dref_pool *pool, size_t size, uint64_t serial)
+{
+    dref_buffer **first = &pool->classes[class_of(pool, size)];
+    dref_buffer **link = first;
+    for (int age = 0; *link && (*link)->serial != serial && age < LONGEST_SEARCH; age++)
+        link = &(*link)->next_idle;
+
+    dref_buffer *wanted = *link;
+    if (wanted && wanted->serial == serial) {
+        *link = wanted->next_idle;
+        wanted->next_idle = *first;
+        *first = wanted;
+    }
 }
 
 dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffer, dref_error *err)

@@ -9,6 +9,7 @@ typedef struct dref_pool dref_pool;
 
 typedef struct dref_buffer {
     dref_memory *memory;
+    uint64_t serial; /* stands for `memory`; unlike its address, it is never given again */
     size_t size;
     size_t references;
     dref_pool *pool;
@@ -29,6 +30,9 @@ void dref_pool_bill(dref_pool *pool, dref_account *account);
 /* A buffer with one reference and unspecified contents. `size` may be zero. */
 dref_status dref_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffer,
                             dref_error *err);
+
+/* If the buffer with this serial has lately become idle, the next request of `size` gets it. */
+void dref_pool_prefer(dref_pool *pool, size_t size, uint64_t serial);
 
 /* Gives idle buffers back to the system. On a GPU it waits for all queued work. */
 void dref_pool_trim(dref_pool *pool);

@@ -82,6 +82,7 @@ static dref_status fill(dref_worker_program *program, const dref_op_record *reco
 
     find_lifetimes(program);
     give_up_last_uses(program);
+    dref_graphing_init(&program->graphing, listing, size);
     return DREF_OK;
 }
 
@@ -107,6 +108,7 @@ void dref_worker_program_destroy(dref_worker_program *program)
     if (!program)
         return;
 
+    dref_graphing_drop(&program->graphing);
     dref_itinerary_destroy(program->itinerary);
     dref_trace_destroy(program->trace);
     dref_dealloc(program->last_steps);

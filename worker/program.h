@@ -4,6 +4,7 @@
 #define DREF_WORKER_PROGRAM_H
 
 #include "protocol/listing.h"
+#include "worker/graphing.h"
 #include "worker/table.h"
 
 typedef struct dref_worker_program {
@@ -21,6 +22,7 @@ typedef struct dref_worker_program {
     bool *has_told;           /* for each step: the client has heard of its failure in this run */
     struct dref_trace *trace; /* NULL until needed */
     struct dref_itinerary *itinerary; /* or NULL */
+    dref_graphing graphing;
 } dref_worker_program;
 
 /* `size` is the session's. */

@@ -3,15 +3,11 @@
  * Only the usual case is here. At the first step that goes otherwise, the temporaries are put into
  * the table, and the ordinary claim rules take over for the rest of the iteration. Collectives vote
  * as ever, so each member may follow its itinerary or not, whatever the others do. */
+#include "worker/group_exchange.h"
 #include "worker/iteration.h"
 #include "worker/itinerary.h"
 #include "worker/ops.h"
 #include "worker/watch.h"
-
-static dref_memory *memory_of(const dref_planned_value *value)
-{
-    return value && value->item.kind == DREF_KIND_TENSOR ? value->item.buffer->memory : NULL;
-}
 
 static dref_status copy_whole(dref_backend *backend, const dref_item *to, const dref_item *from,
                               dref_error *err)
@@ -36,6 +32,21 @@ static dref_status move_out(dref_workshop *shop, dref_item *tensor, dref_error *
 
     dref_item_fini(tensor);
     *tensor = moved;
+    return DREF_OK;
+}
+
+/* A room only grows, so that later runs find it as a graph has known it. */
+static dref_status occupy(dref_room *room, dref_pool *pool, size_t least_size, dref_error *err)
+{
+    size_t size = DREF_MAX_OF(room->size, least_size);
+    if (room->buffer && size == room->size)
+        return DREF_OK;
+
+    dref_buffer_release(room->buffer);
+    dref_pool_prefer(pool, size, room->serial);
+    DREF_TRY(dref_pool_alloc(pool, size, &room->buffer, err));
+    room->size = size;
+    room->serial = room->buffer->serial;
     return DREF_OK;
 }
 
@@ -74,14 +85,13 @@ dref_status dref_replay_bind(dref_iteration *iteration, dref_error *err)
             DREF_TRY(bind_home(shop, &itinerary->homes[i], listing->captures[i].reg, err));
     }
 
-    if (!itinerary->arena)
-        DREF_TRY(dref_pool_alloc(shop->pool, itinerary->arena_size, &itinerary->arena, err));
+    DREF_TRY(occupy(&itinerary->arena, shop->pool, 0, err));
 
     dref_backend *backend = shop->backend;
     for (dref_planned_value *value = itinerary->values; value; value = value->next) {
         dref_cell *cell = value->cell;
         if (cell)
-            cell->view.memory = backend->ops->view(backend, itinerary->arena->memory,
+            cell->view.memory = backend->ops->view(backend, itinerary->arena.buffer->memory,
                                                    cell->extent.offset, cell->extent.size);
         else if (value->item.kind == DREF_KIND_TENSOR)
             value->item.buffer = value->home->slot->item.buffer;
@@ -100,7 +110,7 @@ static bool is_unchanged(const dref_scalar *old, const dref_scalar *now)
 }
 
 /* Assertions and indices are proved anew for each value of a scalar. */
-static bool revise(dref_planned_call *call)
+static bool revise(dref_itinerary *itinerary, dref_planned_call *call)
 {
     for (size_t i = 0; i < call->request.arg_count; i++) {
         const dref_planned_value *source = call->sources[i];
@@ -110,54 +120,44 @@ static bool revise(dref_planned_call *call)
         }
     }
 
+    if (!call->is_outdated)
+        return true;
+
     dref_error err;
-    if (call->is_outdated)
-        call->is_outdated = dref_plan_revise(&call->plan, &call->request, &err) != DREF_OK;
+    const dref_kernel *kernel = call->plan->kernel;
+    call->is_outdated = dref_plan_revise(&call->plan, &call->request, &err) != DREF_OK;
+    itinerary->kernel_changes += call->plan->kernel != kernel;
     return !call->is_outdated;
 }
 
 static bool reserve_scratch(dref_itinerary *itinerary, dref_pool *pool, size_t size)
 {
-    if (size == 0 || (itinerary->scratch && itinerary->scratch->size >= size))
-        return true;
-
-    dref_buffer_release(itinerary->scratch);
-    return dref_pool_alloc(pool, size, &itinerary->scratch, NULL) == DREF_OK;
+    return size == 0 || occupy(&itinerary->scratch, pool, size, NULL) == DREF_OK;
 }
 
-/* False, with nothing written, if the leg cannot be followed. */
-static bool prepare(dref_itinerary *itinerary, const dref_leg *leg, dref_pool *pool)
+/* False, with nothing written, if the call cannot be launched. */
+static bool prepare(dref_itinerary *itinerary, dref_planned_call *call, dref_pool *pool)
 {
-    if (leg->kind != DREF_LEG_CALL)
-        return true;
-    return (!leg->call->varies || revise(leg->call)) &&
-           reserve_scratch(itinerary, pool, leg->call->plan->scratch_size);
+    return (!call->varies || revise(itinerary, call)) &&
+           reserve_scratch(itinerary, pool, call->plan->scratch_size);
 }
 
 static dref_status launch(const dref_itinerary *itinerary, const dref_leg *leg, dref_step *step,
                           dref_error *err)
 {
     const dref_plan *plan = leg->call->plan;
-    size_t arg_count = leg->call->request.arg_count;
-    size_t first = step->command->input_count - arg_count;
-    dref_memory *inputs[DREF_MAX_ARGUMENTS];
-    dref_memory *outputs[DREF_MAX_ARGUMENTS];
-
-    for (size_t i = 0; i < arg_count; i++)
-        inputs[i] = memory_of(leg->inputs[first + i]);
-
     for (size_t i = 0; i < plan->output_count; i++) {
         const dref_planned_output *output = &leg->outputs[i];
-        outputs[i] = memory_of(output->value);
-        if (output->seed) {
-            inputs[plan->shares[i]] = outputs[i];
+        if (output->seed)
             DREF_TRY(
                 copy_whole(step->shop->backend, &output->value->item, &output->seed->item, err));
-        }
     }
 
+    dref_memory *inputs[DREF_MAX_ARGUMENTS];
+    dref_memory *outputs[DREF_MAX_ARGUMENTS];
+    dref_leg_find_memory(leg, step->command, inputs, outputs);
     dref_launch_memory memory = {inputs, outputs,
-                                 plan->scratch_size ? itinerary->scratch->memory : NULL};
+                                 plan->scratch_size ? itinerary->scratch.buffer->memory : NULL};
     return dref_plan_launch(plan, &memory, err);
 }
 
@@ -176,6 +176,7 @@ static dref_status collect(const dref_leg *leg, dref_step *step, dref_error *err
 
     const dref_item *planned = step->planned = &leg->outputs[0].value->item;
     dref_item *made = &step->outputs[0];
+    step->terms = leg->terms;
     DREF_TRY(dref_run_collective(step, err));
     if (step->claim.cause || !dref_item_has_form(made, planned->kind, &planned->type))
         return DREF_OK;
@@ -200,10 +201,10 @@ static dref_status perform(const dref_itinerary *itinerary, const dref_leg *leg,
     case DREF_LEG_COLLECTIVE:
         return collect(leg, step, err);
     case DREF_LEG_COPY:
-        return backend->ops->copy(backend, memory_of(leg->outputs[0].value),
-                                  memory_of(leg->inputs[0]), &leg->stripe, err);
+        return backend->ops->copy(backend, dref_planned_memory(leg->outputs[0].value),
+                                  dref_planned_memory(leg->inputs[0]), &leg->stripe, err);
     case DREF_LEG_ZERO:
-        return backend->ops->zero(backend, memory_of(leg->outputs[0].value),
+        return backend->ops->zero(backend, dref_planned_memory(leg->outputs[0].value),
                                   leg->outputs[0].value->item.buffer->size, err);
     default:
         return DREF_OK;
@@ -271,16 +272,48 @@ static void hand_over(dref_iteration *iteration, size_t next)
     }
 }
 
+static void take_parameters(const dref_iteration *iteration)
+{
+    const dref_worker_program *program = iteration->program;
+    for (size_t i = 0; i < program->listing.parameter_count; i++)
+        program->itinerary->parameters[i].item.scalar.integer = iteration->parameters[i];
+}
+
+bool dref_replay_prepare(dref_iteration *iteration)
+{
+    dref_itinerary *itinerary = iteration->program->itinerary;
+    dref_pool *pool = iteration->shop->pool;
+    take_parameters(iteration);
+
+    for (dref_planned_call *call = itinerary->calls; call; call = call->next) {
+        if (!prepare(itinerary, call, pool))
+            return false;
+    }
+
+    size_t size = itinerary->scratch.size;
+    for (size_t i = 0; i < iteration->program->listing.step_count; i++) {
+        if (itinerary->legs[i].terms)
+            size = DREF_MAX_OF(size, itinerary->legs[i].terms->room_size);
+    }
+    return reserve_scratch(itinerary, pool, size);
+}
+
+void dref_replay_conclude(dref_iteration *iteration)
+{
+    if (iteration->program->closer_count > 0)
+        hand_over(iteration, iteration->program->listing.step_count);
+}
+
 bool dref_replay_run(dref_iteration *iteration, size_t *out_next)
 {
     const dref_worker_program *program = iteration->program;
     dref_itinerary *itinerary = program->itinerary;
-    for (size_t i = 0; i < program->listing.parameter_count; i++)
-        itinerary->parameters[i].item.scalar.integer = iteration->parameters[i];
+    take_parameters(iteration);
+    itinerary->followed_at = 0;
 
     for (size_t index = 0; index < program->listing.step_count; index++) {
         const dref_leg *leg = &itinerary->legs[index];
-        if (!prepare(itinerary, leg, iteration->shop->pool)) {
+        if (leg->call && !prepare(itinerary, leg->call, iteration->shop->pool)) {
             hand_over(iteration, index);
             *out_next = index;
             return false;
@@ -297,8 +330,8 @@ bool dref_replay_run(dref_iteration *iteration, size_t *out_next)
         }
     }
 
-    if (program->closer_count > 0)
-        hand_over(iteration, program->listing.step_count);
+    itinerary->followed_at = iteration->sequence;
+    dref_replay_conclude(iteration);
     return true;
 }
 

@@ -1,8 +1,8 @@
 /* A run does what its steps would do if the client had sent them one by one, each iteration in
  * turn. That is also how it begins: step by step, under a trace. Once an iteration has gone
- * steadily, an itinerary is planned from it, and later iterations, and later runs, follow that.
- * Anything unusual (a claim, a halt, a capture of another shape) sends it back to going step by
- * step. */
+ * steadily, an itinerary is planned from it, and later iterations, and later runs, follow that,
+ * on a GPU as a graph. Anything unusual (a claim, a halt, a capture of another shape) sends it back
+ * to going step by step. */
 #include "worker/run.h"
 
 #include <inttypes.h>
@@ -90,6 +90,7 @@ static void trace_and_plan(dref_iteration *self)
         return;
 
     dref_error err;
+    dref_graphing_drop(&program->graphing);
     dref_itinerary_destroy(program->itinerary);
     if (dref_itinerary_create(self->shop, self->roster, program, self->parameters,
                               &program->itinerary, &err) != DREF_OK)
@@ -122,7 +123,11 @@ static readiness run_body(dref_iteration *self, readiness state)
     if (state == UNBOUND && !run->is_stepwise)
         state = bind(self);
 
-    if (run->is_stepwise || halt_at(self, self->sequence)) {
+    bool is_stepwise = run->is_stepwise || halt_at(self, self->sequence);
+    if (self->shop->backend->graphs && dref_graphing_try(self, state == BOUND && !is_stepwise))
+        return BOUND;
+
+    if (is_stepwise) {
         dref_itinerary_unbind(self->program->itinerary);
         run_steps(self, 0, NULL);
         return UNBOUND;
@@ -242,7 +247,7 @@ dref_status dref_run_program_slice(dref_workshop *shop, dref_roster *roster, dre
     if (roster->run.request != slice->request)
         begin_run(&self, own);
     if (roster->run.departure.cause && slice->run.count > 0)
-        dref_iteration_abandon(&self);
+        dref_iteration_abandon(&self, &roster->run.departure);
 
     dref_status status = run_iterations(&self, err);
     *sequence = self.sequence - 1;

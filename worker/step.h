@@ -55,8 +55,9 @@ typedef struct dref_step {
     dref_roster *roster;
     const dref_command *command; /* has passed dref_command_check */
     uint64_t sequence;
-    const dref_run_place *place; /* NULL outside a program */
-    const dref_item *planned;    /* or NULL: the value that an itinerary expects as output 0 */
+    const dref_run_place *place;    /* NULL outside a program */
+    const dref_item *planned;       /* or NULL: the value that an itinerary expects as output 0 */
+    struct dref_group_terms *terms; /* or NULL: a collective of devices writes its own here */
 
     const dref_item *inputs[DREF_MAX_INPUTS]; /* NULL for a scalar operand, or under a claim */
     dref_item outputs[DREF_MAX_ARGUMENTS];    /* absent until the op fills them; the step's own */
@@ -74,6 +75,7 @@ static inline void dref_step_init(dref_step *step, dref_workshop *shop, dref_ros
     step->sequence = sequence;
     step->place = NULL;
     step->planned = NULL;
+    step->terms = NULL;
     step->inputs[0] = NULL;
     step->touched = 0;
     step->claim = (dref_claim){0};

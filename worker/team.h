@@ -22,6 +22,9 @@ typedef enum dref_round {
     DREF_ROUND_INVITED,  /* a vote on each stage of forming a group of devices */
     DREF_ROUND_JOINED,
     DREF_ROUND_PROVED,
+    DREF_ROUND_REPLAY, /* the votes on a graph, before an iteration of a program */
+    DREF_ROUND_CAPTURE,
+    DREF_ROUND_CAPTURED,
 } dref_round;
 
 /* It is large, so dref_team_init sets only what is used. */

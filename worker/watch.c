@@ -8,8 +8,9 @@
 typedef struct risk {
     uint64_t start; /* its tickets are those after this one, up to `last` */
     uint64_t last;
-    dref_roster *roster; /* NULL once its session has ended */
-    dref_error place;    /* a failure of the command, but for its code and message */
+    dref_roster *roster;             /* NULL once its session has ended */
+    dref_error place;                /* a failure of the command, but for its code and message */
+    const dref_node_source *sources; /* NULL unless it is a replay */
 } risk;
 
 struct dref_watch {
@@ -50,7 +51,25 @@ static void record(const dref_watch *watch, const dref_error *failure)
                      &(dref_message){.kind = DREF_MESSAGE_FAILURE, .notice.error = failure});
 }
 
+static void locate(risk *self, const dref_step *step)
+{
+    self->place.source[0] = '\0';
+    self->place.root = self->place.sequence = step->sequence;
+    dref_step_locate(step, &self->place);
+}
+
 /* ---- Reviews ---- */
+
+static void narrow_to_node(risk *failed, size_t node)
+{
+    const dref_node_source *source = &failed->sources[node];
+    dref_step step;
+    dref_step_init(&step, NULL, failed->roster, source->command,
+                   failed->place.sequence + source->step);
+    step.place = &(dref_run_place){.iteration = failed->place.iteration, .step = source->step};
+    step.inputs[0] = source->first_input;
+    locate(failed, &step);
+}
 
 /* A fault with a root, such as the loss that made a collective abort, has its place already. */
 static dref_error describe(const risk *failed, const dref_error *fault)
@@ -70,10 +89,13 @@ static dref_error describe(const risk *failed, const dref_error *fault)
 }
 
 /* A session's later faults may well be the first one's doing, and are within its reach anyway. */
-static void blame(dref_watch *watch, const risk *failed, const dref_error *fault)
+static void blame(dref_watch *watch, risk *failed, const dref_stream_progress *progress)
 {
     dref_roster *roster = failed->roster;
-    dref_error cause = describe(failed, fault);
+    if (roster && failed->sources)
+        narrow_to_node(failed, progress->node);
+
+    dref_error cause = describe(failed, &progress->fault);
     dref_log(DREF_LOG_DEBUG, "%s failed late: %s", failed->place.command, cause.message);
 
     if (!roster) {
@@ -109,7 +131,7 @@ bool dref_watch_review(dref_watch *watch)
         /* A fault of no known command is left from an earlier incarnation. */
         retire_before(watch, progress.done);
         if (progress.faulted && watch->count > 0 && risk_at(watch, 0)->start < progress.done)
-            blame(watch, risk_at(watch, 0), &progress.fault);
+            blame(watch, risk_at(watch, 0), &progress);
 
         retire_before(watch, progress.done + 1);
         watch->done = progress.done;
@@ -144,24 +166,29 @@ uint64_t dref_watch_done(const dref_watch *watch)
 
 /* ---- Commands and sessions ---- */
 
-void dref_watch_add(dref_watch *watch, const dref_step *step, uint64_t start)
+void dref_watch_add_replay(dref_watch *watch, const dref_step *step, uint64_t start,
+                           const dref_node_source *sources)
 {
     dref_roster *roster = step->roster;
     risk *added = risk_at(watch, watch->count++);
     added->start = start;
     added->last = watch->backend->last_risk;
     added->roster = roster;
-    added->place.source[0] = '\0';
-    added->place.root = added->place.sequence = step->sequence;
-    dref_step_locate(step, &added->place);
-
+    added->sources = sources;
+    locate(added, step);
     roster->open_risks++;
-    if (step->command->op == DREF_OPCODE_COLLECTIVE && !roster->doubt)
-        roster->doubt = step->sequence;
 
     /* This leaves room for the next, or else the device is poisoned and there is no next. */
     if (watch->count == DREF_MAX_RISKS)
         review_after(watch, risk_at(watch, 0)->last);
+}
+
+void dref_watch_add(dref_watch *watch, const dref_step *step, uint64_t start)
+{
+    dref_roster *roster = step->roster;
+    if (step->command->op == DREF_OPCODE_COLLECTIVE && !roster->doubt)
+        roster->doubt = step->sequence;
+    dref_watch_add_replay(watch, step, start, NULL);
 }
 
 void dref_watch_forget(dref_watch *watch, const dref_roster *roster)

@@ -19,6 +19,18 @@ void dref_watch_destroy(dref_watch *watch);
 /* Remembers a step that has just queued a risk among its work after ticket `start`. */
 void dref_watch_add(dref_watch *watch, const dref_step *step, uint64_t start);
 
+/* The step of a program that a node of a graph comes from. */
+typedef struct dref_node_source {
+    const dref_command *command;
+    const dref_item *first_input; /* or NULL */
+    uint32_t step;
+} dref_node_source;
+
+/* The same for an iteration that has been replayed as a graph, with `step` as its first. `sources`
+ * must last until a review has passed the replay. */
+void dref_watch_add_replay(dref_watch *watch, const dref_step *step, uint64_t start,
+                           const dref_node_source *sources);
+
 /* Takes in what the device has finished, without waiting. False if it is poisoned. */
 bool dref_watch_review(dref_watch *watch);
 

@@ -84,6 +84,7 @@ static dref_status inspect(dref_cuda_device *device, dref_gpu_info *info, dref_e
     memcpy(info->nvrtc, device->compiler.version, sizeof info->nvrtc);
     dref_cuda_blas_version(cu, info->cublaslt);
     dref_cuda_nccl_version(info->nccl, sizeof info->nccl);
+    info->has_graphs = !dref_config_flag("DREF_NO_GRAPHS");
     return status == DREF_OK || dref_cuda_compiler_has_cubins(&device->compiler) ? DREF_OK : status;
 }
 

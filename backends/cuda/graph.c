@@ -16,7 +16,6 @@
 #include "backends/cuda/kernels/fault.h"
 #include "backends/cuda/nccl.h"
 #include "backends/cuda/stream.h"
-#include "common/config.h"
 #include "common/memory.h"
 
 enum {
@@ -384,6 +383,7 @@ static dref_status capture(dref_backend *backend, const dref_graph_node *nodes, 
         discard(graph);
         return status;
     }
+    backend->graph_captures++;
     *out_graph = graph;
     return DREF_OK;
 }
@@ -434,10 +434,11 @@ static dref_status queue_replay(dref_graph *graph, dref_error *err)
 
     dref_error failure;
     bool is_launched = launch_instance(graph, &failure) == DREF_OK;
+    if (!is_launched)
+        dref_cuda_risk_forfeit(device, &failure);
     DREF_TRY(dref_cuda_risk_end(device, err));
     next->ticket = device->base.last_risk;
-    if (!is_launched)
-        dref_cuda_risk_fail(device, next->ticket, &failure);
+    device->base.graph_replays += is_launched;
 
     /* The other members have launched theirs, and must not wait for this one. */
     for (size_t i = 0; i < graph->group_count; i++) {
@@ -465,7 +466,7 @@ dref_status dref_cuda_graphs_init(dref_cuda_device *device, dref_error *err)
         return no_memory(err);
 
     pthread_mutex_init(&device->graphs->lock, NULL);
-    device->base.graphs = dref_config_flag("DREF_NO_GRAPHS") ? NULL : &graph_ops;
+    device->base.graphs = device->base.gpu.has_graphs ? &graph_ops : NULL;
     return DREF_OK;
 }
 

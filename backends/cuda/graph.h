@@ -5,7 +5,7 @@
 #include "backends/cuda/device.h"
 #include "backends/graph.h"
 
-/* Sets `base.graphs`, unless DREF_NO_GRAPHS=1. `fini` comes after all graphs and groups are
+/* Sets `base.graphs`, if `base.gpu` has them. `fini` comes after all graphs and groups are
  * destroyed, and accepts what a failed `init` has left. */
 dref_status dref_cuda_graphs_init(dref_cuda_device *device, dref_error *err);
 void dref_cuda_graphs_fini(dref_cuda_device *device);

@@ -153,18 +153,21 @@ static void drop_clean_risks(timeline *line)
         line->risks_gone++;
 }
 
+/* The garbage of an aborted collective may well make bad indices, so the abort is the cause, unless
+ * the kernel came before it. */
 static void read_record(risk *failed, const dref_cuda_fault *record)
 {
     const dref_cuda_suspect *culprit = &failed->work.suspects[failed->work.suspect_count - 1];
     while (culprit->first_launch > dref_cuda_fault_launch(record))
         culprit--;
+    if (failed->fault.code != DREF_OK && failed->work.node <= culprit->node)
+        return;
 
     failed->work.node = culprit->node;
     dref_binding_fault(culprit->binding, dref_cuda_fault_site(record),
                        dref_cuda_fault_value(record), &failed->fault);
 }
 
-/* The garbage of an aborted collective may well make bad indices, so the abort is the cause. */
 static void judge_risks(timeline *line, uint64_t finished)
 {
     for (; line->risks_judged < line->risks_made; line->risks_judged++) {
@@ -173,8 +176,7 @@ static void judge_risks(timeline *line, uint64_t finished)
             break;
 
         const dref_cuda_fault *record = &line->records[next - line->risks];
-        if (next->work.suspect_count > 0 && next->fault.code == DREF_OK &&
-            dref_cuda_fault_is_set(record))
+        if (next->work.suspect_count > 0 && dref_cuda_fault_is_set(record))
             read_record(next, record);
     }
     drop_clean_risks(line);
@@ -380,6 +382,13 @@ void dref_cuda_risk_fail(dref_cuda_device *device, uint64_t ticket, const dref_e
         if (pending->ticket == ticket && pending->fault.code == DREF_OK)
             pending->fault = *cause;
     }
+}
+
+void dref_cuda_risk_forfeit(dref_cuda_device *device, const dref_error *cause)
+{
+    risk *open = risk_at(device->timeline, device->timeline->risks_made - 1);
+    open->work.node = 0;
+    open->fault = *cause;
 }
 
 void dref_cuda_stream_watch(dref_cuda_device *device, dref_cuda_watcher *watcher, void *context)

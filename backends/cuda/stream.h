@@ -71,6 +71,9 @@ dref_status dref_cuda_risk_begin_replay(dref_cuda_device *device,
  * reached it. It is reported once the stream has passed it. */
 void dref_cuda_risk_fail(dref_cuda_device *device, uint64_t ticket, const dref_error *cause);
 
+/* The open risk's replay could not be launched: that is its late fault, from the first node on. */
+void dref_cuda_risk_forfeit(dref_cuda_device *device, const dref_error *cause);
+
 /* Called at each poll of the stream while a risk that has peers lies beyond `base.finished`:
  * after the stream was asked, and before `base.finished` moves. So such a risk passes only if the
  * watcher has had a look since its work ended. The device is selected. The watcher may block, fail

@@ -82,7 +82,11 @@ static void add_gpu(dref_bytes *rows, const json_t *worker, const json_t *gpu)
         const char *text = cli_json_text(gpu, texts[i]);
         dref_bytes_printf(rows, "\t%s", *text ? text : "-");
     }
-    dref_bytes_printf(rows, "\n");
+
+    if (json_is_true(json_object_get(gpu, "graphs")))
+        dref_bytes_printf(rows, "\t%lld\n", cli_json_number(worker, "graph_replays"));
+    else
+        dref_bytes_printf(rows, "\t-\n");
 }
 
 static dref_status print_gpus(const json_t *workers, dref_error *err)
@@ -93,7 +97,8 @@ static dref_status print_gpus(const json_t *workers, dref_error *err)
         const json_t *gpu = json_object_get(worker, "gpu");
         if (gpu && rows.size == 0)
             dref_bytes_printf(
-                &rows, "\nWORKER\tGPU\tMEMORY\tARCH\tUUID\tPCI\tDRIVER\tNVRTC\tCUBLASLT\tNCCL\n");
+                &rows,
+                "\nWORKER\tGPU\tMEMORY\tARCH\tUUID\tPCI\tDRIVER\tNVRTC\tCUBLASLT\tNCCL\tREPLAYS\n");
         if (gpu)
             add_gpu(&rows, worker, gpu);
     }

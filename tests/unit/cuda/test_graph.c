@@ -379,8 +379,30 @@ START_TEST(an_abort_ends_under_a_graph_and_fails_its_replays)
     ck_assert(!backend->graphs->revise(summing.graph));
 
     expect_fault(before, 1, cause.message);
-    expect_fault(backend->last_risk, 1, cause.message);
+    expect_fault(backend->last_risk, 0, cause.message);
     ck_assert_int_eq(alarms, 0);
+    stop_summing();
+}
+
+START_TEST(an_abort_hides_only_the_faults_of_kernels_after_its_group)
+{
+    if (!start_summing())
+        return;
+
+    subject risky;
+    subject_init(&risky, GATHER, "f32[8]; i32[3]");
+    const bool kernel_is_first = _i;
+    dref_graph_node nodes[2];
+    nodes[kernel_is_first] = summing.nodes[1];
+    nodes[!kernel_is_first] = node_at(&risky, 20);
+    dref_graph *graph = capture(nodes, 2);
+    ASSERT_OK(backend->graphs->replay(graph, &err));
+
+    const dref_error cause = {.code = DREF_WORKER_LOST, .message = "it is gone"};
+    ck_assert(backend->groups->abort(summing.group, &cause));
+    expect_fault(backend->last_risk, 0, kernel_is_first ? "pos = 20" : cause.message);
+    backend->graphs->destroy(graph);
+    subject_fini(&risky);
     stop_summing();
 }
 
@@ -405,7 +427,7 @@ START_TEST(a_graph_that_cannot_be_launched_is_a_late_fault_that_breaks_its_group
 
     dref_test_fake_fail("cuGraphLaunch:1:2");
     ASSERT_OK(backend->graphs->replay(summing.graph, &err));
-    expect_fault(backend->last_risk, 1, "launching a graph");
+    expect_fault(backend->last_risk, 0, "launching a graph");
     backend->groups->destroy(summing.group);
     ck_assert_int_eq(alarms, 1);
     stop_summing();
@@ -439,6 +461,7 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, graphs_can_be_turned_off);
     tcase_add_test(tests, a_group_works_in_its_graph_and_outlives_it);
     tcase_add_test(tests, an_abort_ends_under_a_graph_and_fails_its_replays);
+    tcase_add_loop_test(tests, an_abort_hides_only_the_faults_of_kernels_after_its_group, 0, 2);
     tcase_add_test(tests, an_abort_needs_no_help_from_the_executor);
     tcase_add_test(tests, a_graph_that_cannot_be_launched_is_a_late_fault_that_breaks_its_group);
     tcase_add_loop_test(tests, a_failure_of_nccl_ends_the_capture, 0, 2);

@@ -171,6 +171,33 @@ START_TEST(idle_buffers_make_way_on_a_full_device)
 }
 END_TEST
 
+START_TEST(an_idle_buffer_can_be_had_again_until_its_memory_is_given_back)
+{
+    dref_buffer *buffers[3];
+    open_pool(UINT64_MAX, SIZE_MAX);
+    for (size_t i = 0; i < DREF_COUNT(buffers); i++)
+        ASSERT_OK(dref_pool_alloc(pool, 100, &buffers[i], &err));
+
+    dref_buffer wanted = *buffers[1];
+    for (size_t i = 0; i < DREF_COUNT(buffers); i++)
+        dref_buffer_release(buffers[i]);
+
+    dref_buffer *again;
+    dref_pool_prefer(pool, 100, wanted.serial);
+    ASSERT_OK(dref_pool_alloc(pool, 100, &again, &err));
+    ck_assert_ptr_eq(again->memory, wanted.memory);
+    ck_assert_uint_eq(again->serial, wanted.serial);
+    dref_buffer_release(again);
+
+    dref_pool_trim(pool);
+    ck_assert_uint_eq(held, 0);
+    dref_pool_prefer(pool, 100, wanted.serial);
+    ASSERT_OK(dref_pool_alloc(pool, 100, &again, &err));
+    ck_assert_uint_ne(again->serial, wanted.serial);
+    dref_buffer_release(again);
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -183,5 +210,6 @@ Suite *dref_test_suite(void)
     tcase_add_test(tests, the_limit_counts_what_is_in_use_to_the_byte);
     tcase_add_test(tests, idle_buffers_barely_raise_the_peak);
     tcase_add_test(tests, idle_buffers_make_way_on_a_full_device);
+    tcase_add_test(tests, an_idle_buffer_can_be_had_again_until_its_memory_is_given_back);
     return suite;
 }
