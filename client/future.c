@@ -180,7 +180,8 @@ static void fetch_more(dref_session *session)
                          .rank = share->rank,
                          .offset = share->requested},
         };
-        size_t size = dref_windows_aim(session, &fetch.transfer, rest);
+        const char *target = (char *)future->value.data + share->stripe.offset + share->requested;
+        size_t size = dref_windows_aim(session, &fetch.transfer, target, rest);
         if (size == 0)
             break;
 

@@ -3,6 +3,10 @@
 #include "client/submit.h"
 #include "common/clock.h"
 
+enum {
+    PAGE = 4096
+};
+
 /* A worker that takes no piece for this long is busy with earlier commands. A put does not wait for
  * those, as long as it has credit. */
 #define PATIENCE (10 * DREF_MILLISECOND)
@@ -135,7 +139,8 @@ dref_status dref_windows_fill(dref_session *session, int rank, const dref_op_upl
 
 /* ---- Fetches ---- */
 
-size_t dref_windows_aim(dref_session *session, dref_transfer *fetch, size_t rest)
+size_t dref_windows_aim(dref_session *session, dref_transfer *fetch, const void *target,
+                        size_t rest)
 {
     dref_rank_window *window = window_of(session, fetch->rank);
     if (!window->memory)
@@ -146,8 +151,10 @@ size_t dref_windows_aim(dref_session *session, dref_transfer *fetch, size_t rest
         return 0;
 
     window->fetches[slot] = fetch->request;
-    fetch->span.start = (DREF_SLOTS + slot) * DREF_SLOT_SIZE;
-    return fetch->span.size = DREF_MIN_OF(rest, (size_t)DREF_SLOT_SIZE);
+
+    /* A copy is up to a third quicker if it has the same place in a page on both sides. */
+    fetch->span.start = (DREF_SLOTS + slot) * DREF_SLOT_SIZE + (uintptr_t)target % PAGE;
+    return fetch->span.size = DREF_MIN_OF(rest, (size_t)DREF_SLOT_SIZE - PAGE);
 }
 
 /* A fetch that failed comes back with its slot's start, and no size. */

@@ -39,9 +39,10 @@ void dref_windows_invite(struct dref_session *session, int rank);
 dref_status dref_windows_fill(struct dref_session *session, int rank, const dref_op_upload *piece,
                               struct dref_wait *wait, bool *out_is_sent, dref_error *err);
 
-/* Makes `fetch` ask for some of `rest` bytes, in a slot if the window is open. Returns how many,
- * or 0 if it must wait for another fetch to end. */
-size_t dref_windows_aim(struct dref_session *session, dref_transfer *fetch, size_t rest);
+/* Makes `fetch` ask for some of `rest` bytes that are bound for `target`, in a slot if the window
+ * is open. Returns how many, or 0 if it must wait for another fetch to end. */
+size_t dref_windows_aim(struct dref_session *session, dref_transfer *fetch, const void *target,
+                        size_t rest);
 
 /* The bytes that a DATA brings, in itself or in a slot. They last until the next fetch. */
 dref_view dref_windows_collect(struct dref_session *session, const dref_transfer *data);

@@ -13,21 +13,35 @@ enum {
     DREF_UNCACHED_SIZE = 16 << 20 /* bytes that are taken to fit in no cache */
 };
 
+#ifdef __SSE2__
+static inline void dref_uncached_vector(char *target, const char *source)
+{
+    _mm_stream_si128((__m128i *)target, _mm_loadu_si128((const __m128i *)source));
+}
+#endif
+
 /* Other threads may not see the bytes until dref_uncached_end. */
 static inline void dref_uncached_write(char *target, const char *source, size_t size)
 {
     size_t done = 0;
 #ifdef __SSE2__
-    done = -(uintptr_t)target % sizeof(__m128i);
+    const size_t vector = sizeof(__m128i), line = 64, ahead = 1024;
+    done = -(uintptr_t)target % vector;
     if (done > size)
         done = 0;
     else if (done > 0)
         memcpy(target, source, done);
 
+    for (; (uintptr_t)(target + done) % line != 0 && done + vector <= size; done += vector)
+        dref_uncached_vector(target + done, source + done);
+    for (; done + line <= size; done += line) {
+        __builtin_prefetch(source + done + ahead);
 #pragma GCC unroll 4
-    for (; done + sizeof(__m128i) <= size; done += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(target + done),
-                         _mm_loadu_si128((const __m128i *)(source + done)));
+        for (size_t i = 0; i < line; i += vector)
+            dref_uncached_vector(target + done + i, source + done + i);
+    }
+    for (; done + vector <= size; done += vector)
+        dref_uncached_vector(target + done, source + done);
 #endif
     memcpy(target + done, source + done, size - done);
 }
