@@ -160,6 +160,16 @@ static bool is_true(dref_step *step, const dref_command *closer)
     return false;
 }
 
+/* Gives the loss of a member in `ending`, if one is lost. */
+static bool lacks_a_member(dref_team *team)
+{
+    for (int i = 0; i < team->count; i++) {
+        if (dref_team_find_loss(team, i, &team->ending))
+            return true;
+    }
+    return false;
+}
+
 /* `origin` stays as it is only if every member's is the same, which makes it a vote to go on. */
 static void vote_on_stopping(dref_iteration *iteration, dref_step *step, bool would_stop)
 {
@@ -174,12 +184,14 @@ static void vote_on_stopping(dref_iteration *iteration, dref_step *step, bool wo
         dref_step_fail(step, &team.ending);
     else if (!is_whole)
         dref_claim_merge(&step->claim, dref_claim_make(&team.ending));
+    bool departs = !is_whole || (step->claim.cause && lacks_a_member(&team));
     dref_team_fini(&team);
 
+    /* The step's claim may be an earlier one, which has nothing to do with the others' waits. */
     dref_run_state *run = &iteration->roster->run;
     run->has_stopped = !goes_on || step->claim.cause;
-    if (step->claim.cause && (!is_whole || step->claim.cause->error.code == DREF_WORKER_LOST)) {
-        run->departure = dref_claim_share(&step->claim, 0);
+    if (departs) {
+        run->departure = dref_claim_make(&team.ending);
         dref_iteration_abandon(iteration, &run->departure);
     }
 }
