@@ -118,6 +118,84 @@ static void search(void)
     SAY(WIRE_BOB, CLOSE, .request.id = 3);
 }
 
+static void add_step(dref_bytes *steps, dref_command step)
+{
+    REQUIRE(dref_encode(steps, &(dref_message){DREF_MESSAGE_COMMAND, .command = step}, NULL) ==
+            DREF_OK);
+}
+
+/* Program 1, of one parameter: it sums `reg` up in place, emits it, and may stop. */
+static void record(int end, uint64_t reg)
+{
+    dref_operand terms[] = {{.reg = reg}, {.reg = dref_local(0)}};
+    dref_bytes steps = {0};
+    add_step(&steps, (dref_command){DREF_OPCODE_CALL, .inputs = terms, .input_count = 2,
+                                    FRESH(dref_local(1)), .file = "a.py", .function.name = "add"});
+    add_step(&steps, (dref_command){DREF_OPCODE_COLLECTIVE, BORROW(dref_local(1)),
+                                    OUT(reg, DREF_USE_BORROW), .file = ""});
+    add_step(&steps, (dref_command){DREF_OPCODE_EMIT, BORROW(reg), FRESH(dref_local(2))});
+    add_step(&steps,
+             (dref_command){DREF_OPCODE_STOP_IF, BORROW(dref_local(1)), FRESH(dref_local(3))});
+
+    ORDER(end, WIRE_SAY, ALLOC, FRESH(reg), .alloc.type = matrix);
+    ORDER(end, WIRE_SAY, RECORD, .record = {1, 1, terms, 1, dref_bytes_view(&steps)});
+    dref_bytes_fini(&steps);
+}
+
+static void run(int end, uint64_t request, uint64_t repeat)
+{
+    static const int64_t numbers[] = {5, 1};
+    ORDER(end, WIRE_SAY, RUN, .request = request, .run = {1, repeat, numbers, 1, numbers + 1, 1});
+}
+
+static void end_slice(uint64_t request, bool has_stopped)
+{
+    for (int end = WIRE_CPU_WORKER; end <= WIRE_GPU_WORKER; end++)
+        SAY(end, PACE, .slice = {BOB_SESSION, 1, 1000, request, has_stopped});
+}
+
+static void run_until_stopped(void)
+{
+    dref_header header = {.kind = DREF_KIND_TENSOR, .type = matrix};
+    dref_header count = {DREF_KIND_INT, .scalar = {DREF_KIND_INT, .integer = 2}};
+    record(WIRE_BOB, BOB_REG);
+    run(WIRE_BOB, 1, 100);
+    BOB(FREE, IN(BOB_REG, DREF_USE_LAST));
+    BOB(DISCARD, .record.id = 1);
+    SAY(WIRE_CPU_WORKER, EMISSION, .emission = {BOB_SESSION, 1, NULL, header, 0, {"abcd", 4}});
+    end_slice(1, false);
+    SAY(WIRE_CPU_WORKER, EMISSION, .emission = {BOB_SESSION, 1, .error = &failure});
+    end_slice(1, true);
+    SAY(WIRE_CPU_WORKER, ANSWER, .answer = {BOB_SESSION, 1, .header = count});
+}
+
+static void steer_runs(void)
+{
+    record(WIRE_BOB, BOB_REG);
+    SAY(WIRE_BOB, KEEP, .request = {1, "x", BOB_REG});
+    run(WIRE_BOB, 2, 100);
+    run(WIRE_BOB, 3, 100);
+    SAY(WIRE_BOB, STEER, .steering = {2, DREF_COURSE_PAUSE});
+    end_slice(2, false);
+    add(WIRE_GPU_WORKER, WIRE_RECONNECT, NULL);
+    join(WIRE_GPU_WORKER, (dref_join){.name = "b", .controller = WIRE_STARTED});
+    SAY(WIRE_BOB, STEER, .steering = {2, DREF_COURSE_GO});
+    SAY(WIRE_BOB, STEER, .steering = {2, DREF_COURSE_CANCEL});
+    end_slice(2, false);
+    add(WIRE_BOB, WIRE_RECONNECT, NULL);
+}
+
+static void leave_runs(void)
+{
+    record(WIRE_ALICE, ALICE_REG);
+    run(WIRE_ALICE, 1, 1);
+    run(WIRE_ALICE, 2, UINT64_MAX);
+    ORDER(WIRE_ALICE, WIRE_SAY, CANCEL, .line = 1);
+    run(WIRE_ALICE, 3, UINT64_MAX);
+    report();
+    SAY(WIRE_ALICE, CLOSE, .request.id = 4);
+}
+
 static void fail(void)
 {
     BOB(ALLOC, FRESH(BOB_REG), .alloc.type = matrix);
@@ -199,8 +277,11 @@ static void guess_at_a_key(void)
 void fuzz_make_seeds(fuzz_sink *take)
 {
     void (*const conversations[])(void) = {
-        move_data,       lay_out, compute_and_lose_a_worker, fail,           share_a_name,
-        wait_for_credit, inherit, speak_to_others,           guess_at_a_key, search,
+        move_data,  lay_out,           compute_and_lose_a_worker,
+        fail,       share_a_name,      wait_for_credit,
+        inherit,    speak_to_others,   guess_at_a_key,
+        search,     run_until_stopped, steer_runs,
+        leave_runs,
     };
 
     for (size_t i = 0; i < DREF_COUNT(conversations); i++) {

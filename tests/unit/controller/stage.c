@@ -51,6 +51,10 @@ static void trace(end *worker, uint64_t session, const dref_command *command)
     if (command->op == DREF_OPCODE_FENCE) {
         worker->fenced_session = session;
         worker->fenced_ranks = command->on;
+    } else if (command->op == DREF_OPCODE_RUN) {
+        worker->run = command->run;
+        worker->run.values = worker->run.strides = NULL;
+        worker->iterations += command->run.count;
     }
 }
 
@@ -149,6 +153,7 @@ void finish_slices(uint64_t worker, int64_t command_ns)
     for (int left = self->slice_count; left > 0; left--) {
         dref_message mark = {.kind = DREF_MESSAGE_PACE, .slice = self->slices[0]};
         mark.slice.busy_ns = mark.slice.commands * (uint64_t)command_ns;
+        mark.slice.has_stopped = self->has_stopped;
         memmove(self->slices, self->slices + 1,
                 (size_t)--self->slice_count * sizeof(dref_pace_mark));
         dref_core_step(

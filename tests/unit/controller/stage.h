@@ -49,6 +49,9 @@ typedef struct end {
     char trace[128];       /* the names of its commands, for as long as there is room */
     uint64_t fenced_session;
     dref_rankset fenced_ranks;
+    dref_op_run run;     /* its latest slice of one, without the parameters */
+    uint64_t iterations; /* in all of them */
+    bool has_stopped;    /* as it says when it answers a slice */
 } end;
 
 extern end ends[ENDS];
