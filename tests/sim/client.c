@@ -75,17 +75,11 @@ static int worker_named(const char *name)
     return -1;
 }
 
-static bool is_commands_own(dref_status code)
-{
-    return code == DREF_ASSERTION || code == DREF_OUT_OF_RANGE || code == DREF_ABSENT ||
-           code == DREF_INVALID_ARGUMENT || code == DREF_MISMATCH;
-}
-
 /* A failure of a step names its iteration and step, once, and no other failure names any. */
 static void check_naming(const dref_error *error)
 {
     const sim_op *op = sim_op_placed(error->root);
-    if (!op || !error->command[0] || !is_commands_own(error->code))
+    if (!op || !error->command[0] || !sim_is_commands_own(error->code))
         return;
 
     char words[64] = "";

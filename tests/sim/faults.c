@@ -152,10 +152,11 @@ static void break_group(int worker)
 
 /* ---- Choosing ---- */
 
+/* `subject` is the victim, or NULL for any. */
 static void strike(void *subject)
 {
-    (void)subject;
-    int worker = sim_below(sim_world.worker_count);
+    const sim_worker *victim = subject;
+    int worker = victim ? victim->index : sim_below(sim_world.worker_count);
     if (!faults.have_ended && sim_worker_at(worker))
         faults.allowed[sim_below(faults.allowed_count)](worker);
 }
@@ -181,6 +182,12 @@ void sim_faults_tempt(void)
 {
     if (faults.allowed_count > 0 && sim_one_in(faults.odds))
         sim_after(sim_span(50 * DREF_MICROSECOND, 20 * DREF_MILLISECOND), strike, NULL);
+}
+
+void sim_faults_tempt_at(int worker)
+{
+    if (faults.allowed_count > 0 && sim_one_in(2 * faults.odds))
+        sim_after(sim_span(DREF_MICROSECOND, 50 * DREF_MICROSECOND), strike, sim_worker_at(worker));
 }
 
 void sim_faults_end(void)

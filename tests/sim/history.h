@@ -220,6 +220,13 @@ static inline bool sim_op_is_on(const sim_op *op, int rank)
     return op->on >> rank & 1;
 }
 
+/* Whether a command fails with this code by what it is, and not by what befalls the cluster. */
+static inline bool sim_is_commands_own(dref_status code)
+{
+    return code == DREF_ASSERTION || code == DREF_OUT_OF_RANGE || code == DREF_ABSENT ||
+           code == DREF_INVALID_ARGUMENT || code == DREF_MISMATCH;
+}
+
 /* As in "#12 s1: r4 = add(r2, r3) on 0 2". It lasts until the next call. */
 const char *sim_op_text(const sim_op *op);
 

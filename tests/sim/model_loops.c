@@ -252,8 +252,8 @@ static void follow_vote(const sim_op *closing)
     bool may_claim = sim_causes_any(&vote.causes);
     bool leaves_any_out = closing->iteration + 1 < closing->loop->repeat;
     const sim_op *claimers = may_claim ? make_claimers(closing) : NULL;
-    unsigned stopped = 0;
-    unsigned gone_on = 0;
+    bool has_stopped = false;
+    bool has_gone_on = false;
 
     for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
         course *self = course_of(closing, rank);
@@ -262,11 +262,12 @@ static void follow_vote(const sim_op *closing)
         if (goes_on(closing, rank) && !vote.may_go_on)
             sim_fail("wrong stop: rank %d has gone on after %s", rank, sim_op_text(closing));
         if (goes_on(closing, rank)) {
-            gone_on |= 1U << rank;
+            has_gone_on = true;
             continue;
         }
 
-        stopped |= (unsigned)(self->life->lost_at > closing->settled_at) << rank;
+        const sim_op *run = closing->loop->run;
+        has_stopped |= run->sights[rank].seen_at && !sim_model_is_cut_short(run, rank);
         self->may_go_on = vote.may_go_on;
         self->may_have_stopped = vote.may_be_true || may_claim;
         self->must_fail |= vote.must_claim;
@@ -275,7 +276,7 @@ static void follow_vote(const sim_op *closing)
             cut_short(closing, claimers, rank, vote.causes, vote.must_claim);
     }
 
-    sim_tallies[SIM_RUN_PARTED] += stopped && gone_on;
+    sim_tallies[SIM_RUN_PARTED] += has_stopped && has_gone_on;
     sim_tallies[SIM_RUN_STOPPED] += leaves_any_out && !vote.may_go_on && !may_claim;
     sim_tallies[SIM_RUN_CLAIMED] += leaves_any_out && vote.must_claim;
 }

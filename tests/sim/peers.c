@@ -239,6 +239,11 @@ dref_status dref_peer_post(dref_peer *peer, dref_message *message, const dref_so
             (dref_view){dref_source_view(source, sent.parcel.offset, sent.parcel.size, piece),
                         sent.parcel.size};
 
+    /* The votes that end an iteration belong to no step. One that only some hear divides a run. */
+    const sim_worker *worker = peer->owner->worker;
+    if (worker->slice && !worker->op && !worker->replay)
+        sim_faults_tempt_at(worker->index);
+
     sim_socket_send(peer->socket, &sent);
     *out_posted = true;
     return DREF_OK;

@@ -94,6 +94,14 @@ static void add_work(draft *self)
         self->ramps[self->ramp_count++] = step->output.id;
 }
 
+/* This is how a program usually hands a result on to its next iteration. */
+static void add_carry(draft *self)
+{
+    sim_step *step = add_step(self, SIM_COPY);
+    step->inputs[0].id = self->ramps[sim_below(self->ramp_count)];
+    write_to(self, step, *sim_workload_choose_handle(self->client));
+}
+
 static void add_emit(draft *self)
 {
     sim_step *step = add_step(self, SIM_EMIT);
@@ -145,6 +153,8 @@ static void add_steps(draft *self)
         else
             add_work(self);
     }
+    if (self->ramp_count > 0 && sim_one_in(2))
+        add_carry(self);
     if (stop_odds && !self->program->outline.may_stop)
         add_condition(self);
 }

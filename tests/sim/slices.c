@@ -22,8 +22,6 @@ static sim_op *find_step(const sim_worker *worker, uint64_t iteration, int step,
         sim_run *closing = &sim_loop_op(loop, iteration, loop->outline->step_count)->runs[rank];
         *closing = (sim_run){.life = slice->runs[rank].life, .began_at = sim_moment()};
         sim_tallies[SIM_ITERATION]++;
-        if (loop->outline->may_stop)
-            sim_faults_tempt();
     }
     return sim_loop_op(loop, iteration, step);
 }

@@ -125,6 +125,9 @@ static void note(const sim_worker *self, const dref_message *message)
         note_failure(self, message->notice.error);
     } else if (message->kind == DREF_MESSAGE_ABANDON) {
         sim_trace("w%d abandons: %s", self->index, message->notice.error->message);
+        if (sim_is_commands_own(message->notice.error->code))
+            sim_fail("w%d ends the others' waits for a failure that is none of theirs",
+                     self->index);
         if (sim_world.is_remote && !message->notice.origin)
             sim_trouble_note();
     } else if (message->kind == DREF_MESSAGE_ANSWER && self->run) {

@@ -182,15 +182,36 @@ static void record(sim_client *client, const sim_program **slot)
     *slot = sim_client_record(client);
 }
 
+/* NULL if the client has let go of it. */
+static sim_handle *find_handle(sim_client *client, const sim_capture *capture)
+{
+    for (int i = 0; i < SIM_MAX_HANDLES; i++) {
+        if (client->handles[i].id == capture->id)
+            return &client->handles[i];
+    }
+    return NULL;
+}
+
+/* Issues a request on one of the captures that the program writes, if the client holds any. */
+static void issue_on_written(sim_client *client, const sim_outline *outline, sim_verb verb)
+{
+    for (int i = 0; i < outline->capture_count; i++) {
+        sim_handle *handle = find_handle(client, &outline->captures[i]);
+        if (handle && outline->captures[i].writers) {
+            sim_op *op = sim_op_add(&client->session, verb);
+            sim_workload_choose_details(op);
+            sim_client_issue(client, op, (sim_operands){.inputs = {handle}});
+            return;
+        }
+    }
+}
+
 /* Claims and absence keep a run from its itinerary, so most runs start without them. */
 static void heal_captures(sim_client *client, const sim_outline *outline)
 {
-    for (sim_handle *handle = client->handles; handle < client->handles + SIM_MAX_HANDLES;
-         handle++) {
-        bool is_captured = false;
-        for (int i = 0; i < outline->capture_count; i++)
-            is_captured |= outline->captures[i].id == handle->id;
-        if (!is_captured)
+    for (int i = 0; i < outline->capture_count; i++) {
+        sim_handle *handle = find_handle(client, &outline->captures[i]);
+        if (!handle)
             continue;
 
         sim_op *op = sim_op_add(&client->session, SIM_PUT);
@@ -208,9 +229,13 @@ static void run(user *self, const sim_program **slot)
         record(client, slot);
     if (!sim_one_in(3))
         heal_captures(client, &(*slot)->outline);
+    if (client->request_count < SIM_MAX_REQUESTS - 1 && sim_one_in(2))
+        issue_on_written(client, &(*slot)->outline, SIM_KEEP);
 
     int room = MAX_WITH_RUNS - sim_past.op_count;
     sim_client_run(client, *slot, DREF_MAX_OF(room, SIM_MAX_STEPS + 2));
+    if (client->request_count < SIM_MAX_REQUESTS && sim_one_in(4))
+        issue_on_written(client, &(*slot)->outline, SIM_ROLLBACK);
     self->waits =
         client->request_count == SIM_MAX_REQUESTS || sim_one_in(2 * workload.patience_odds);
 }

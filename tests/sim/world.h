@@ -116,6 +116,9 @@ void sim_faults_begin(void);
 /* May have a fault strike soon. Clients call this as they go, so that faults meet work. */
 void sim_faults_tempt(void);
 
+/* The same, for a fault that strikes this worker before what it has just sent can arrive. */
+void sim_faults_tempt_at(int worker);
+
 /* No fault strikes from now on; and whether the effects of the earlier ones are over. */
 void sim_faults_end(void);
 bool sim_faults_are_over(void);
