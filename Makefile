@@ -316,7 +316,8 @@ test-gpu bench-gpu:
 C_FILES = $(shell find $(wildcard backends client common controller examples protocol task tests worker) \
 	-name '*.[ch]' -o -name '*.cuh')
 NEED_CUDA = backends/cuda/% tests/fakes/% tests/unit/cuda/% tests/unit/fakes/%
-UNTIDIED = $(if $(WITH_CUDA),,$(NEED_CUDA))
+NEED_MPI = tests/bench/mpi/%
+UNTIDIED = $(NEED_MPI) $(if $(WITH_CUDA),,$(NEED_CUDA))
 TIDIED = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(UNTIDIED),$(filter %.c,$(C_FILES))))
 
 # How many states the analyser explores in a function. This is clang's default.

@@ -20,6 +20,7 @@ BENCHMARKS = [
     "registers",
     "startup",
     "transfer",
+    "allreduce",
     "matmul",
     "operators",
     "matvec",
@@ -29,7 +30,7 @@ BENCHMARKS = [
     "idle",
 ]
 # As NAME:WORD, these run only the rows that have the word.
-SELECTIVE = ["operators", "matvec", "decode", "transfer"]
+SELECTIVE = ["operators", "matvec", "decode", "transfer", "allreduce"]
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path += [str(ROOT / "examples/llm"), str(ROOT / "tests/cluster")]
