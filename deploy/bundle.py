@@ -32,7 +32,7 @@ SOURCES = [
     "pyproject.toml",
     "docs/*.md",
     "examples/llm/*.*",
-    "tests/bench/gpu.py",
+    "tests/bench/gpu*.py",
     "tests/bench/measure.py",
     "tests/cluster/*.py",
     "tests/gpu/*.py",

@@ -1,4 +1,4 @@
-"""Kernels and small calls beside PyTorch, on one card. Run it with `make bench-gpu`."""
+"""Kernels, small calls and decoding beside PyTorch, on one card. Run it with `make bench-gpu`."""
 
 import argparse
 import contextlib
@@ -216,10 +216,17 @@ class Contest:
         rates = [self.sizes.chain / time for time in seconds]
         return Row(work, "calls/s", *rates, "PyTorch, eager", CHAIN_TARGET)
 
-    def entries(self) -> dict[str, Callable[[], Row]]:
+    def decode(self, work: str) -> list[Row]:
+        import gpu_decode  # the other rows need no transformers
+
+        return gpu_decode.rows(work, self.device, self.sizes.rounds, self.sizes is TINY)
+
+    def entries(self) -> dict[str, Callable[[], Row | list[Row]]]:
+        decode = "bf16 decode, SmolLM2-135M's shape"
         chain = "a chain of small calls, from Python"
         entries = {case.work: partial(self.kernel, case) for case in cases(self.sizes)}
         entries[chain] = partial(self.chain, chain)
+        entries[decode] = partial(self.decode, decode)
         for dtype in QUANTISED:
             work = f"{dtype} matrix-vector {self.sizes.rows} x {self.sizes.columns}"
             entries[work] = partial(self.quantised, work, dtype)
@@ -251,10 +258,12 @@ def measure(contest: Contest, words: list[str], report: dict[str, Any], path: Pa
             continue
         print(f"Measuring {work}...", file=sys.stderr, flush=True)
         try:
-            rows.append(row := entry())
-            reached = None if row.target is None else row.reached
-            report["rows"].append(asdict(row) | {"ratio": row.ratio, "reached": reached})
-        except (dref.Error, ArithmeticError) as error:
+            measured = entry()
+            for row in measured if isinstance(measured, list) else [measured]:
+                rows.append(row)
+                reached = None if row.target is None else row.reached
+                report["rows"].append(asdict(row) | {"ratio": row.ratio, "reached": reached})
+        except (dref.Error, ArithmeticError, ImportError) as error:
             report["failures"].append(f"{work}: {error}")
         path.write_text(json.dumps(report, indent=2) + "\n")
     return rows

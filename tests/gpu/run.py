@@ -112,7 +112,8 @@ def bench(args: argparse.Namespace, deadline: Deadline) -> int:
 
 def prepare_environment(rehearsal: bool) -> None:
     os.environ["PATH"] = f"{BUILD / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(BUILD / "python"), str(ROOT / "test-packages")])
+    folders = BUILD / "python", ROOT / "test-packages", ROOT / "examples/llm"
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, folders))
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.environ["DREF_BUILD"] = str(BUILD)
     os.environ["DREF_TEST_DEVICE"] = "gpu"
