@@ -117,8 +117,11 @@ static dref_status plan_fold(dref_group_exchange *exchange, dref_workshop *shop,
                                                  .args = &exchange->rows,
                                                  .arg_count = 1,
                                                  .num_workers = 1};
-    DREF_TRY(dref_library_plan(shop->library, &exchange->fold_request, &exchange->fold, err));
-    return borrow(exchange, shop, exchange->fold->scratch_size, &exchange->fold_scratch, err);
+
+    const dref_plan *fold;
+    DREF_TRY(dref_library_plan(shop->library, &exchange->fold_request, &fold, err));
+    exchange->fold = fold;
+    return borrow(exchange, shop, fold->scratch_size, &exchange->fold_scratch, err);
 }
 
 /* Has the first exchange bring the rows, in place of the target. */

@@ -313,7 +313,7 @@ bool dref_replay_run(dref_iteration *iteration, size_t *out_next)
 
     for (size_t index = 0; index < program->listing.step_count; index++) {
         const dref_leg *leg = &itinerary->legs[index];
-        if (leg->call && !prepare(itinerary, leg->call, iteration->shop->pool)) {
+        if (leg->kind == DREF_LEG_CALL && !prepare(itinerary, leg->call, iteration->shop->pool)) {
             hand_over(iteration, index);
             *out_next = index;
             return false;
