@@ -19,6 +19,7 @@ from collective_model import KINDS, draw_inputs, expected
 from support import raises, wait_until
 from test_collectives import assert_holds, assert_working, join, shared_claim
 from test_gpu_collectives import INTERNAL_ERROR, Rig
+from test_llm import PROMPT, load_llama
 from test_programs import TASKS, X, counter
 from test_tcp import LIMIT, NO_SHM, free_port
 
@@ -116,6 +117,12 @@ def test_replays_emit_and_stop(session):
 
     assert list(p.run(repeat=None)) == [session.num_workers * n for n in range(1, 11)]
     assert graphs.counts() == (1, 10 - BEFORE_CAPTURE)
+
+
+def test_the_language_model_decodes_by_replays(session, tmp_path):
+    graphs, (model, tokens) = Graphs(session), load_llama(session, tmp_path)
+    assert list(model.decode(PROMPT, len(tokens))) == tokens
+    assert graphs.counts()[1] >= (len(tokens) - 1 - BEFORE_CAPTURE) / 2 > 0
 
 
 COLLECTIVES = [(kind, {}) for kind in KINDS] + [
