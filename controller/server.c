@@ -20,6 +20,10 @@ enum {
     FULL_BACKLOG = 8 << 20, /* a client that has this much to read is not heard until it has */
 };
 
+/* A look at a socket takes system calls, and one in vain has nng's poller woken later. So a watched
+ * socket that has had the last word is looked at only this often. */
+#define LOOK_EVERY (100 * DREF_MICROSECOND)
+
 typedef struct server {
     dref_loop loop;
     dref_core *core;
@@ -38,6 +42,8 @@ typedef struct connection {
     atomic_bool readable;
     bool was_asked_for_ring;
     bool is_watched; /* it is asked at every turn, until the loop stops spinning */
+    bool is_on_ring;
+    int64_t next_look; /* 0 unless it has had the last word, on a socket */
     bool unflushed;
     bool ended;
 } connection;
@@ -72,6 +78,7 @@ static void perform(void *context, const dref_action *action)
                dref_link_backlog(peer->link) < FULL_BACKLOG) {
         dref_link_post(peer->link, action->message);
         peer->unflushed = true;
+        peer->next_look = 0;
     }
 }
 
@@ -163,25 +170,45 @@ static void consider_ring(server *self, connection *peer, const dref_message *me
                         &self->loop.porter);
 }
 
-/* Whoever has just spoken is likely to speak again. */
-static void watch(server *self, connection *peer)
+/* Whoever has just spoken is likely to speak again: after a reply, or at once if it is streaming. */
+static void watch(server *self, connection *peer, dref_view frame)
 {
     if (!self->has_heard)
         dref_loop_spin(&self->loop);
     self->has_heard = true;
 
-    if (self->loop.is_spinning && !peer->is_watched)
+    if (self->loop.is_spinning && !peer->is_watched) {
         peer->is_watched = dref_link_watch(peer->link);
+        peer->is_on_ring = dref_link_is_on_ring(peer->link);
+    }
+
+    if (peer->is_on_ring || frame.size >= MESSAGE_BYTES || dref_link_unread(peer->link).size > 0)
+        peer->next_look = 0;
+    else
+        peer->next_look = dref_clock_ns() + LOOK_EVERY;
+}
+
+static bool is_due_for_look(connection *peer)
+{
+    if (!peer->next_look)
+        return true;
+
+    int64_t now = dref_clock_ns();
+    if (now < peer->next_look)
+        return false;
+    peer->next_look = now + LOOK_EVERY;
+    return true;
 }
 
 static bool is_worth_asking(const server *self, connection *peer)
 {
-    bool was_watched = peer->is_watched;
-    if (was_watched && !self->loop.is_spinning) {
+    if (peer->is_watched && !self->loop.is_spinning) {
         dref_link_unwatch(peer->link, false);
         peer->is_watched = false;
+        peer->readable = true;
     }
-    return (peer->readable && atomic_exchange(&peer->readable, false)) || was_watched;
+    return (peer->readable && atomic_exchange(&peer->readable, false)) ||
+           (peer->is_watched && is_due_for_look(peer));
 }
 
 /* Gives the core one message, or the end of the connection. Returns how much of a turn that has
@@ -203,7 +230,7 @@ static int hear_one(server *self, connection *peer)
         event.message = &received.message;
         event.frame = received.frame;
         consider_ring(self, peer, event.message);
-        watch(self, peer);
+        watch(self, peer, event.frame);
     } else {
         return 0;
     }

@@ -609,12 +609,17 @@ static dref_status move_on(dref_link *link, dref_received *received, dref_error 
     return status == DREF_OK ? dref_link_receive(link, received, err) : refuse(link, &cause, err);
 }
 
-const char *dref_link_transport(dref_link *link)
+bool dref_link_is_on_ring(dref_link *link)
 {
     pthread_mutex_lock(&link->lock);
     bool is_on_ring = dref_lane_sends(&link->lane);
     pthread_mutex_unlock(&link->lock);
-    return is_on_ring ? "shm" : dref_scheme_name(link->scheme);
+    return is_on_ring;
+}
+
+const char *dref_link_transport(dref_link *link)
+{
+    return dref_link_is_on_ring(link) ? "shm" : dref_scheme_name(link->scheme);
 }
 
 /* ---- Watching ---- */

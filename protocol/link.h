@@ -97,6 +97,8 @@ dref_ring_ticket dref_link_offer_ring(dref_link *link, dref_porter *porter);
 /* For the listener, once, before it answers that message. */
 void dref_link_join_ring(dref_link *link, const dref_ring_ticket *ticket, dref_porter *porter);
 
+bool dref_link_is_on_ring(dref_link *link);
+
 /* "shm", or the scheme of its address. */
 const char *dref_link_transport(dref_link *link);
 
