@@ -1,7 +1,7 @@
-"""What waiting costs workers that need every core.
+"""What waiting takes from workers that need every core.
 
-A client that syncs after each call spins for the answer, as the controller does. Beside that are
-the same calls pipelined, during which both sleep. The difference includes the round trips.
+A client that syncs after each call may spin for the answer, as may the controller. All their
+processor time is counted, that of the round trips themselves too.
 """
 
 import os
@@ -10,37 +10,31 @@ import time
 import numpy as np
 
 import dref
-from measure import Row, best_of
+from measure import Row, cpu_seconds
 
-ROUNDS = 7
-SECONDS = 0.1  # of a turn
-TARGETS = {128: None, 256: None, 512: 1.05}  # for products of each size
-
-
-def time_calls(s, x, count, syncs):
-    start = time.perf_counter()
-    for _ in range(count):
-        y = x @ x
-        if syncs:
-            s.sync()
-    s.sync()
-    seconds = time.perf_counter() - start
-
-    assert (y.get() == x.shape()[0]).all()
-    return seconds / count
+CORES = len(os.sched_getaffinity(0))
+SECONDS = 1
+LIMIT = 5.0  # per cent
+TARGETS = {256: None, 512: 1.0}  # for products of each size
 
 
-def compare(s, size):
+def share_of_cores(s, size):
+    """The percentage, and the seconds of a call."""
     x = s.put(np.ones((size, size), np.float32))
-    time_calls(s, x, 1, False)
-    count = 1 + int(SECONDS / time_calls(s, x, 10, False))
-    timers = {syncs: lambda syncs=syncs: time_calls(s, x, count, syncs) for syncs in (True, False)}
-    best = best_of(timers, ROUNDS)
-    return 1e6 * best[True], 1e6 * best[False]
+    assert ((x @ x).get() == size).all()
+
+    pids = [os.getpid(), s.status()["pid"]]
+    before, start, calls = sum(map(cpu_seconds, pids)), time.perf_counter(), 0
+    while (seconds := time.perf_counter() - start) < SECONDS:
+        x @ x
+        s.sync()
+        calls += 1
+    return 100 * (sum(map(cpu_seconds, pids)) - before) / seconds / CORES, seconds / calls
 
 
 def rows():
-    with dref.local(len(os.sched_getaffinity(0)), "cpu", threads=1) as s:
+    with dref.local(CORES, "cpu", threads=1) as s:
         for size, target in TARGETS.items():
-            work = f"matmul {size} then sync, with a worker on every core"
-            yield Row(work, "us", *compare(s, size), "pipelined", target, lower_is_better=True)
+            percent, seconds = share_of_cores(s, size)
+            work = f"client and controller, waiting for matmul {size} ({1e3 * seconds:.1f} ms)"
+            yield Row(work, "% of cores", percent, LIMIT, "the limit", target, lower_is_better=True)
