@@ -112,14 +112,15 @@ static bool is_interrupted(dref_session *session, const dref_wait *wait)
 static void hear_or_end(dref_session *session);
 
 /* Listens for a short while on this thread. False if nothing has changed. */
-static bool spin_for_news(dref_session *session)
+static bool spin_for_news(dref_session *session, bool is_first)
 {
     if (session->is_spinning || !dref_link_watch(session->link))
         return false;
 
     uint64_t heard = session->heard;
     session->is_spinning = true;
-    for (bool goes_on = dref_spin_begin(&session->spin); goes_on && session->heard == heard;) {
+    bool goes_on = is_first ? dref_spin_begin(&session->spin) : dref_spin_resume(&session->spin);
+    while (goes_on && session->heard == heard) {
         pthread_mutex_unlock(&session->lock);
         goes_on = dref_spin_turn(&session->spin);
         pthread_mutex_lock(&session->lock);
@@ -144,7 +145,8 @@ dref_status dref_session_wait(dref_session *session, dref_wait *wait, dref_error
         return dref_error_copy(err, &session->ending);
 
     dref_link_flush(session->link);
-    if (!wait->deadline) {
+    bool is_first = !wait->deadline;
+    if (is_first) {
         bool bounded = wait->timeout >= 0 && wait->timeout < LONGEST_TIMEOUT;
         wait->deadline = bounded ? now + (int64_t)(wait->timeout * DREF_SECOND) : INT64_MAX;
         wait->next_check = now + LOOK_EVERY;
@@ -159,7 +161,7 @@ dref_status dref_session_wait(dref_session *session, dref_wait *wait, dref_error
         return DREF_OK;
     }
 
-    if (spin_for_news(session))
+    if (spin_for_news(session, is_first))
         return DREF_OK;
 
     struct timespec until = dref_clock_timespec(DREF_MIN_OF(wait->deadline, wait->next_check));
