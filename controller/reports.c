@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "controller/state.h"
+#include "protocol/address.h"
 
 enum {
     PATIENCE_TICKS = 2, /* then a status makes do with the figures of the last heartbeat */
@@ -55,6 +56,32 @@ static json_t *describe_awaited(const dref_core *core, const dref_worker_state *
     return names;
 }
 
+static const dref_peer_link *find_peer_link(const dref_worker_state *state, const dref_worker *to)
+{
+    for (size_t i = 0; to->connection && i < state->link_count; i++) {
+        if (state->links[i].incarnation == to->incarnation)
+            return &state->links[i];
+    }
+    return NULL;
+}
+
+/* By name, in the order of the workers. Those that work together have one scheme. */
+static json_t *describe_peer_links(const dref_core *core, const dref_worker *worker)
+{
+    const char *scheme = dref_scheme_name(dref_scheme_of(worker->info.peer_url));
+    json_t *links = json_object();
+    const dref_worker *other;
+    TAILQ_FOREACH (other, &core->workers, in_order) {
+        const dref_peer_link *link = find_peer_link(&worker->state, other);
+        if (link && json_object_set_new(links, other->info.name,
+                                        json_string(link->is_on_ring ? "shm" : scheme)) != 0) {
+            json_decref(links);
+            return NULL;
+        }
+    }
+    return links;
+}
+
 static dref_link_info find_link(const dref_core *core, uint64_t connection)
 {
     const dref_core_config *config = &core->config;
@@ -81,7 +108,7 @@ static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
     const dref_worker_state *state = &worker->state;
 
     /* clang-format off */
-    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI sI sI sI so ss? ss? so*}",
+    return json_pack("{ss ss ss* si ss ss ss si sI sI sI sI sI sI sI sI sI sI sI sI so ss? ss? so so*}",
         "name", info->name,
         "state", worker->connection ? "ready" : "lost",
         "cause", worker->connection ? NULL : worker->loss.message,
@@ -105,6 +132,7 @@ static json_t *describe_worker(const dref_core *core, const dref_worker *worker)
         "waiting_for", describe_awaited(core, state),
         "doing", state->doing[0] ? state->doing : NULL,
         "link", find_link(core, worker->connection).transport,
+        "peer_links", describe_peer_links(core, worker),
         "gpu", dref_is_gpu(&info->gpu) ? dref_gpu_json(&info->gpu) : NULL);
     /* clang-format on */
 }

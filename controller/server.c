@@ -170,7 +170,8 @@ static void consider_ring(server *self, connection *peer, const dref_message *me
                         &self->loop.porter);
 }
 
-/* Whoever has just spoken is likely to speak again: after a reply, or at once if it is streaming. */
+/* Whoever has just spoken is likely to speak again: after a reply, or at once if it is streaming.
+ */
 static void watch(server *self, connection *peer, dref_view frame)
 {
     if (!self->has_heard)

@@ -21,7 +21,8 @@ typedef struct dref_worker {
     uint64_t incarnation;
     dref_error loss; /* of its latest lost incarnation; the code is DREF_OK if there was none */
     dref_worker_state state;
-    uint64_t awaited[DREF_MAX_WORKERS]; /* the state's list */
+    uint64_t awaited[DREF_MAX_WORKERS]; /* the state's lists */
+    dref_peer_link links[DREF_MAX_WORKERS];
     int64_t credit;
     size_t users; /* the sessions and named registers that have it */
 } dref_worker;

@@ -180,6 +180,10 @@ static void keep_state(dref_worker *worker, const dref_worker_state *state)
     worker->state.awaited = worker->awaited;
     for (size_t i = 0; i < state->awaited_count; i++)
         worker->awaited[i] = state->awaited[i];
+
+    worker->state.links = worker->links;
+    for (size_t i = 0; i < state->link_count; i++)
+        worker->links[i] = state->links[i];
 }
 
 /* Passes an answer, data or progress to its client, unless that has gone. */

@@ -238,6 +238,12 @@ typedef struct dref_adoption {
     const dref_error *claim;
 } dref_adoption;
 
+/* A worker's connection to another. */
+typedef struct dref_peer_link {
+    uint64_t incarnation;
+    bool is_on_ring;
+} dref_peer_link;
+
 /* A worker's answer to a ping. */
 typedef struct dref_worker_state {
     uint64_t ping;
@@ -251,6 +257,8 @@ typedef struct dref_worker_state {
     const uint64_t *awaited; /* incarnations, since the command's session may have ended */
     size_t awaited_count;
     uint64_t peer_bytes_sent;
+    const dref_peer_link *links;
+    size_t link_count;
     uint64_t window_bytes;
     uint64_t graph_captures;
     uint64_t graph_replays;

@@ -82,6 +82,11 @@ static const dref_record member_info =
 static const dref_record member_item = ITEM(dref_member_info, RECORD, .record = &member_info);
 #undef OWNER
 
+#define OWNER dref_peer_link
+static const dref_record peer_link = RECORD(PLAIN(U64, incarnation), PLAIN(BOOL, is_on_ring));
+static const dref_record peer_link_item = ITEM(dref_peer_link, RECORD, .record = &peer_link);
+#undef OWNER
+
 #define OWNER dref_ring_ticket
 static const dref_record ticket = RECORD(CHARS(address), CHARS(nonce));
 #undef OWNER
@@ -168,8 +173,10 @@ static const dref_record messages[] = {
                PLAIN(U64, state.claims), PLAIN(U64, state.bytes), PLAIN(U64, state.pooled_bytes),
                PLAIN(U64, state.compiles), CHARS(state.doing),
                LIST(state.awaited, state.awaited_count, u64_item, DREF_MAX_WORKERS),
-               PLAIN(U64, state.peer_bytes_sent), PLAIN(U64, state.window_bytes),
-               PLAIN(U64, state.graph_captures), PLAIN(U64, state.graph_replays)),
+               PLAIN(U64, state.peer_bytes_sent),
+               LIST(state.links, state.link_count, peer_link_item, DREF_MAX_WORKERS),
+               PLAIN(U64, state.window_bytes), PLAIN(U64, state.graph_captures),
+               PLAIN(U64, state.graph_replays)),
     [DREF_MESSAGE_FAILURE] = RECORD(NOTICE),
     [DREF_MESSAGE_LOST] = RECORD(NOTICE),
     [DREF_MESSAGE_ABANDON] = RECORD(NOTICE, PLAIN(U64, notice.origin)),

@@ -236,12 +236,15 @@ static dref_status begin(dref_incarnation *self, const dref_message *welcome, dr
 static void answer_ping(dref_incarnation *self)
 {
     uint64_t awaited[DREF_MAX_WORKERS];
+    dref_peer_link links[DREF_MAX_WORKERS];
     dref_message message = {.kind = DREF_MESSAGE_STATE};
     message.state = dref_executor_state(self->executor);
     message.state.ping = self->ping;
     message.state.awaited = awaited;
     message.state.awaited_count = dref_peers_awaited(self->peers, awaited);
     message.state.peer_bytes_sent = dref_peers_bytes_sent(self->peers);
+    message.state.links = links;
+    message.state.link_count = dref_peers_links(self->peers, links);
     dref_link_send(self->link, &message);
     self->owes_word = false;
 }

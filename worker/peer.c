@@ -37,6 +37,7 @@ struct dref_peer {
     dref_link *link;
     atomic_bool stirred; /* the link has something to say */
     bool is_watched;
+    dref_peer_listing listing;
     dref_pulse pulse;
     dref_ring_offer offer;
     dref_ring *ring;
@@ -57,6 +58,7 @@ void dref_peer_break(dref_peer *peer, const dref_error *cause)
         return;
 
     peer->failure = *cause;
+    dref_peer_list_remove(&peer->self->connected, &peer->listing);
     dref_link_close(peer->link);
     if (peer->ring)
         dref_ring_close(peer->ring);
@@ -135,6 +137,8 @@ static void hear_of_ring(dref_peer *peer, bool has_ring)
     if (peer->ring)
         dref_hatch_init(&peer->hatch, peer->ring, peer->is_caller);
     peer->stage = READY;
+    dref_peer_list_add(&peer->self->connected, &peer->listing,
+                       (dref_peer_link){peer->incarnation, peer->ring != NULL});
     peer->stirred = true;
     if (is_on_network(peer))
         dref_pulse_start(&peer->self->pulses, &peer->pulse, peer->link, peer->incarnation,
@@ -308,6 +312,7 @@ void dref_peer_destroy(dref_peer *peer)
     if (!peer)
         return;
 
+    dref_peer_list_remove(&peer->self->connected, &peer->listing);
     dref_pulse_stop(&peer->self->pulses, &peer->pulse);
     dref_link_destroy(peer->link);
     dref_ring_offer_fini(&peer->offer);

@@ -6,6 +6,7 @@
 #include "common/split.h"
 #include "protocol/link.h"
 #include "protocol/ring.h"
+#include "worker/peer_list.h"
 #include "worker/peer_pulse.h"
 
 enum {
@@ -20,6 +21,7 @@ typedef struct dref_peer_self {
     bool shares_memory;
     dref_waker waker; /* for all that happens on links; a ring has its own doorbell */
     _Atomic uint64_t bytes_sent;
+    dref_peer_list connected;
 
     /* On TCP: */
     dref_scheme scheme;

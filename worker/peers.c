@@ -6,7 +6,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "common/config.h"
 #include "common/map.h"
 #include "common/memory.h"
 #include "worker/peer_callers.h"
@@ -268,11 +267,12 @@ dref_status dref_peers_create(const dref_peer_site *site, dref_peers **out_peers
         return dref_fail(err, DREF_OUT_OF_MEMORY, "no memory for links to other workers");
 
     pthread_mutex_init(&peers->lock, NULL);
-    peers->self.shares_memory = !dref_config_flag("DREF_NO_SHM");
+    peers->self.shares_memory = dref_ring_is_allowed();
     peers->self.waker = (dref_waker){on_link, peers};
     peers->self.scheme = site->bound.scheme;
     peers->self.keys = site->keys;
     pthread_mutex_init(&peers->self.pulses.lock, NULL);
+    pthread_mutex_init(&peers->self.connected.lock, NULL);
     peers->doorbell = -1;
 
     dref_status status = dref_callers_init(&peers->callers, &peers->self, site, err);
@@ -308,6 +308,7 @@ void dref_peers_destroy(dref_peers *peers)
     discard_news(&peers->abandons);
     pthread_mutex_destroy(&peers->lock);
     pthread_mutex_destroy(&peers->self.pulses.lock);
+    pthread_mutex_destroy(&peers->self.connected.lock);
     if (peers->doorbell >= 0)
         close(peers->doorbell);
     dref_dealloc(peers);
@@ -321,6 +322,11 @@ const char *dref_peers_url(const dref_peers *peers)
 uint64_t dref_peers_bytes_sent(const dref_peers *peers)
 {
     return peers->self.bytes_sent;
+}
+
+size_t dref_peers_links(dref_peers *peers, dref_peer_link out_links[DREF_MAX_WORKERS])
+{
+    return dref_peer_list_copy(&peers->self.connected, out_links);
 }
 
 void dref_peers_start(dref_peers *peers, uint64_t incarnation)

@@ -64,6 +64,9 @@ size_t dref_peers_awaited(dref_peers *peers, uint64_t out_incarnations[DREF_MAX_
 /* Any thread: the bytes of all votes and pieces so far, with their framing. */
 uint64_t dref_peers_bytes_sent(const dref_peers *peers);
 
+/* The connections that are up. Gives their number. */
+size_t dref_peers_links(dref_peers *peers, dref_peer_link out_links[DREF_MAX_WORKERS]);
+
 /* The doorbell for news and for all that happens on links. It is used as a ring's is. */
 int dref_peers_arm(dref_peers *peers);
 void dref_peers_disarm(dref_peers *peers, bool rung);

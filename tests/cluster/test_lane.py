@@ -46,14 +46,22 @@ def rings(pid):
 
 
 def test_each_link_moves_unless_one_of_its_ends_refuses(daemons, monkeypatch, tmp_path):
-    start(daemons, 1).start_worker("w1", env=NO_SHM)
+    start(daemons, 2).start_worker("w2", env=NO_SHM)
     with join(daemons) as session:
-        assert links(session) == ["shm", "shm", "ipc"]
+        assert links(session) == ["shm", "shm", "shm", "ipc"]
         assert session.status()["clients"][0]["pid"] == os.getpid()
+        assert figures(session, "peer_links") == [{}] * 3
         assert_working(session)
+        assert figures(session, "peer_links") == [
+            {"w1": "shm", "w2": "ipc"},
+            {"w0": "shm", "w2": "ipc"},
+            {"w0": "ipc", "w1": "ipc"},
+        ]
 
         text = Cli(tmp_path, DREF_CONTROLLER=daemons.url, **NO_SHM)("status")
-        assert re.search(r"\nworker w0 +shm .*\nworker w1 +ipc ", text)
+        assert re.search(
+            r"\nworker w1 +shm +w0 shm, w2 ipc\nworker w2 +ipc +w0 ipc, w1 ipc\n", text
+        )
         assert dict(re.findall(rf"client, pid ({os.getpid()})?\d* +(\w+)", text)) == {
             str(os.getpid()): "shm",
             "": "ipc",
@@ -61,8 +69,13 @@ def test_each_link_moves_unless_one_of_its_ends_refuses(daemons, monkeypatch, tm
 
     monkeypatch.setenv("DREF_NO_SHM", "1")
     with join(daemons) as session:
-        assert links(session) == ["ipc", "shm", "ipc"]
+        assert links(session) == ["ipc", "shm", "shm", "ipc"]
         assert_working(session)
+
+    daemons.kill("w1")
+    daemons.wait_for("w1", state="lost")
+    assert figures(daemons, "link") == ["shm", None, "ipc"]
+    assert figures(daemons, "peer_links") == [{"w2": "ipc"}, {}, {"w0": "ipc"}]
 
 
 def test_a_controller_may_keep_every_link_on_nng(daemons):

@@ -362,6 +362,13 @@ const char *dref_peers_url(const dref_peers *peers)
     return peers->url;
 }
 
+size_t dref_peers_links(dref_peers *peers, dref_peer_link out_links[DREF_MAX_WORKERS])
+{
+    (void)peers;
+    (void)out_links;
+    return 0;
+}
+
 uint64_t dref_peers_bytes_sent(const dref_peers *peers)
 {
     (void)peers;
