@@ -1,5 +1,6 @@
 /* bandwidth BYTES THREADS: for each line of input, prints the fewest seconds in which the threads
- * read that much memory.
+ * read that much memory. If the line has a number, they then make that many passes in the way that
+ * was quickest, and it prints the mean seconds of those instead.
  *
  * It is meant to be as fast as the machine allows. It uses huge pages, reads one word of each cache
  * line, and takes the best of several numbers of streams, with and without prefetching. */
@@ -70,17 +71,31 @@ static double read_all(const char *memory, size_t size, size_t threads, share ho
     return now() - start;
 }
 
-static double best_way(const char *memory, size_t size, size_t threads)
+static double best_way(const char *memory, size_t size, size_t threads, share *out_way)
 {
     double best = 0;
     for (size_t streams = 1; streams <= MOST_STREAMS; streams *= 2) {
         for (int prefetches = 0; prefetches < 2; prefetches++) {
             share how = {.streams = streams, .prefetches = prefetches};
             double seconds = read_all(memory, size, threads, how);
-            best = best == 0 || seconds < best ? seconds : best;
+            if (best == 0 || seconds < best) {
+                best = seconds;
+                *out_way = how;
+            }
         }
     }
     return best;
+}
+
+static double time_reading(const char *memory, size_t size, size_t threads, size_t passes)
+{
+    share way;
+    double best = best_way(memory, size, threads, &way);
+
+    double total = 0;
+    for (size_t pass = 0; pass < passes; pass++)
+        total += read_all(memory, size, threads, way);
+    return passes > 0 ? total / (double)passes : best;
 }
 
 int main(int argc, char **argv)
@@ -101,9 +116,8 @@ int main(int argc, char **argv)
     madvise(memory, whole, MADV_HUGEPAGE);
     memset(memory, 1, whole);
 
-    for (int next = getchar(); next != EOF; next = getchar()) {
-        if (next == '\n')
-            printf("%.9f\n", best_way(memory, size, threads));
+    for (char line[32]; fgets(line, sizeof line, stdin);) {
+        printf("%.9f\n", time_reading(memory, size, threads, strtoull(line, NULL, 10)));
         fflush(stdout);
     }
     free(memory);

@@ -30,6 +30,7 @@ PASSAGE = "Short waves of light are scattered more than long ones, and so the sk
 TRIAL_TOKENS, TRIAL_PREFILLED = 16, 128  # for choosing among a peer's settings
 ROUNDS = 3
 SCALING_ROUNDS = 10
+DISTANCE_ROUNDS = 20
 ROUND_TRIP = 0.01  # seconds
 
 # The ways for dref to use both cores, as workers and the threads of each.
@@ -146,12 +147,14 @@ def scaling_rows(weights: str) -> Iterator[Row]:
         assert our_tokens(one) == our_tokens(two), "1 worker and 2 chose different tokens"
 
         size = weight_bytes(one)
+        read_on_one, read_on_two = (stack.enter_context(memory_reader(size, n)) for n in (1, 2))
         contestants = {
             "one": our_timer(one),
             "two": our_timer(two),
             "apart": timed(lambda: decode_side_by_side(one, other)),
-            "limit": stack.enter_context(memory_reader(size, 2)),
-            "limit of one": stack.enter_context(memory_reader(size, 1)),
+            "limit": lambda: read_on_two(TOKENS),
+            "limit of one": lambda: read_on_one(TOKENS),
+            "burst": read_on_two,
         }
         best = best_of(contestants, SCALING_ROUNDS)
 
@@ -161,7 +164,9 @@ def scaling_rows(weights: str) -> Iterator[Row]:
 
     work, gigabytes = f"its {size >> 20} MiB of weights, read", size / 1e9
     both, single = gigabytes / best["limit"], gigabytes / best["limit of one"]
-    yield Row(f"{work} by those workers", "GB/s", gigabytes * speed, both, "2 bare threads", None)
+    peers = {f"2 bare threads, {TOKENS} times": both, "their best pass": gigabytes / best["burst"]}
+    for name, rate in peers.items():
+        yield Row(f"{work} by those workers", "GB/s", gigabytes * speed, rate, name, None)
     yield Row(f"{work} by 2 bare threads", "GB/s", both, single, "1 bare thread", None)
 
 
@@ -176,12 +181,18 @@ def distance_rows() -> Iterator[Row]:
                 s = stack.enter_context(dref.connect(proxy.url))
             return our_timer(decoder.load(s, checkpoint(), TOKENS + 1, "q8"))
 
-        best = best_of({"near": timer_through(near), "far": timer_through(far)}, SCALING_ROUNDS)
+        timers = {"near": timer_through(near), "far": timer_through(far)}
+        best = best_of(timers, DISTANCE_ROUNDS)
+
+        before = far.turns
+        timers["far"]()
+        turns = far.turns - before
 
     work = f"SmolLM2 decode of {TOKENS} tokens, q8, over a round trip of {ROUND_TRIP * 1e3:g} ms"
     budget = best["near"] + 3 * ROUND_TRIP
     beside = "with no delay, + 3 round trips"
     yield Row(work, "ms", best["far"] * 1e3, budget * 1e3, beside, 1.0, lower_is_better=True)
+    yield Row("its round trips, counted", "trips", turns, 3, "the limit", 1.0, lower_is_better=True)
 
 
 class Transformers:
