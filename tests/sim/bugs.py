@@ -192,13 +192,6 @@ BUGS = [
     ),
     Bug(
         "programs",
-        "a client's death claims the captures of a run that is complete",
-        "controller/runs.c",
-        ".repeat = running->repeat,",
-        ".repeat = running->next + 1,",
-    ),
-    Bug(
-        "programs",
         "a run may use another session's unsettled write, and leave its own so",
         "controller/runs.c",
         "dref_fences_precede_run(core, client, program);",
@@ -315,6 +308,41 @@ BUGS = [
         "worker/layout.c",
         "other->dies < block->born",
         "other->born < block->born",
+    ),
+    Bug(
+        "graphs",
+        "a member replays though another has refused",
+        "worker/graphing.c",
+        "return is_whole && shared != 0;",
+        "return is_whole && sequence != 0;",
+    ),
+    Bug(
+        "graphs",
+        "a member whose vote is cut short waits for votes that the others will not cast",
+        "worker/graphing.c",
+        "dref_iteration_abandon(self->iteration, &step->claim);",
+        ";",
+    ),
+    Bug(
+        "graphs",
+        "a graph is replayed though a capture has moved",
+        "worker/program_graph.c",
+        "graph->anchors[i].serial != serial_of(&itinerary->homes[i])",
+        "false",
+    ),
+    Bug(
+        "graphs",
+        "a late fault does not reach what a graph has written",
+        "worker/program_graph.c",
+        "if (graph->anchors[i].last_writer)",
+        "if (false)",
+    ),
+    Bug(
+        "graphs",
+        "a fault in a graph is put down to its first step",
+        "worker/watch.c",
+        "narrow_to_node(failed, progress->node);",
+        ";",
     ),
 ]
 

@@ -6,6 +6,11 @@
 #include "common/text.h"
 #include "task/binding.h"
 
+/* Where kernels often fail, no program gets as far as a graph, so graphs have odds of their own. */
+enum {
+    GRAPH_FAULT_ODDS = 48
+};
+
 typedef struct device {
     dref_backend base;
     sim_worker *worker;
@@ -128,6 +133,7 @@ dref_status sim_device_queue(dref_backend *backend, const sim_work *work, bool i
     sim_work *queued = sim_alloc(sizeof *queued);
     *queued = *work;
     queued->run = self->worker->run;
+    queued->node = self->worker->node;
     if (!backend->ops->wait) {
         queued->perform(queued);
         return queued->fault ? dref_error_copy(err, queued->fault) : DREF_OK;
@@ -136,8 +142,8 @@ dref_status sim_device_queue(dref_backend *backend, const sim_work *work, bool i
     queued->ticket = ++backend->queued;
     backend->last_risk = is_risk ? queued->ticket : backend->last_risk;
     for (int i = 0; i < SIM_WORK_MEMORIES; i++) {
-        if (queued->memories[i])
-            queued->memories[i]->whole->references++;
+        if (queued->memories[i] && queued->memories[i]->whole->references++ == 0)
+            sim_fail("w%d has queued work on memory that it had given back", self->worker->index);
     }
 
     if (self->last)
@@ -170,7 +176,7 @@ static dref_status progress(dref_backend *backend, dref_stream_progress *out_pro
     for (const sim_work *work; (work = self->unreported) != self->undone;) {
         self->unreported = work->next;
         if (work->fault) {
-            *out_progress = (dref_stream_progress){work->ticket, true, *work->fault, 0};
+            *out_progress = (dref_stream_progress){work->ticket, true, *work->fault, work->node};
             break;
         }
     }
@@ -281,13 +287,35 @@ static bool perform_fault(sim_work *work)
     return true;
 }
 
-static int find_scalar(const dref_binding *binding)
+int sim_binding_scalar(const dref_binding *binding)
 {
     for (int i = 0; i < binding->typed->parameter_count; i++) {
         if (binding->typed->parameters[i].origin == DREF_ORIGIN_SCALAR)
             return (int)binding->parameters[i].integer;
     }
     return 0;
+}
+
+dref_status sim_device_launch(dref_backend *backend, const dref_launch_memory *memory, int scalar,
+                              dref_error *err)
+{
+    const sim_worker *worker = device_of(backend)->worker;
+    bool faults = sim_one_in(worker->capture ? GRAPH_FAULT_ODDS : sim_world.kernel_odds);
+    if (faults) {
+        sim_trace("FAULT: the kernel of #%d will fail on w%d", worker->op->number, worker->index);
+        sim_tallies[backend->ops->wait ? SIM_LATE_FAULT : SIM_KERNEL_FAULT]++;
+        sim_tallies[SIM_REPLAY_FAULT] += worker->replay != NULL;
+        sim_tallies[SIM_GRAPH_FAULT] += worker->capture != NULL;
+        worker->run->faulted = true;
+    }
+
+    sim_work work = {
+        .perform = faults ? perform_fault : perform_kernel,
+        .memories = {memory->outputs[0], memory->inputs[0], memory->inputs[1]},
+        .subject = worker->op,
+        .scalar = scalar,
+    };
+    return sim_device_queue(backend, &work, faults || sim_one_in(2), err);
 }
 
 static dref_status launch(dref_backend *backend, dref_kernel *kernel,
@@ -299,22 +327,7 @@ static dref_status launch(dref_backend *backend, dref_kernel *kernel,
     sim_slices_catch_up(worker);
     if (worker->replay)
         sim_worker_pass_time(worker);
-
-    bool faults = sim_one_in(sim_world.kernel_odds);
-    if (faults) {
-        sim_trace("FAULT: the kernel of #%d will fail on w%d", worker->op->number, worker->index);
-        sim_tallies[backend->ops->wait ? SIM_LATE_FAULT : SIM_KERNEL_FAULT]++;
-        sim_tallies[SIM_REPLAY_FAULT] += worker->replay != NULL;
-        worker->run->faulted = true;
-    }
-
-    sim_work work = {
-        .perform = faults ? perform_fault : perform_kernel,
-        .memories = {memory->outputs[0], memory->inputs[0], memory->inputs[1]},
-        .subject = worker->op,
-        .scalar = find_scalar(binding),
-    };
-    return sim_device_queue(backend, &work, faults || sim_one_in(2), err);
+    return sim_device_launch(backend, memory, sim_binding_scalar(binding), err);
 }
 
 /* ---- Lifetime ---- */
@@ -349,6 +362,8 @@ dref_backend *sim_device_create(sim_worker *worker)
         dref_text_format(backend->gpu.uuid, sizeof backend->gpu.uuid, "GPU-%d", worker->index);
         dref_text_format(backend->gpu.pci_id, sizeof backend->gpu.pci_id, "%d", worker->index);
     }
+    backend->gpu.has_graphs = sim_world.has_graphs[worker->index];
+    backend->graphs = backend->gpu.has_graphs ? &sim_graph_ops : NULL;
     if (kind == SIM_GROUP_GPU) {
         dref_text_format(backend->gpu.nccl, sizeof backend->gpu.nccl, "simulated");
         backend->groups = &sim_group_ops;

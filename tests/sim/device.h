@@ -3,7 +3,7 @@
 #ifndef DREF_TESTS_SIM_DEVICE_H
 #define DREF_TESTS_SIM_DEVICE_H
 
-#include "backends/group.h"
+#include "backends/graph.h"
 #include "tests/sim/world.h"
 
 struct dref_memory {
@@ -20,6 +20,7 @@ enum {
 typedef struct sim_work {
     struct sim_work *next;
     uint64_t ticket;
+    size_t node;
     sim_run *run; /* of the command that queued it, or NULL */
 
     /* False if the work must wait; whoever ends that calls sim_device_stir. */
@@ -39,8 +40,17 @@ dref_status sim_device_queue(dref_backend *backend, const sim_work *work, bool i
                              dref_error *err);
 void sim_device_stir(dref_backend *backend);
 
+/* The two halves of a launch: what it takes from its binding, and queueing it. */
+int sim_binding_scalar(const struct dref_binding *binding);
+dref_status sim_device_launch(dref_backend *backend, const dref_launch_memory *memory, int scalar,
+                              dref_error *err);
+
 /* Fills the work's target with garbage, and has it fail unless `cause` is NULL. */
 void sim_work_spoil(sim_work *work, const dref_error *cause);
+
+/* ---- graph.c ---- */
+
+extern const dref_graph_ops sim_graph_ops;
 
 /* ---- group.c ---- */
 

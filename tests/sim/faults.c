@@ -184,9 +184,9 @@ void sim_faults_tempt(void)
         sim_after(sim_span(50 * DREF_MICROSECOND, 20 * DREF_MILLISECOND), strike, NULL);
 }
 
-void sim_faults_tempt_at(int worker)
+void sim_faults_tempt_at(int worker, int odds)
 {
-    if (faults.allowed_count > 0 && sim_one_in(2 * faults.odds))
+    if (faults.allowed_count > 0 && sim_one_in(odds))
         sim_after(sim_span(DREF_MICROSECOND, 50 * DREF_MICROSECOND), strike, sim_worker_at(worker));
 }
 

@@ -11,6 +11,7 @@ typedef struct share {
     struct share *next;
     dref_group *group;
     const sim_op *op;
+    const sim_op *capture; /* as in sim_worker */
     int turn;
     dref_group_work work;
     dref_group_lane lanes[SIM_MAX_WORKERS];
@@ -180,6 +181,7 @@ static bool end_badly(sim_work *work, const dref_error *cause)
     sim_trace("the group's work for #%d ends in garbage%s",
               ((const share *)work->subject)->op->number, cause ? "" : ", unawares");
     sim_tallies[cause ? SIM_GROUP_ABORTED : SIM_GROUP_SPILLED]++;
+    sim_tallies[SIM_GRAPH_ABORTED] += work->run->was_in_graph;
     sim_trouble_note();
     work->run->was_aborted = true;
     sim_work_spoil(work, cause);
@@ -206,6 +208,8 @@ static bool perform(sim_work *work)
         const share *other = counterpart(own, index);
         if (other && other->op != own->op)
             sim_fail("a group has matched %s with #%d", sim_op_text(own->op), other->op->number);
+        if (other && other->capture != own->capture)
+            sim_fail("the members of a group do %s by different graphs", sim_op_text(own->op));
         if (!other || !other->has_arrived)
             return other && is_broken(other->group) && sim_one_in(2) && end_badly(work, NULL);
     }
@@ -225,6 +229,7 @@ static dref_status queue(dref_group *group, const dref_group_work *work, dref_er
     *own = (share){.next = group->shares,
                    .group = group,
                    .op = sim_this_worker()->op,
+                   .capture = sim_this_worker()->capture,
                    .turn = group->shares ? group->shares->turn + 1 : 0,
                    .work = *work};
     memcpy(own->lanes, work->lanes, (size_t)work->count * sizeof *work->lanes);

@@ -41,6 +41,7 @@ typedef struct sim_lineup {
     int size;
     int workers[SIM_MAX_WORKERS];
     bool has_gpu;
+    bool has_graphs;
 } sim_lineup;
 
 typedef struct sim_session {
@@ -102,12 +103,13 @@ typedef struct sim_run {
     const sim_life *life;     /* NULL if none ran it */
     const sim_life *uploader; /* the one that took its first piece */
     uint64_t began_at;
+    bool was_in_graph;
     bool was_halted;
     bool was_starved;
     bool faulted;         /* its kernel wrote garbage, and said so */
     bool was_aborted;     /* its work in a group of devices wrote garbage */
     dref_status shortage; /* the lack of memory that the worker reported */
-    bool has_answered;
+    bool has_answered;    /* for a slice: it was finished */
     dref_status answer;
 } sim_run;
 

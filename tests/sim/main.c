@@ -35,8 +35,10 @@ static void choose_lineup(sim_lineup *lineup, int size, bool is_shuffled)
     }
 
     lineup->size = size;
-    for (int rank = 0; rank < size; rank++)
+    for (int rank = 0; rank < size; rank++) {
         lineup->has_gpu |= sim_world.devices[workers[rank]] != SIM_CPU;
+        lineup->has_graphs |= sim_world.has_graphs[workers[rank]];
+    }
 }
 
 static void choose_world(void)
@@ -51,13 +53,16 @@ static void choose_world(void)
 
     int64_t tensor = world->large_odds ? DREF_READ_HEAD : 24;
     int kind = sim_below(5);
+    bool has_graphs = sim_one_in(2);
     for (int index = 0; index < world->worker_count; index++) {
         world->devices[index] = kind < 2 ? SIM_CPU : kind < 4 ? SIM_GROUP_GPU : sim_below(3);
+        world->has_graphs[index] =
+            has_graphs && world->devices[index] != SIM_CPU && !sim_one_in(16);
         world->longest_step[index] = sim_span(10 * DREF_MICROSECOND, 20 * DREF_MILLISECOND);
         world->memory_limits[index] =
             sim_one_in(10) ? (uint64_t)sim_span(4 * tensor, 20 * tensor) : 0;
-        sim_trace("w%d: device kind %d, memory limit %" PRIu64, index, world->devices[index],
-                  world->memory_limits[index]);
+        sim_trace("w%d: device kind %d, graphs %d, memory limit %" PRIu64, index,
+                  world->devices[index], world->has_graphs[index], world->memory_limits[index]);
     }
 
     world->session_memory_limit = sim_one_in(10) ? (uint64_t)sim_span(3 * tensor, 10 * tensor) : 0;

@@ -39,11 +39,12 @@ void sim_model_begin_loops(void);
 /* Takes a closing, a slice, or a step whose write has been followed. */
 void sim_model_follow_loop(const sim_op *op);
 
-/* The ranks whose loss can end a collective. In a run that may stop, one that has departed ends
- * every wait in the slice. */
+/* The ranks whose loss can end a collective. A worker that departs from a run, or withdraws from a
+ * vote on a graph, ends every wait in the slice. */
 static inline unsigned sim_model_partners(const sim_op *op)
 {
-    return op->loop && op->loop->outline->may_stop ? ~0U : op->on;
+    return op->loop && (op->loop->outline->may_stop || op->session->lineup->has_graphs) ? ~0U
+                                                                                        : op->on;
 }
 
 #endif

@@ -85,6 +85,14 @@ static bool has_faulted(const sim_op *op)
     return false;
 }
 
+static bool is_divided(const sim_op *op)
+{
+    bool ways[2] = {0};
+    for (int rank = 0; op->verb >= SIM_ALLREDUCE && rank < SIM_MAX_WORKERS; rank++)
+        ways[op->runs[rank].was_in_graph] |= op->runs[rank].life && sim_op_is_on(op, rank);
+    return ways[false] && ways[true];
+}
+
 /* A barrier passes on the claims of its members, which have no input. */
 static sim_cell outcome_of(const sim_op *op, int rank)
 {
@@ -101,6 +109,7 @@ static sim_cell outcome_of(const sim_op *op, int rank)
  * have no order. */
 static void follow_step(const sim_op *op)
 {
+    sim_tallies[SIM_GRAPH_DIVIDED] += is_divided(op);
     for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
         course *self = course_of(op, rank);
         if (self && has_faulted(op) && sim_model_is_calm(op))
@@ -383,13 +392,18 @@ static void finish_slice(const sim_op *slice, const sim_op *claimers, int rank, 
     }
     if (slice->is_last && self->may_go_on && self->done < loop->repeat)
         end_early(slice, claimers, rank, self);
+}
 
-    for (int i = 0; i < loop->outline->capture_count; i++) {
-        const sim_capture *capture = &loop->outline->captures[i];
-        if (capture->writers) {
-            sim_model_reach(capture->reg, slice, rank);
-            sim_model_stamp(capture->reg, slice, rank);
-        }
+/* A slice counts as a write, whatever it has done. Each rank had the register before that. */
+static void stamp(const sim_op *slice, const sim_register *reg)
+{
+    for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
+        if (slice->runs[rank].life)
+            sim_model_reach(reg, slice, rank);
+    }
+    for (int rank = 0; rank < SIM_MAX_WORKERS; rank++) {
+        if (slice->runs[rank].has_answered)
+            sim_model_stamp(reg, slice, rank);
     }
 }
 
@@ -415,6 +429,11 @@ static void follow_slice(const sim_op *slice)
                      sim_op_text(slice->loop->run), first->done, self->done);
     }
 
+    const sim_outline *outline = slice->loop->outline;
+    for (int i = 0; i < outline->capture_count; i++) {
+        if (outline->captures[i].writers)
+            stamp(slice, outline->captures[i].reg);
+    }
     if (slice->is_last)
         *sim_model_exposure(slice->session) = (sim_causes){0};
 }

@@ -9,6 +9,10 @@
 #include "common/text.h"
 #include "tests/sim/world.h"
 
+enum {
+    BALLOT_ODDS = 40 /* that a fault strikes */
+};
+
 struct dref_peer {
     dref_peer *next;
     dref_peers *owner;
@@ -241,8 +245,8 @@ dref_status dref_peer_post(dref_peer *peer, dref_message *message, const dref_so
 
     /* The votes that end an iteration belong to no step. One that only some hear divides a run. */
     const sim_worker *worker = peer->owner->worker;
-    if (worker->slice && !worker->op && !worker->replay)
-        sim_faults_tempt_at(worker->index);
+    if (worker->slice && !worker->op && !worker->replay && !worker->election)
+        sim_faults_tempt_at(worker->index, BALLOT_ODDS);
 
     sim_socket_send(peer->socket, &sent);
     *out_posted = true;

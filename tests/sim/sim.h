@@ -118,6 +118,11 @@ uint64_t sim_fingerprint(void);
     X(REPLAY_LEFT, "iterations that left their itinerary")                                         \
     X(REPLAY_FAULT, "faults on an itinerary")                                                      \
     X(REPLAY_GROUP_WORK, "collectives queued on devices from an itinerary")                        \
+    X(GRAPH_CAPTURED, "graphs captured")                                                           \
+    X(GRAPH_REPLAYED, "iterations replayed as graphs")                                             \
+    X(GRAPH_FAULT, "faults in a graph")                                                            \
+    X(GRAPH_ABORTED, "collectives aborted in a graph")                                             \
+    X(GRAPH_DIVIDED, "iterations that one member replayed as a graph and another did not")         \
     X(EMITTED_VALUE, "values emitted")                                                             \
     X(EMITTED_CLAIM, "claims emitted")                                                             \
     X(STEP_NAMED, "errors that had to name an iteration and a step")

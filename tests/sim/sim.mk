@@ -6,7 +6,7 @@
 SIM := $(BUILD)/tests/sim/sim
 SIM_WRAPPED := clock_gettime poll pthread_create pthread_join pthread_setname_np \
 	pthread_cond_signal pthread_cond_wait pthread_cond_clockwait dref_step_run dref_library_tune \
-	dref_run_program_slice dref_replay_run dref_replay_recover dref_pool_alloc
+	dref_run_program_slice dref_replay_run dref_replay_recover dref_graphing_try dref_pool_alloc
 SIM_INPUTS = $(BUILD)/obj/tests/sim/main.o $(call objects,tests/sim) $(call archive,controller) $(worker)
 SIM_FLAGS = $(DAEMON_LIBS) $(SIM_WRAPPED:%=-Wl,--wrap=%)
 

@@ -1,9 +1,10 @@
 /* Runs of programs, as a worker goes through them. Each slice gives its steps their places in the
  * history. Those that go one by one then pass through worker.c as commands do; those that follow an
- * itinerary are entered here, as far as the worker has got. */
+ * itinerary or a graph are entered here, as far as the worker has got. */
 #include <inttypes.h>
 
 #include "tests/sim/world.h"
+#include "worker/graphing.h"
 #include "worker/iteration.h"
 #include "worker/run.h"
 
@@ -35,7 +36,7 @@ sim_op *sim_slices_find_step(const sim_worker *worker, const dref_step *step)
 
 static void enter_replayed(sim_worker *worker, int count)
 {
-    const dref_iteration *iteration = worker->replay;
+    const dref_iteration *iteration = worker->replay ? worker->replay : worker->election;
     int rank = iteration->roster->rank;
 
     for (; worker->replayed_steps < count; worker->replayed_steps++) {
@@ -44,6 +45,7 @@ static void enter_replayed(sim_worker *worker, int count)
         if (op->sequence != iteration->sequence + (uint64_t)op->step)
             sim_fail("%s has two places in the order", sim_op_text(op));
         sim_worker_take_up(worker, op, rank);
+        worker->run->was_in_graph = !worker->replay;
     }
 }
 
@@ -105,6 +107,52 @@ dref_status sim_pool_alloc(dref_pool *pool, size_t size, dref_buffer **out_buffe
     if (self->run)
         self->run->shortage = status;
     return status;
+}
+
+/* ---- Graphs ---- */
+
+const sim_op *sim_slices_find_closing(const sim_worker *worker)
+{
+    const sim_loop *loop = worker->slice->loop;
+    return sim_loop_op(loop, worker->election->place.iteration, loop->outline->step_count);
+}
+
+static bool needs_node(const sim_op *op, int rank, bool of_group)
+{
+    bool launches = op->verb == SIM_ADD || op->verb == SIM_BUMP || op->verb == SIM_TEST;
+    bool exchanges =
+        op->verb >= SIM_ALLREDUCE && op->verb <= SIM_SEND && __builtin_popcount(op->on) > 1;
+    return sim_op_is_on(op, rank) && (of_group ? exchanges : launches);
+}
+
+void sim_slices_advance(sim_worker *worker, bool to_group)
+{
+    do {
+        if (worker->replayed_steps == worker->slice->loop->outline->step_count)
+            sim_fail("a graph of w%d has a node for no step", worker->index);
+        enter_replayed(worker, worker->replayed_steps + 1);
+    } while (!needs_node(worker->op, worker->election->roster->rank, to_group));
+}
+
+bool sim_graphing_try(dref_iteration *iteration, bool is_bound) SIM_WRAPS(dref_graphing_try);
+bool sim_real_graphing_try(dref_iteration *iteration, bool is_bound) SIM_WRAPPED(dref_graphing_try);
+
+bool sim_graphing_try(dref_iteration *iteration, bool is_bound)
+{
+    sim_worker *self = sim_this_worker();
+    self->election = iteration;
+    self->replayed_steps = 0;
+
+    bool is_replayed = sim_real_graphing_try(iteration, is_bound);
+    if (is_replayed)
+        enter_replayed(self, self->slice->loop->outline->step_count);
+
+    self->election = NULL;
+    self->op = NULL;
+    self->run = NULL;
+    if (is_replayed)
+        sim_worker_pass_time(self);
+    return is_replayed;
 }
 
 /* ---- Slices ---- */

@@ -270,6 +270,16 @@ static void wind_up(user *self)
     self->waits = true;
 }
 
+/* Names are followed by the controller's answers, and one who has closed may get none. */
+static bool is_naming(const sim_client *client)
+{
+    for (int i = 0; i < SIM_MAX_REQUESTS; i++) {
+        if (client->requests[i].op && client->requests[i].op->verb >= SIM_KEEP)
+            return true;
+    }
+    return false;
+}
+
 static void do_deed(user *self, int deed)
 {
     sim_handle *handle = sim_workload_choose_handle(&self->client);
@@ -282,7 +292,7 @@ static void do_deed(user *self, int deed)
         self->flood_left = 60 + sim_below(sim_one_in(4) ? 200 : 30);
     } else if (deed == SEARCH && handle) {
         sim_client_search(&self->client, handle);
-    } else if (deed == CLOSE) {
+    } else if (deed == CLOSE && !is_naming(&self->client)) {
         sim_client_close(&self->client);
     } else if (deed == RECORD && handle) {
         record(&self->client, slot);
@@ -391,7 +401,7 @@ void sim_workload_run(void)
     workload.name_count = 1 + sim_below(SIM_NAMES);
     workload.subset_odds = 3 + sim_below(12);
     workload.patience_odds = 1 + sim_below(3);
-    bool has_programs = sim_one_in(2);
+    bool has_programs = sim_world.lineups[0].has_graphs || sim_one_in(3);
     for (int deed = 0; deed < DEED_COUNT; deed++) {
         int factor = deed == SIM_PUT || deed == SIM_READ ? 1 + sim_below(2) : sim_below(4);
         if (deed == SIM_RUN || deed == RECORD)

@@ -21,6 +21,7 @@ typedef struct sim_settings {
     int worker_count;
     bool is_remote; /* workers behave as on TCP */
     sim_device_kind devices[SIM_MAX_WORKERS];
+    bool has_graphs[SIM_MAX_WORKERS];
     uint64_t memory_limits[SIM_MAX_WORKERS]; /* or 0 */
     uint64_t session_memory_limit;           /* or 0 */
     int64_t longest_step[SIM_MAX_WORKERS];
@@ -68,9 +69,12 @@ typedef struct sim_worker {
 
     const sim_op *op; /* the command in hand, or NULL */
     sim_run *run;
-    const sim_op *slice;                 /* in hand, or NULL */
-    const struct dref_iteration *replay; /* or NULL: the iteration that follows an itinerary */
-    int replayed_steps;                  /* of that, which are in the history */
+    const sim_op *slice;                   /* in hand, or NULL */
+    const struct dref_iteration *replay;   /* or NULL: the iteration that follows an itinerary */
+    int replayed_steps;                    /* of that, which are in the history */
+    const struct dref_iteration *election; /* or NULL: the one that may be replayed as a graph */
+    const sim_op *capture; /* or NULL: the closing at which the graph in hand was made */
+    size_t node;           /* of that graph: what a fault would be put down to */
 } sim_worker;
 
 static inline sim_worker *sim_this_worker(void)
@@ -104,6 +108,11 @@ sim_op *sim_slices_find_step(const sim_worker *worker, const dref_step *step);
 /* Steps that follow an itinerary pass no hook. Call this before using the command in hand. */
 void sim_slices_catch_up(sim_worker *worker);
 
+/* In an election: the closing of its iteration; and, for a graph's next node, takes up the next
+ * step that launches a kernel, or else the next that gives a group work. */
+const sim_op *sim_slices_find_closing(const sim_worker *worker);
+void sim_slices_advance(sim_worker *worker, bool to_group);
+
 /* ---- peers.c ---- */
 
 /* Breaks the worker's links to the others, and takes no more calls. Accepts NULL. */
@@ -117,7 +126,7 @@ void sim_faults_begin(void);
 void sim_faults_tempt(void);
 
 /* The same, for a fault that strikes this worker before what it has just sent can arrive. */
-void sim_faults_tempt_at(int worker);
+void sim_faults_tempt_at(int worker, int odds);
 
 /* No fault strikes from now on; and whether the effects of the earlier ones are over. */
 void sim_faults_end(void);
