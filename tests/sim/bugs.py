@@ -80,8 +80,8 @@ BUGS = [
         "settling",
         "another session may use an unsettled write",
         "controller/fences.c",
-        "settle_writers(core, client, command->inputs, command->input_count);",
-        "",
+        "settle_writer(core, client, command->inputs[i].reg);",
+        ";",
     ),
     Bug(
         "settling",
@@ -145,7 +145,7 @@ BUGS = [
         "stamps",
         "workers do not stamp what they write",
         "worker/estate.c",
-        "stamp(estate, changed[i].reg, sequence);",
+        "dref_estate_stamp_one(estate, changed[i].reg, sequence);",
         ";",
     ),
     Bug(
