@@ -102,6 +102,70 @@ def test_a_sessions_text(session, limit):
         session.sync()
 
 
+# ---- Programs ----
+
+
+@tries("Steps of a program")
+def test_steps(session, limit):
+    x = session.put(X)
+    with session.record() as p:
+        for _ in range(limit):
+            x += 1
+        with raises("limit_exceeded", f"{limit} steps"):
+            x += 1
+
+    p.run(repeat=3)
+    np.testing.assert_array_equal(x.get(), X + 3 * limit)
+
+
+@tries("Registers that a program captures")
+def test_captures(session, limit):
+    total, *others, spare = (session.zeros(1, "i64") + 1 for _ in range(limit + 1))
+    with session.record() as p:
+        for other in others:
+            total += other
+        with raises("limit_exceeded", f"{limit} registers"):
+            total += spare
+
+    p.run(repeat=2)
+    assert total.get() == 1 + 2 * len(others)
+
+
+@tries("Parameters of a program")
+def test_parameters(session, limit):
+    values = {f"p{index}": index for index in range(limit)}
+    with session.record(*values) as p:
+        p.emit(getattr(p, f"p{limit - 1}"))
+    assert list(p.run(**values)) == [limit - 1]
+    with raises("limit_exceeded", f"{limit} parameters"), session.record(*values, "more"):
+        pass
+
+
+@tries("A session's programs")
+def test_a_sessions_programs(session, limit):
+    def record():
+        with session.record() as p:
+            return p
+
+    kept = [record() for _ in range(limit // 4096)]
+    with raises("limit_exceeded", "32 MiB"):
+        record()
+    kept.pop()
+    assert record().run().wait() == 1
+
+
+@tries("An emitted value")
+def test_an_emitted_value(session, limit):
+    x = session.zeros(limit, "u8")
+    with session.record() as p:
+        p.emit(x)
+    assert next(p.run()).shape == (limit,)
+
+    session.zeros(limit + 1, "u8", out=x)
+    with raises("limit_exceeded", "16 MiB"):
+        next(p.run())
+
+
 # ---- Files ----
 
 

@@ -233,8 +233,6 @@ def test_misuse_is_named(session):
             session.record(name)
     with raises("invalid_argument", "two parameters"):
         session.record("a", "a")
-    with raises("limit_exceeded", "at most 64"), session.record(*(f"p{i}" for i in range(65))):
-        pass
 
     with session.record("pos") as p:
         with raises("invalid_argument", "already"), session.record():
@@ -255,32 +253,6 @@ def test_misuse_is_named(session):
         p.run(pos=1.5)
     with raises("invalid_argument", "has ended"):
         p.emit(session.put(X))
-
-
-def test_a_program_that_is_too_long_is_refused_and_keeps_its_steps(session):
-    x = counter(session)
-    steps = 0
-    with session.record() as p, raises("limit_exceeded", "16000 steps"):
-        while True:
-            x += 1
-            steps += 1
-
-    p.run(repeat=3)
-    assert steps > 10000
-    assert x.get() == 3 * steps
-
-
-def test_programs_count_against_a_quota(session):
-    kept = []
-    with raises("limit_exceeded", "32 MiB"):
-        while True:
-            with session.record() as p:
-                kept.append(p)
-
-    del kept[:2]
-    with session.record() as p:
-        pass
-    assert p.run().wait() == 1
 
 
 # ---- emit ----
@@ -326,14 +298,6 @@ def test_a_run_waits_for_its_reader_but_not_if_something_else_is_awaited(session
         paused_at = theirs.get()
         assert next(value[0] for value in run if value[0] > paused_at + 20) == paused_at + 21
         run.cancel()
-
-
-def test_too_large_a_value_is_not_emitted(session):
-    x = session.zeros((17 << 20) // 4)
-    with session.record() as p:
-        p.emit(x)
-    with raises("limit_exceeded", "16 MiB"):
-        next(p.run())
 
 
 # ---- stop_if ----
