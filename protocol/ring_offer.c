@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -176,9 +177,21 @@ static dref_status hand_over(const dref_ring_ticket *ticket, int memory, int *ou
     return DREF_OK;
 }
 
+/* A memfd counts as a file, and one that outgrows the limit on those raises SIGXFSZ. */
+static dref_status check_file_limit(size_t size, dref_error *err)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur)
+        return DREF_OK;
+    return dref_fail(err, DREF_LIMIT_EXCEEDED,
+                     "%zu bytes of shared memory exceed the limit on a file's size", size);
+}
+
 dref_status dref_ring_offer_leave(const dref_ring_ticket *ticket, const char *name, size_t size,
                                   dref_handover *out_handover, dref_error *err)
 {
+    DREF_TRY(check_file_limit(size, err));
+
     int memory = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (memory < 0 || ftruncate(memory, (off_t)size) != 0 ||
         fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)

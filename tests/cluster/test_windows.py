@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import re
+import resource
 import secrets
 import signal
 import socket
@@ -153,6 +154,20 @@ def test_the_worker_may_be_another_users(daemons, monkeypatch):
     assert Path(f"/proc/{daemons.processes['w0'].pid}").stat().st_uid == 65534
     with daemons.connect() as session:
         assert_uses_windows(session, [0])
+
+
+def test_a_limit_on_the_size_of_files_only_keeps_memory_from_being_shared(daemons):
+    def limit(name, size):
+        resource.prlimit(daemons.processes[name].pid, resource.RLIMIT_FSIZE, (size, size))
+
+    daemons.start(2)
+    limit("w1", WINDOW_SIZE - 1)
+    with daemons.connect() as session:
+        assert_uses_windows(session, [0])
+
+    limit("controller", 512 << 10)
+    with daemons.connect() as session:
+        assert [client["link"] for client in session.status()["clients"]] == ["ipc"]
 
 
 def test_a_worker_has_only_so_many(daemons):
