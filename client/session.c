@@ -64,7 +64,7 @@ void dref_session_end(dref_session *session, const dref_error *cause)
     session->ending = *cause;
     dref_link_close(session->link);
     for (int rank = 0; rank < session->size; rank++)
-        dref_windows_close(session, rank);
+        dref_windows_drop(session, rank);
     pthread_cond_broadcast(&session->changed);
 }
 
@@ -224,7 +224,7 @@ static dref_status handle(dref_session *session, const dref_message *message, dr
         return DREF_OK;
     case DREF_MESSAGE_LOST:
         dref_failures_add(&session->failures, message->notice.error);
-        dref_windows_close(session, message->notice.error->worker);
+        dref_windows_drop(session, message->notice.error->worker);
         dref_futures_lose(session, message->notice.error);
         return DREF_OK;
     case DREF_MESSAGE_ANSWER:

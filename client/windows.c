@@ -83,7 +83,7 @@ bool dref_windows_answer(dref_session *session, const dref_answer *answer)
     return true;
 }
 
-void dref_windows_close(dref_session *session, int rank)
+void dref_windows_drop(dref_session *session, int rank)
 {
     dref_rank_window *window = window_of(session, rank);
     if (!window)

@@ -51,6 +51,6 @@ dref_view dref_windows_collect(struct dref_session *session, const dref_transfer
 bool dref_windows_answer(struct dref_session *session, const dref_answer *answer);
 
 /* A worker that is lost may yet wake and write to its window, so it gets a new one. */
-void dref_windows_close(struct dref_session *session, int rank);
+void dref_windows_drop(struct dref_session *session, int rank);
 
 #endif
