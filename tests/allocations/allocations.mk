@@ -14,4 +14,4 @@ $(TALLY): $(BUILD)/obj/tests/allocations/tally.o
 	@echo "LINK $@"
 	@$(LINK) -shared $^ -o $@
 
-check-cluster: $(STARVE) $(if $(SANITIZE),,$(TALLY))
+check-cluster check-no-shm: $(STARVE) $(if $(SANITIZE),,$(TALLY))

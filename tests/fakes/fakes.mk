@@ -85,9 +85,9 @@ check-nvrtc: $(REAL_NVRTC)
 
 # The sanitized pass makes the same kernels.
 ifeq ($(WITH_CUDA)$(SANITIZE),yes)
-check-fakes check-cluster check-conformance: export DREF_FAKE_KEEP = $(KEPT)
-check-fakes check-cluster check-conformance: | forget-kernels
-check-cluster: $(REAL_NVRTC)
+check-fakes check-cluster check-conformance check-no-shm: export DREF_FAKE_KEEP = $(KEPT)
+check-fakes check-cluster check-conformance check-no-shm: | forget-kernels
+check-cluster check-no-shm: $(REAL_NVRTC)
 check:
 	$(SUBMAKE) check-nvrtc
 endif
