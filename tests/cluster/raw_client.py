@@ -8,7 +8,7 @@ from support import PATIENCE
 
 HELLO, CONNECT, SESSION, LEASE, REPORT, KEEP, FORGET, CLOSE = 0, 4, 5, 7, 18, 19, 21, 22
 FREE, ALLOC, RESHAPE, READ, RELEASE, SYNC, CANCEL = 64, 67, 71, 77, 78, 79, 81
-FETCH, COMMIT, WINDOW, FILL = 16, 66, 89, 90
+FETCH, UPLOAD, COMMIT, WINDOW, FILL = 16, 65, 66, 89, 90
 BORROW, LAST, FRESH = range(3)
 TENSOR, F32 = 1, 3
 
@@ -20,6 +20,8 @@ def pack(value):
         return bytes([value]) if value < 128 else b"\xcf" + value.to_bytes(8, "big")
     if isinstance(value, str):
         return bytes([0xD9, len(value)]) + value.encode()
+    if isinstance(value, bytes):
+        return bytes([0xC4, len(value)]) + value
     return bytes([0x90 + len(value)]) + b"".join(map(pack, value))
 
 

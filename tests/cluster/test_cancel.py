@@ -1,8 +1,11 @@
 """Cancelling queued commands, beyond scenario 4."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
+import raw_client as raw
 from scenarios import X, held, join, start
 from support import wait_until
 
@@ -32,6 +35,23 @@ def test_a_write_that_every_rank_skipped_can_be_rolled_back(daemons, session):
     assert x.error().code == "cancelled"
     x.rollback()
     np.testing.assert_array_equal(x.get(1), X)
+
+
+def test_a_put_that_ends_after_a_cancel_is_whole(daemons, session):
+    """Another thread's cancel may fall between two of its pieces."""
+    array = np.arange(100, dtype=np.float32)
+    header = [raw.TENSOR, [raw.F32, array.size]]
+    pieces = [raw.command(raw.UPLOAD, 1, header, 4 * i, x.tobytes()) for i, x in enumerate(array)]
+
+    with contextlib.closing(raw.RawClient(daemons)) as client:
+        with held(daemons, "w0", "w1"):
+            client.push(b"".join([*pieces[:-1], raw.command(raw.CANCEL), pieces[-1]]))
+            client.push(raw.command(raw.COMMIT, 1, outputs=[(client.reg + 1, raw.FRESH)]))
+            client.push(raw.frame(raw.KEEP, 1, "x", client.reg + 1))
+            session.status()
+
+        wait_until(lambda: "x" in session.names(), "the name")
+        np.testing.assert_array_equal(session.open("x").get(concat=0), np.tile(array, 2))
 
 
 @pytest.mark.slow
