@@ -34,9 +34,12 @@ def ours(s):
         y *= 0
         program.run().wait()
         start = time.perf_counter()
-        program.run(repeat=repeats).wait()
+        done = program.run(repeat=repeats).wait()
         s.sync()
-        return (time.perf_counter() - start) / repeats, digest(y.get(s.num_workers - 1))
+        seconds = time.perf_counter() - start
+
+        assert done == repeats
+        return seconds / repeats, digest(y.get(s.num_workers - 1))
 
     return turn
 

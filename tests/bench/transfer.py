@@ -30,6 +30,7 @@ def our_timers(s, array):
 
     def put():
         held.pop().free()
+        np.add(array, 1, out=array)  # or that memory would hold the right bytes already
         start = time.perf_counter()
         held.append(s.put(array))
         s.sync()
