@@ -83,9 +83,10 @@ static void cancel(dref_run *run)
     run->is_cancelled = true;
 }
 
-static void regulate(dref_run *run)
+/* Only the run that has just emitted may be paused. An earlier one is over, and to pause it would
+ * be to forget which one holds the session up. */
+static void restrain(dref_run *run)
 {
-    run->pause_at = DREF_MIN_OF(run->pause_at, run->unread + LEAD);
     if (run->is_cancelled)
         return;
 
@@ -96,9 +97,14 @@ static void regulate(dref_run *run)
         cancel(run);
     } else if (run->session->paused != run && run->unread > run->pause_at) {
         steer(run, DREF_COURSE_PAUSE);
-    } else if (run->session->paused == run && run->unread < LEAD / 2) {
-        dref_run_resume(run);
     }
+}
+
+static void ease(dref_run *run)
+{
+    run->pause_at = DREF_MIN_OF(run->pause_at, run->unread + LEAD);
+    if (run->session->paused == run && run->unread < LEAD / 2)
+        dref_run_resume(run);
 }
 
 /* ---- What comes ---- */
@@ -187,7 +193,7 @@ void dref_runs_deliver(dref_session *session, const dref_emission *emission)
     if (run->has_gap)
         cancel(run);
     else
-        regulate(run);
+        restrain(run);
 }
 
 /* ---- Starting and ending ---- */
@@ -252,9 +258,9 @@ static void drop(dref_run *run, size_t count)
 
 static void destroy(dref_run *run)
 {
-    if (run->session->paused == run)
-        dref_run_resume(run);
     if (run->future) {
+        if (run->session->paused == run)
+            dref_run_resume(run);
         dref_map_remove(&run->session->runs, run->future->request);
         dref_future_discard(run->future);
     }
@@ -380,7 +386,7 @@ static dref_status take_iteration(dref_run *run, dref_value *out_values, dref_er
     }
 
     drop(run, run->emit_count);
-    regulate(run);
+    ease(run);
     return status;
 }
 

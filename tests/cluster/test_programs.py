@@ -300,6 +300,26 @@ def test_a_run_waits_for_its_reader_but_not_if_something_else_is_awaited(session
         run.cancel()
 
 
+def test_reading_an_earlier_run_does_not_leave_a_later_one_paused(session):
+    x, count = session.zeros(9 << 18), counter(session)
+    with session.record() as short:
+        short.emit(x)
+    with session.record() as long:
+        count += 1
+        long.emit(x)
+
+    count.keep("count")
+    with dref.connect(session.url, like="count") as other:
+        theirs = other.open("count")
+        other.forget("count")
+        earlier, later = short.run(repeat=3), long.run(repeat=12)
+        wait_until(lambda: theirs.get() > 2, "the later run to get ahead")
+        wait_until(lambda: len({float(theirs.get()) for _ in range(200)}) == 1, "it to pause")
+
+    next(earlier)
+    assert later.wait(timeout=30) == 12
+
+
 # ---- stop_if ----
 
 
