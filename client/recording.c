@@ -160,7 +160,7 @@ dref_status dref_recording_take(dref_program *program, dref_message *message, dr
         return add_step(program, command, err);
     if (command->request)
         return dref_fail(err, DREF_INVALID_ARGUMENT,
-                         "a %s cannot be done while recording, since nothing runs yet%s",
+                         "%s cannot be used while recording, since nothing runs yet%s",
                          dref_command_name(command),
                          command->op == DREF_OPCODE_READ ? "; emit the value instead" : "");
     if (command->output_count > 0 && command->op != DREF_OPCODE_DEFINE)

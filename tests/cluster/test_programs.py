@@ -227,6 +227,15 @@ def test_a_recording_that_raises_leaves_nothing(session):
         p.run()
 
 
+def test_a_program_cannot_be_freed_from_under_its_recording(session):
+    x = counter(session)
+    with session.record() as p:
+        with raises("invalid_argument", "while it is being recorded"):
+            p.free()
+        x += 1
+    assert x.get() == 0
+
+
 def test_misuse_is_named(session):
     for name in ("repeat", "run", "_x", "a b", ""):
         with raises("invalid_argument", "cannot be named"):
@@ -249,8 +258,14 @@ def test_misuse_is_named(session):
     ]:
         with raises(code, words):
             p.run(**arguments)
-    with pytest.raises(TypeError):
-        p.run(pos=1.5)
+    for words, arguments in [
+        ("parameter 'pos' must be an int, not float", {"pos": 1.5}),
+        ("parameter 'pos' must be an int, not bool", {"pos": True}),
+        ("repeat must be an int or None, not float", {"pos": 0, "repeat": 1e6}),
+        (r"step\['pos'\] must be an int, not float", {"pos": 0, "step": {"pos": 0.5}}),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            p.run(**arguments)
     with raises("invalid_argument", "has ended"):
         p.emit(session.put(X))
 

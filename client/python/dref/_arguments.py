@@ -35,13 +35,18 @@ def text(name: str, takes: str, value: str | None) -> str | None:
     return value
 
 
+def integer(name: str, value: int, takes: str = "an int") -> int:
+    """Anything that can index, but a bool."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise _wrong_type(name, takes, value)
+    return operator.index(value)
+
+
 def positive(name: str, value: int | None, takes: str = "an int") -> int:
     """libdref spells "the default" as 0, where Python has None."""
     if value is None:
         return 0
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise _wrong_type(name, takes, value)
-    if operator.index(value) < 1:
+    if integer(name, value, takes) < 1:
         raise Error("invalid_argument", f"{name} must be at least 1, not {value}")
     return value
 

@@ -34,16 +34,19 @@ class Program:
         self._names = names
         self._listing: Listing | None = None
         self._absence: str | None = None
+        self._is_recording = False
 
     def __enter__(self) -> Self:
         if self._absence:
             raise Error("invalid_argument", "a program is recorded only once")
         self._listing, parameters = self._session._record(len(self._names))
         self._absence = "the program has been freed"
+        self._is_recording = True
         vars(self).update(zip(self._names, parameters, strict=True))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._is_recording = False
         if kind is not None:
             self._listing = None
             self._absence = "the program's recording has failed"
@@ -87,11 +90,16 @@ class Program:
             if name not in values:
                 raise Error("invalid_argument", f"parameter {name!r} needs a value")
 
-        firsts = tuple(values[name] for name in self._names)
-        return Run(self._kept().run(repeat, firsts, tuple(steps.get(n, 0) for n in self._names)))
+        if repeat is not None:
+            repeat = _arguments.integer("repeat", repeat, "an int or None")
+        firsts = tuple(_arguments.integer(f"parameter {n!r}", values[n]) for n in self._names)
+        strides = tuple(_arguments.integer(f"step[{n!r}]", steps.get(n, 0)) for n in self._names)
+        return Run(self._kept().run(repeat, firsts, strides))
 
     def free(self) -> None:
         """Drops the program, and its hold on what it captured. Runs that are queued go on."""
+        if self._is_recording:
+            raise Error("invalid_argument", "a program cannot be freed while it is being recorded")
         self._listing = None
 
 
