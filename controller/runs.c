@@ -109,9 +109,11 @@ static void send_slice(dref_core *core, dref_client *client, const dref_command 
 {
     const dref_kept_program *program = client->run.program;
     dref_clients_introduce(core, client);
-    if (client->has_gpu && slice->run.count > 0)
+
+    /* Even a slice without iterations may claim the captures, and becomes their last writer. */
+    if (client->has_gpu)
         dref_fences_precede_run(core, client, program);
-    else
+    if (slice->run.count == 0)
         dref_fences_settle(core, client, NULL);
 
     dref_order_insert(core, client, slice);

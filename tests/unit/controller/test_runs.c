@@ -328,6 +328,22 @@ START_TEST(a_death_after_the_last_iteration_leaves_none_out)
 }
 END_TEST
 
+START_TEST(a_slice_without_iterations_still_settles_another_sessions_write)
+{
+    ASSERT_OK(request(ALICE, DREF_MESSAGE_KEEP, "x", captured));
+    connect_to(BOB, NULL, 0);
+    ASSERT_OK(request(BOB, DREF_MESSAGE_OPEN, "x", 0));
+    run(REQUEST, ENDLESS);
+
+    dref_operand x = {.reg = captured};
+    order(BOB, (dref_command){DREF_OPCODE_CALL, .outputs = &x, .output_count = 1,
+                              .function.name = "neg"});
+    ends[W0].trace[0] = '\0';
+    steer(REQUEST, DREF_COURSE_CANCEL);
+    ck_assert_str_eq(ends[W0].trace, "fence fence run ");
+}
+END_TEST
+
 Suite *dref_test_suite(void)
 {
     TCase *tests;
@@ -356,5 +372,6 @@ Suite *dref_test_suite(void)
     tcase_add_checked_fixture(gpus, set_up_gpus, tear_down);
     tcase_add_test(gpus, the_answer_comes_after_a_fence);
     tcase_add_test(gpus, a_death_after_the_last_iteration_leaves_none_out);
+    tcase_add_test(gpus, a_slice_without_iterations_still_settles_another_sessions_write);
     return suite;
 }
