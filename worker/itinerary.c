@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "worker/arithmetic.h"
 #include "worker/callee.h"
 #include "worker/group_exchange.h"
 #include "worker/ops.h"
@@ -240,6 +241,23 @@ static dref_status plan_call(planner *self, dref_leg *leg, dref_error *err)
 
 /* ---- Other steps ---- */
 
+static dref_status refuse_scalar(const planner *self, dref_error *err)
+{
+    return dref_fail(err, DREF_UNSUPPORTED, "step %zu writes a scalar", self->index);
+}
+
+static dref_status plan_arithmetic(planner *self, dref_leg *leg, dref_error *err)
+{
+    dref_planned_value result = {0};
+    if (leg->outputs[0].home)
+        return refuse_scalar(self, err);
+    DREF_TRY(dref_arithmetic_run(&self->step, &result.item, err));
+
+    leg->kind = DREF_LEG_ARITHMETIC;
+    leg->outputs[0].value = add_value(self, result);
+    return DREF_OK;
+}
+
 /* A temporary may stand for another value, as long as that will not change. */
 static dref_status plan_sharing(planner *self, dref_leg *leg, dref_error *err)
 {
@@ -247,7 +265,7 @@ static dref_status plan_sharing(planner *self, dref_leg *leg, dref_error *err)
     dref_planned_output *planned = &leg->outputs[0];
     bool is_tensor = self->forms[0].kind == DREF_KIND_TENSOR;
     if (!input || (planned->home && !is_tensor && self->forms[0].kind != DREF_KIND_ABSENT))
-        return dref_fail(err, DREF_UNSUPPORTED, "step %zu writes a scalar", self->index);
+        return refuse_scalar(self, err);
 
     if (!is_tensor) {
         planned->value = input;
@@ -297,7 +315,8 @@ static dref_status plan_op(planner *self, dref_leg *leg, dref_error *err)
     const dref_command *command = self->step.command;
     switch (command->op) {
     case DREF_OPCODE_CALL:
-        return plan_call(self, leg, err);
+        return dref_is_arithmetic(&self->step) ? plan_arithmetic(self, leg, err)
+                                               : plan_call(self, leg, err);
     case DREF_OPCODE_COLLECTIVE:
         return plan_collective(self, leg, err);
     case DREF_OPCODE_ALLOC:

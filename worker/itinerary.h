@@ -59,6 +59,7 @@ typedef enum dref_leg_kind {
     DREF_LEG_NOTHING, /* its output is another value, or this rank takes no part */
     DREF_LEG_ZERO,
     DREF_LEG_COPY,
+    DREF_LEG_ARITHMETIC,
     DREF_LEG_CALL,
     DREF_LEG_COLLECTIVE,
 } dref_leg_kind;

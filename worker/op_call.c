@@ -1,4 +1,5 @@
 /* Functions: making them, and calling them and the built-ins. */
+#include "worker/arithmetic.h"
 #include "worker/callee.h"
 #include "worker/ops.h"
 #include "worker/tuning.h"
@@ -105,6 +106,9 @@ static dref_status launch(call *self, dref_error *err)
 
 dref_status dref_run_call(dref_step *step, dref_error *err)
 {
+    if (dref_is_arithmetic(step))
+        return dref_arithmetic_run(step, &step->outputs[0], err);
+
     call self;
     self.step = step;
     self.overwrites = 0;

@@ -3,6 +3,7 @@
  * Only the usual case is here. At the first step that goes otherwise, the temporaries are put into
  * the table, and the ordinary claim rules take over for the rest of the iteration. Collectives vote
  * as ever, so each member may follow its itinerary or not, whatever the others do. */
+#include "worker/arithmetic.h"
 #include "worker/group_exchange.h"
 #include "worker/iteration.h"
 #include "worker/itinerary.h"
@@ -196,6 +197,8 @@ static dref_status perform(const dref_itinerary *itinerary, const dref_leg *leg,
 {
     dref_backend *backend = step->shop->backend;
     switch (leg->kind) {
+    case DREF_LEG_ARITHMETIC:
+        return dref_arithmetic_run(step, &leg->outputs[0].value->item, err);
     case DREF_LEG_CALL:
         return launch(itinerary, leg, step, err);
     case DREF_LEG_COLLECTIVE:
@@ -228,13 +231,18 @@ static dref_status send_home(const dref_leg *leg, dref_step *step, dref_error *e
     return DREF_OK;
 }
 
+static void lend_inputs(const dref_leg *leg, dref_step *step)
+{
+    for (size_t i = 0; i < step->command->input_count; i++)
+        step->inputs[i] = leg->inputs[i] ? &leg->inputs[i]->item : NULL;
+}
+
 /* False if the step has a claim, or an output of its own. */
 static bool follow(const dref_itinerary *itinerary, const dref_leg *leg, dref_step *step)
 {
     const dref_backend *backend = step->shop->backend;
     uint64_t start = backend->queued;
-    for (size_t i = 0; i < step->command->input_count; i++)
-        step->inputs[i] = leg->inputs[i] ? &leg->inputs[i]->item : NULL;
+    lend_inputs(leg, step);
 
     dref_error err;
     dref_status status = perform(itinerary, leg, step, &err);
@@ -279,11 +287,30 @@ static void take_parameters(const dref_iteration *iteration)
         program->itinerary->parameters[i].item.scalar.integer = iteration->parameters[i];
 }
 
+static bool do_arithmetic(dref_iteration *iteration)
+{
+    const dref_worker_program *program = iteration->program;
+    for (size_t index = 0; index < program->listing.step_count; index++) {
+        const dref_leg *leg = &program->itinerary->legs[index];
+        if (leg->kind != DREF_LEG_ARITHMETIC)
+            continue;
+
+        dref_step step;
+        dref_iteration_begin_step(iteration, index, &step);
+        lend_inputs(leg, &step);
+        if (dref_arithmetic_run(&step, &leg->outputs[0].value->item, NULL) != DREF_OK)
+            return false;
+    }
+    return true;
+}
+
 bool dref_replay_prepare(dref_iteration *iteration)
 {
     dref_itinerary *itinerary = iteration->program->itinerary;
     dref_pool *pool = iteration->shop->pool;
     take_parameters(iteration);
+    if (!do_arithmetic(iteration))
+        return false;
 
     for (dref_planned_call *call = itinerary->calls; call; call = call->next) {
         if (!prepare(itinerary, call, pool))

@@ -74,6 +74,30 @@ def test_parameters_start_and_step_as_told(session):
     assert_array_equal(log.get(1), [2**62, 10, 0, 3, 0, -4, 0, -11])
 
 
+def test_arithmetic_on_parameters_gives_numbers(session):
+    log, note, offset = session.zeros(16, "i64"), session.task(TASKS, "note"), session.put(1)
+    with session.record("pos") as p:
+        note(log, 2 * p.pos + offset, -(p.pos * p.pos))
+        p.emit((10 - p.pos) / 4)
+
+    assert list(p.run(pos=0, repeat=8, step={"pos": 1})) == [(10 - pos) / 4 for pos in range(8)]
+    offset.set(0)
+    p.run(pos=7, repeat=8, step={"pos": -1})
+    assert_array_equal(log.get(1), -((np.arange(16) // 2) ** 2))
+    assert (offset + 0.5).get() == 0.5
+
+
+def test_arithmetic_that_overflows_names_its_iteration(session):
+    total = session.zeros((), "i64")
+    with session.record("n") as p:
+        total += p.n * 2**60 - p.n * (2**60 - 1)
+
+    with raises("out_of_range", "iteration 8, step 0", "overflows"):
+        p.run(n=0, repeat=9, step={"n": 1}).wait()
+    total.rollback()
+    assert total.get() == sum(range(8))
+
+
 def test_captures_are_read_at_run_time_whatever_their_shape(session):
     x = session.put(X)
     with session.record() as p:
