@@ -13,14 +13,14 @@ enum {
 dref_status dref_encode(dref_bytes *frames, const dref_message *message, dref_error *err);
 
 /* Where in `frames` these bytes are yet to be copied to. */
-typedef struct dref_hole {
+typedef struct dref_frame_hole {
     size_t position;
     dref_view bytes;
-} dref_hole;
+} dref_frame_hole;
 
 /* The same, but leaves a hole in place of a large run of bytes, if the message has one. */
-dref_status dref_encode_around(dref_bytes *frames, const dref_message *message, dref_hole *out_hole,
-                               dref_error *err);
+dref_status dref_encode_around(dref_bytes *frames, const dref_message *message,
+                               dref_frame_hole *out_hole, dref_error *err);
 
 /* The size of the frame that starts at `prefix`, the prefix included. */
 static inline size_t dref_frame_size(const char *prefix)

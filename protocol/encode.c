@@ -12,7 +12,7 @@ enum {
 /* Every packer here is the head of one of these. */
 typedef struct encoder {
     msgpack_packer packer;
-    dref_hole *hole; /* NULL unless one may be left */
+    dref_frame_hole *hole; /* NULL unless one may be left */
 } encoder;
 
 static dref_status put_field(msgpack_packer *packer, const dref_field *field, const char *owner,
@@ -70,7 +70,7 @@ static dref_status put_bytes(msgpack_packer *packer, const dref_field *field, co
 
     dref_bytes *frames = packer->data;
     msgpack_pack_bin(packer, view->size);
-    *self->hole = (dref_hole){frames->size, *view};
+    *self->hole = (dref_frame_hole){frames->size, *view};
     self->hole = NULL;
     dref_bytes_extend(frames, view->size);
     return DREF_OK;
@@ -236,7 +236,7 @@ static dref_status put_field(msgpack_packer *packer, const dref_field *field, co
     return DREF_OK;
 }
 
-static dref_status put_frame(dref_bytes *frames, const dref_message *message, dref_hole *hole,
+static dref_status put_frame(dref_bytes *frames, const dref_message *message, dref_frame_hole *hole,
                              dref_error *err)
 {
     size_t start = frames->size;
@@ -262,7 +262,7 @@ static dref_status put_frame(dref_bytes *frames, const dref_message *message, dr
     return DREF_OK;
 }
 
-static dref_status encode(dref_bytes *frames, const dref_message *message, dref_hole *hole,
+static dref_status encode(dref_bytes *frames, const dref_message *message, dref_frame_hole *hole,
                           dref_error *err)
 {
     size_t start = frames->size;
@@ -276,9 +276,9 @@ dref_status dref_encode(dref_bytes *frames, const dref_message *message, dref_er
     return encode(frames, message, NULL, err);
 }
 
-dref_status dref_encode_around(dref_bytes *frames, const dref_message *message, dref_hole *out_hole,
-                               dref_error *err)
+dref_status dref_encode_around(dref_bytes *frames, const dref_message *message,
+                               dref_frame_hole *out_hole, dref_error *err)
 {
-    *out_hole = (dref_hole){0};
+    *out_hole = (dref_frame_hole){0};
     return encode(frames, message, out_hole, err);
 }

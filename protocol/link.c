@@ -145,7 +145,7 @@ static bool can_write(const dref_link *link)
 }
 
 /* What the system takes at once need never be copied into the hole. */
-static void write_waiting(dref_link *link, dref_hole hole)
+static void write_waiting(dref_link *link, dref_frame_hole hole)
 {
     dref_bytes empty = link->leaving;
     link->leaving = link->waiting;
@@ -171,7 +171,7 @@ static void write_waiting(dref_link *link, dref_hole hole)
 static void write_flushed(dref_link *link)
 {
     if (link->flushed && can_write(link))
-        write_waiting(link, (dref_hole){0});
+        write_waiting(link, (dref_frame_hole){0});
 }
 
 static void flush_stream(dref_link *link)
@@ -244,7 +244,7 @@ dref_status dref_link_queue(dref_link *link, const dref_message *message, size_t
     dref_bytes *frames = is_on_ring ? &link->lane.frames : &link->waiting;
     size_t start = frames->size;
 
-    dref_hole hole = {0};
+    dref_frame_hole hole = {0};
     dref_status status = !is_on_ring && can_write(link)
                              ? dref_encode_around(frames, message, &hole, err)
                              : dref_encode(frames, message, err);

@@ -90,7 +90,7 @@ static int try_once(void (*start)(nng_stream *, nng_aio *), nng_stream *stream, 
     return result ? result : NNG_ECLOSED;
 }
 
-int dref_stream_try_write(nng_stream *stream, nng_aio *aio, dref_view bytes, dref_hole hole,
+int dref_stream_try_write(nng_stream *stream, nng_aio *aio, dref_view bytes, dref_frame_hole hole,
                           size_t *out_count)
 {
     size_t end = hole.position + hole.bytes.size;

@@ -36,7 +36,7 @@ uint16_t dref_stream_port(struct nng_stream *stream, const char *option);
 /* Both move as many bytes as the system takes or has right now, on the caller's thread, and return
  * nng's result. `aio` has no callback. Not for TLS, nor while nng is doing the same. */
 int dref_stream_try_write(struct nng_stream *stream, struct nng_aio *aio, dref_view bytes,
-                          dref_hole hole, size_t *out_count);
+                          dref_frame_hole hole, size_t *out_count);
 int dref_stream_try_read(struct nng_stream *stream, struct nng_aio *aio, char *room, size_t size,
                          size_t *out_count);
 

@@ -129,13 +129,13 @@ static dref_status input_of(const dref_collective_plan *plan, int index, const d
     return DREF_OK;
 }
 
-static void send_whole_to_all(const dref_collective_plan *plan, dref_lane *lanes)
+static void send_whole_to_all(const dref_collective_plan *plan, dref_member_lane *lanes)
 {
     for (int i = 0; i < plan->team->count; i++)
         lanes[i].outgoing = all_of(own_input(plan));
 }
 
-static dref_status send_a_part_to_each(const dref_collective_plan *plan, dref_lane *lanes,
+static dref_status send_a_part_to_each(const dref_collective_plan *plan, dref_member_lane *lanes,
                                        dref_error *err)
 {
     for (int i = 0; i < plan->team->count; i++) {
@@ -146,13 +146,13 @@ static dref_status send_a_part_to_each(const dref_collective_plan *plan, dref_la
     return DREF_OK;
 }
 
-static void receive_whole(dref_collective_plan *plan, const dref_type *type, dref_lane *lane)
+static void receive_whole(dref_collective_plan *plan, const dref_type *type, dref_member_lane *lane)
 {
     plan->output = *type;
     lane->incoming = all_of(type);
 }
 
-static dref_status receive_whole_of(dref_collective_plan *plan, int sender, dref_lane *lanes,
+static dref_status receive_whole_of(dref_collective_plan *plan, int sender, dref_member_lane *lanes,
                                     dref_error *err)
 {
     const dref_type *type;
@@ -164,7 +164,7 @@ static dref_status receive_whole_of(dref_collective_plan *plan, int sender, dref
     return DREF_OK;
 }
 
-static dref_status receive_part_of(dref_collective_plan *plan, int sender, dref_lane *lanes,
+static dref_status receive_part_of(dref_collective_plan *plan, int sender, dref_member_lane *lanes,
                                    dref_error *err)
 {
     const dref_type *type;
@@ -188,7 +188,8 @@ static dref_status share_of(const dref_collective_plan *plan, int index, dref_ty
     return DREF_OK;
 }
 
-static dref_status receive_and_join(dref_collective_plan *plan, dref_lane *lanes, dref_error *err)
+static dref_status receive_and_join(dref_collective_plan *plan, dref_member_lane *lanes,
+                                    dref_error *err)
 {
     int axis;
     DREF_TRY(dref_type_axis(own_input(plan), plan->collective->axis, &axis, err));
@@ -224,7 +225,7 @@ static dref_stripe slice_for(const dref_collective_plan *plan, int index)
 }
 
 /* Two members move the same bytes with slices as without. */
-static void route_allreduce(dref_collective_plan *plan, dref_lane *lanes)
+static void route_allreduce(dref_collective_plan *plan, dref_member_lane *lanes)
 {
     const dref_team *team = plan->team;
     plan->shares_result = plan->always_slices ||
@@ -236,7 +237,7 @@ static void route_allreduce(dref_collective_plan *plan, dref_lane *lanes)
     lanes[team->self].incoming = lanes[team->self].outgoing;
 }
 
-void dref_collective_route_result(const dref_collective_plan *plan, dref_lane *lanes)
+void dref_collective_route_result(const dref_collective_plan *plan, dref_member_lane *lanes)
 {
     for (int i = 0; i < plan->team->count; i++) {
         if (i != plan->team->self) {
@@ -254,7 +255,7 @@ static int index_of(const dref_team *team, int rank)
     return index;
 }
 
-static dref_status route_pairs(dref_collective_plan *plan, dref_lane *lanes, dref_error *err)
+static dref_status route_pairs(dref_collective_plan *plan, dref_member_lane *lanes, dref_error *err)
 {
     const dref_team *team = plan->team;
     int rank = team->ranks[team->self];
@@ -269,7 +270,8 @@ static dref_status route_pairs(dref_collective_plan *plan, dref_lane *lanes, dre
     return DREF_OK;
 }
 
-dref_status dref_collective_route(dref_collective_plan *plan, dref_lane *lanes, dref_error *err)
+dref_status dref_collective_route(dref_collective_plan *plan, dref_member_lane *lanes,
+                                  dref_error *err)
 {
     dref_collective_kind kind = plan->collective->kind;
     int root = plan->collective->root;

@@ -29,9 +29,10 @@ dref_status dref_collective_compare_inputs(const dref_collective_plan *plan, int
                                            dref_error *err);
 
 /* Sets the output, and the lanes of the first exchange, which are empty until then. */
-dref_status dref_collective_route(dref_collective_plan *plan, dref_lane *lanes, dref_error *err);
+dref_status dref_collective_route(dref_collective_plan *plan, dref_member_lane *lanes,
+                                  dref_error *err);
 
 /* Sets the lanes, from output to output, of the exchange that `shares_result` asks for. */
-void dref_collective_route_result(const dref_collective_plan *plan, dref_lane *lanes);
+void dref_collective_route_result(const dref_collective_plan *plan, dref_member_lane *lanes);
 
 #endif

@@ -25,18 +25,18 @@ void dref_exchange_init(dref_exchange *exchange, dref_team *team, dref_round rou
     memset(exchange->lanes, 0, (size_t)team->count * sizeof *exchange->lanes);
 }
 
-static size_t unsent(const dref_lane *lane)
+static size_t unsent(const dref_member_lane *lane)
 {
     return dref_stripe_size(&lane->outgoing) - lane->sent;
 }
 
-static size_t unreceived(const dref_lane *lane)
+static size_t unreceived(const dref_member_lane *lane)
 {
     return dref_stripe_size(&lane->incoming) - lane->received;
 }
 
 /* A large piece spares a link trips through nng's threads, but takes memory for each member. */
-static size_t next_size(const dref_exchange *exchange, const dref_lane *lane)
+static size_t next_size(const dref_exchange *exchange, const dref_member_lane *lane)
 {
     if (unsent(lane) <= DREF_PIECE)
         return unsent(lane);
@@ -53,14 +53,14 @@ static bool is_rally(const dref_exchange *exchange)
            dref_team_shares_memory(exchange->team);
 }
 
-static void note_bulk(const dref_exchange *exchange, const dref_lane *lane)
+static void note_bulk(const dref_exchange *exchange, const dref_member_lane *lane)
 {
     exchange->team->is_bulky |= unsent(lane) > DREF_PIECE || unreceived(lane) > DREF_PIECE;
 }
 
 bool dref_exchange_post(dref_exchange *exchange, int index)
 {
-    dref_lane *lane = &exchange->lanes[index];
+    dref_member_lane *lane = &exchange->lanes[index];
     note_bulk(exchange, lane);
     if (unsent(lane) == 0 || is_rally(exchange))
         return false;
@@ -78,7 +78,7 @@ bool dref_exchange_post(dref_exchange *exchange, int index)
 }
 
 /* What a member has sent of the bytes that `lane` needs next; empty if nothing has come. */
-static dref_view peek(dref_exchange *exchange, int index, const dref_lane *lane)
+static dref_view peek(dref_exchange *exchange, int index, const dref_member_lane *lane)
 {
     const dref_parcel *piece =
         dref_team_peek(exchange->team, index, exchange->round, DREF_MESSAGE_PIECE);
@@ -106,7 +106,7 @@ static const char *own_piece(dref_exchange *exchange, size_t offset, size_t size
 
 static bool receive(dref_exchange *exchange, int index)
 {
-    dref_lane *lane = &exchange->lanes[index];
+    dref_member_lane *lane = &exchange->lanes[index];
     if (unreceived(lane) == 0)
         return false;
 
@@ -128,7 +128,7 @@ static bool receive(dref_exchange *exchange, int index)
 static bool reduce(dref_exchange *exchange)
 {
     dref_team *team = exchange->team;
-    dref_lane *lane = &exchange->lanes[team->self];
+    dref_member_lane *lane = &exchange->lanes[team->self];
     if (unreceived(lane) == 0)
         return false;
 
@@ -166,7 +166,7 @@ static bool reduce(dref_exchange *exchange)
  */
 static bool is_ahead(const dref_exchange *exchange, int index)
 {
-    const dref_lane *own = &exchange->lanes[exchange->team->self];
+    const dref_member_lane *own = &exchange->lanes[exchange->team->self];
     size_t sent = exchange->lanes[index].sent;
     if (!exchange->reducer || unreceived(own) == 0 || sent < own->received + RING_LEAD)
         return false;

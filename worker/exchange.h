@@ -10,12 +10,12 @@
 #include "worker/team.h"
 
 /* What passes between this worker and one member, which may be itself. */
-typedef struct dref_lane {
+typedef struct dref_member_lane {
     dref_stripe outgoing;
     dref_stripe incoming;
     size_t sent;
     size_t received;
-} dref_lane;
+} dref_member_lane;
 
 typedef struct dref_exchange {
     dref_team *team;
@@ -24,7 +24,7 @@ typedef struct dref_exchange {
     char *target;
     const dref_reducer *reducer; /* if set, only this worker's own lane has `incoming`: one run */
     bool is_mutual;              /* two members each reduce all of both sources */
-    dref_lane lanes[DREF_MAX_WORKERS];
+    dref_member_lane lanes[DREF_MAX_WORKERS];
 } dref_exchange;
 
 /* Starts with empty lanes and no reducer. */

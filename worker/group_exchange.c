@@ -161,9 +161,9 @@ static dref_status prepare_sharing(dref_group_exchange *exchange, dref_workshop 
 /* ---- The whole ---- */
 
 dref_status dref_group_exchange_prepare(dref_group_exchange *exchange,
-                                        const dref_collective_plan *plan, const dref_lane *lanes,
-                                        const dref_item *input, const dref_item *output,
-                                        dref_error *err)
+                                        const dref_collective_plan *plan,
+                                        const dref_member_lane *lanes, const dref_item *input,
+                                        const dref_item *output, dref_error *err)
 {
     const dref_team *team = plan->team;
     dref_workshop *shop = team->step->shop;

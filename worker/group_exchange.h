@@ -44,9 +44,9 @@ void dref_group_exchange_fini(dref_group_exchange *exchange);
 /* Does all that may fail: it allocates, and compiles. `plan` has been routed into `lanes`, with
  * `always_slices`. `input` and `output` are NULL where there is none to read, or to write. */
 dref_status dref_group_exchange_prepare(dref_group_exchange *exchange,
-                                        const dref_collective_plan *plan, const dref_lane *lanes,
-                                        const dref_item *input, const dref_item *output,
-                                        dref_error *err);
+                                        const dref_collective_plan *plan,
+                                        const dref_member_lane *lanes, const dref_item *input,
+                                        const dref_item *output, dref_error *err);
 
 /* After `prepare`. */
 void dref_group_exchange_record(const dref_group_exchange *exchange,

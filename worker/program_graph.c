@@ -164,7 +164,7 @@ static dref_status add_exchange(builder *self, dref_group *group, dref_collectiv
 {
     const dref_planned_value *input = self->leg->inputs[0];
     const dref_planned_value *output = self->leg->outputs[0].value;
-    dref_lane lanes[DREF_MAX_WORKERS];
+    dref_member_lane lanes[DREF_MAX_WORKERS];
     memset(lanes, 0, (size_t)plan->team->count * sizeof *lanes);
     DREF_TRY(dref_collective_route(plan, lanes, err));
 
