@@ -219,7 +219,7 @@ dref_status dref_ring_write(dref_ring *ring, dref_view bytes, size_t *out_count,
     char *whole;
     DREF_TRY(dref_ring_reserve(ring, bytes.size, &whole, err));
 
-    *out_count = whole ? bytes.size : room(ring);
+    *out_count = DREF_MIN_OF(bytes.size, room(ring));
     memcpy(ring->outgoing + ring->written % DREF_RING_CAPACITY, bytes.data, *out_count);
     dref_ring_commit(ring, *out_count);
     dref_ring_flush(ring);

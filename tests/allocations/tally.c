@@ -27,6 +27,8 @@ __attribute__((constructor)) static void open_tally(void)
     close(file);
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
 void *malloc(size_t size)
 {
     ++*tally;
@@ -56,3 +58,5 @@ int posix_memalign(void **out_memory, size_t alignment, size_t size)
     *out_memory = aligned_alloc(alignment, size);
     return *out_memory ? 0 : ENOMEM;
 }
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
