@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import struct
@@ -57,7 +58,7 @@ NURSERY = f"""
         weights, new = s.open("weights"), np.full({WEIGHTS}, value, np.uint8)
         filling = [s.zeros({FILLING // 12}, "u8") for _ in range(12)]
         s.sync()
-        unread = filling.pop().get_async()
+        unread = s.zeros({WEIGHTS // 2}, "u8").get_async()  # pinned, unless it is over already
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         print(os.getpid())
         signal.sigwait([signal.SIGUSR1])
@@ -75,7 +76,7 @@ NURSERY = f"""
 def kill_a_client(daemons, nursery, value, moment):
     print(value, file=nursery.stdin, flush=True)
     pid = int(nursery.stdout.readline())
-    wait_until(lambda: min(figures(daemons, "bytes")) >= WEIGHTS + FILLING * 11 // 12, "a filling")
+    wait_until(lambda: min(figures(daemons, "bytes")) >= WEIGHTS + FILLING, "a filling")
 
     with stopped(daemons, "w1") if moment == "halfway" else contextlib.nullcontext():
         if moment != "before":
@@ -92,7 +93,7 @@ def is_staging(daemons):
     with join(daemons, "w0") as probe:
         # It fails, and says how much is in use. A status would wait for the stopped worker.
         refusal = probe.zeros(256 * MEBIBYTE, "u8").error().message
-    return str(2 * WEIGHTS + FILLING) in refusal
+    return int(re.search(r"\((\d+) bytes\) are in use", refusal)[1]) >= 2 * WEIGHTS + FILLING
 
 
 def test_scenario_6_killed_clients_leak_nothing_and_leave_a_name_whole(daemons):
