@@ -70,7 +70,7 @@ const char *sim_op_text(const sim_op *op)
         end += sprintf(end, " by %d", op->amount);
     else if (op->verb >= SIM_REDUCE && op->verb <= SIM_SEND)
         end += sprintf(end, " root %d", op->root);
-    else if (op->verb == SIM_RUN)
+    else if (op->loop && op->verb == SIM_RUN)
         end += sprintf(end, " %lld times", (long long)op->loop->repeat);
     else if (op->verb >= SIM_KEEP)
         end += sprintf(end, " n%d", op->name);
