@@ -3,7 +3,6 @@
 import contextlib
 import mmap
 import os
-import re
 import resource
 import secrets
 import signal
@@ -273,21 +272,31 @@ def test_spans_outside_the_window_harm_nothing(daemons):
 # ---- The memory of results ----
 
 
-def test_a_large_result_is_kept_for_the_next_and_then_given_back(daemons):
-    def mapped():
-        return int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+LARGE_RESULTS = """
+    import os, re, sys, time, dref, numpy as np
 
-    array = counting(40 * MIB)
-    with daemons.start(1).connect() as session:
+    def mapped():
+        return int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+
+    array = np.arange(10 << 20, dtype=np.int32)
+    with dref.connect(sys.argv[1]) as session:
         x = session.put(array)
         first, second = x.get(), x.get()
         first[:] = 0
         del first
         third = (x + 1).get()
-        np.testing.assert_array_equal(second, array)
-        np.testing.assert_array_equal(third, array + 1)
+        assert (second == array).all() and (third == array + 1).all()
 
         if not os.environ.get("DREF_SANITIZE"):  # their allocators hold on to what is freed
-            before = mapped()
+            before, deadline = mapped(), time.monotonic() + float(sys.argv[2])
             del second, third
-            wait_until(lambda: mapped() <= before - 70 * MIB, "both results to go back")
+            while mapped() > before - (70 << 20):
+                assert time.monotonic() < deadline, "the results did not go back"
+                time.sleep(0.01)
+"""
+
+
+def test_a_large_result_is_kept_for_the_next_and_then_given_back(daemons):
+    """In a new process, since malloc would take the results from this one's idle heap."""
+    with start_python(LARGE_RESULTS, daemons.start(1).url, PATIENCE) as client:
+        assert client.wait() == 0
