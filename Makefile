@@ -267,7 +267,7 @@ test-full: export DREF_TEST_FULL = 1
 test test-full:
 	$(INSTALL_DEPS) build test
 	$(SUBMAKE) check
-	$(SUBMAKE) check BUILD=$(BUILD)/sanitized SANITIZE=address,undefined CFLAGS="-O1 -g" CLUSTER_SHARE=0.5
+	$(SUBMAKE) check BUILD=$(BUILD)/sanitized SANITIZE=address,undefined CFLAGS="-O1 -g" CLUSTER_SHARE=0.3
 
 .PHONY: test-tsan
 test-tsan:
